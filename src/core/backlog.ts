@@ -1,0 +1,41 @@
+import { UnreadableRecordError } from './codec.js'
+import { type Runtime, sleep } from './runtime.js'
+
+/** Writes that the store did not take at once. Each is tried again until it is taken or the engine closes. */
+export class Backlog {
+  private readonly pending = new Set<Promise<unknown>>()
+  private stopped = false
+
+  constructor(private readonly runtime: Runtime) {}
+
+  get size(): number {
+    return this.pending.size
+  }
+
+  /** Resolves with undefined if it has to give up. */
+  add<T>(write: () => Promise<T>): Promise<T | undefined> {
+    const done = this.retry(write).finally(() => this.pending.delete(done))
+    this.pending.add(done)
+    return done
+  }
+
+  async drained(): Promise<void> {
+    while (this.pending.size > 0) await Promise.all(this.pending)
+  }
+
+  stop(): void {
+    this.stopped = true
+  }
+
+  private async retry<T>(write: () => Promise<T>): Promise<T | undefined> {
+    for (let pause = 25; !this.stopped; pause = Math.min(pause * 2, 1000)) {
+      try {
+        return await write()
+      } catch (error) {
+        if (error instanceof UnreadableRecordError) break
+        await sleep(this.runtime, pause)
+      }
+    }
+    return undefined
+  }
+}

@@ -1,0 +1,197 @@
+/**
+ * One spelling for each JSON value, for hashing. It parses the text itself because `JSON.parse` rounds numbers
+ * and hides repeated names, so that different payments would look alike.
+ */
+import { sha256 } from './fingerprint.js'
+
+export class NestingError extends RangeError {
+  override readonly name = 'NestingError'
+}
+
+/** Members to leave out, by name; `true` ends a path. */
+export type Ignored = ReadonlyMap<string, Ignored | true>
+
+/** The steps of a JSON pointer (`/meta/sentAt`). A plain name is one step. */
+export function stepsOf(pointer: string): string[] {
+  if (!pointer.startsWith('/')) return [pointer]
+  return pointer
+    .slice(1)
+    .split('/')
+    .map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'))
+}
+
+export function compileIgnored(pointers: readonly string[]): Ignored {
+  type Tree = Map<string, Tree | true>
+  const add = (tree: Tree, [step = '', ...rest]: string[]): Tree => {
+    const below = tree.get(step) ?? new Map()
+    return tree.set(step, rest.length === 0 || below === true ? true : add(below, rest))
+  }
+  return pointers.map(stepsOf).reduce(add, new Map())
+}
+
+/** Undefined for text that is not JSON, or that repeats a name. */
+export function canonicalJson(text: string, maxDepth: number, ignored?: Ignored): string | undefined {
+  const parser = new Parser(text, maxDepth)
+  const canonical = parser.value(0, ignored?.size ? ignored : undefined)
+  return parser.atEnd() ? canonical : undefined
+}
+
+/** The same spelling for a parsed value. What JSON would lose in silence is kept apart or refused. */
+export function canonicalValue(value: unknown, maxDepth: number, ignored?: Ignored): string {
+  if (value === null || value === undefined) return 'null'
+  if (typeof value === 'string' || typeof value === 'boolean') return JSON.stringify(value)
+  if (typeof value === 'bigint' || typeof value === 'number') return new Parser(`${value}`, 0).number() ?? `${value}`
+  if (typeof value !== 'object') throw new TypeError(`A ${typeof value} cannot be compared between retries`)
+  if (value instanceof Uint8Array) return `bytes(${sha256(value)})`
+  if (maxDepth === 0) throw new NestingError('The value is nested too deeply, or contains itself')
+  if ('toJSON' in value && typeof value.toJSON === 'function') {
+    return canonicalValue(value.toJSON(), maxDepth - 1, ignored)
+  }
+  const child = (name: string, item: unknown): string => {
+    const below = ignored?.get(name)
+    return below === true ? '' : canonicalValue(item, maxDepth - 1, below)
+  }
+  if (Array.isArray(value))
+    return `${Array.from(value).reduce((all, item, at) => append(all, child(`${at}`, item)), '[')}]`
+  const entries = Object.entries(value)
+  const prototype = Object.getPrototypeOf(value)
+  if (entries.length === 0 && prototype && Object.getPrototypeOf(prototype) && prototype.constructor) {
+    throw new TypeError(`A ${prototype.constructor.name} cannot be compared between retries: pass plain data`)
+  }
+  const members = entries.filter(([, item]) => item !== undefined)
+  return joinMembers(new Map(members.map(([name, item]) => [JSON.stringify(name), child(name, item)])))
+}
+
+/** Where the string that opens at `start` ends, past its quote; 0 if it never does. */
+export function endOfString(text: string, start: number): number {
+  for (let at = start + 1; at < text.length; at++) {
+    const code = text.charCodeAt(at)
+    if (code === QUOTE) return at + 1
+    if (code === BACKSLASH) at++
+  }
+  return 0
+}
+
+const QUOTE = 0x22
+const BACKSLASH = 0x5c
+const ZERO = 0x30
+const NUMBER = /(-?)(0|[1-9]\d*)(?:\.(\d+))?(?:[eE]([+-]?\d+))?/y
+// biome-ignore lint/suspicious/noControlCharactersInRegex: JSON forbids them in a string
+const PLAIN_STRING = /"[^"\\\x00-\x1f]*"/y
+
+/** A long stretch is folded into its hash, so memory stays near the size of the input however it nests. */
+function append(all: string, item: string): string {
+  const longer = `${all}${item},`
+  return longer.length > 4096 ? `#${sha256(longer)}` : longer
+}
+
+/** An ignored member has an empty value. */
+function joinMembers(members: Map<string, string>): string {
+  let all = '{'
+  for (const name of [...members.keys()].sort()) {
+    const value = members.get(name)
+    if (value) all = append(all, `${name}:${value}`)
+  }
+  return `${all}}`
+}
+
+/** Each method returns the canonical text of what it read, or undefined where the input is not JSON. */
+class Parser {
+  private at = 0
+
+  constructor(
+    private readonly text: string,
+    private readonly maxDepth: number,
+  ) {}
+
+  atEnd(): boolean {
+    return this.peek() === undefined
+  }
+
+  value(depth: number, ignored: Ignored | true | undefined): string | undefined {
+    if (ignored === true) return this.value(depth, undefined) && ''
+    const first = this.peek()
+    if (first === '"') return this.string()
+    if (first !== '{' && first !== '[') return this.number() ?? this.word()
+    if (depth === this.maxDepth) throw new NestingError(`The JSON is nested more than ${depth} levels deep`)
+    this.at++
+    return first === '{' ? this.object(depth + 1, ignored) : this.array(depth + 1, ignored)
+  }
+
+  /** Significant digits and a power of ten: 5000, 5000.0 and 5e3 all give `5e3`. */
+  number(): string | undefined {
+    NUMBER.lastIndex = this.at
+    const match = NUMBER.exec(this.text)
+    if (!match) return undefined
+    this.at = NUMBER.lastIndex
+    const [spelling, sign, whole, fraction = '', exponent = '0'] = match
+    const digits = whole + fraction
+    let start = 0
+    let end = digits.length
+    while (digits.charCodeAt(start) === ZERO) start++
+    if (start === end) return '0'
+    while (digits.charCodeAt(end - 1) === ZERO) end--
+    // An exponent too long to add to exactly is compared as it was spelled.
+    if (Math.abs(Number(exponent)) > 1e15) return `~${spelling}`
+    return `${sign}${digits.slice(start, end)}e${Number(exponent) - fraction.length + digits.length - end}`
+  }
+
+  private object(depth: number, ignored: Ignored | undefined): string | undefined {
+    const members = new Map<string, string>()
+    if (this.take('}')) return '{}'
+    do {
+      const name = this.peek() === '"' ? this.string() : undefined
+      if (name === undefined || members.has(name) || !this.take(':')) return undefined
+      const value = this.value(depth, ignored?.get(JSON.parse(name)))
+      if (value === undefined) return undefined
+      members.set(name, value)
+    } while (this.take(','))
+    return this.take('}') ? joinMembers(members) : undefined
+  }
+
+  private array(depth: number, ignored: Ignored | undefined): string | undefined {
+    let all = '['
+    let index = 0
+    if (this.take(']')) return '[]'
+    do {
+      const item = this.value(depth, ignored?.get(`${index++}`))
+      if (item === undefined) return undefined
+      all = append(all, item)
+    } while (this.take(','))
+    return this.take(']') ? `${all}]` : undefined
+  }
+
+  private string(): string | undefined {
+    const start = this.at
+    PLAIN_STRING.lastIndex = start
+    if (PLAIN_STRING.test(this.text)) {
+      this.at = PLAIN_STRING.lastIndex
+      return this.text.slice(start, this.at)
+    }
+    this.at = endOfString(this.text, start)
+    try {
+      // Writing it again escapes lone surrogates, which UTF-8 would make all alike.
+      return JSON.stringify(JSON.parse(this.text.slice(start, this.at)))
+    } catch {
+      return undefined
+    }
+  }
+
+  private word(): string | undefined {
+    const word = ['true', 'false', 'null'].find((candidate) => this.text.startsWith(candidate, this.at))
+    this.at += word?.length ?? 0
+    return word
+  }
+
+  private take(character: string): boolean {
+    const found = this.peek() === character
+    if (found) this.at++
+    return found
+  }
+
+  private peek(): string | undefined {
+    let next = this.text[this.at]
+    while (next === ' ' || next === '\n' || next === '\r' || next === '\t') next = this.text[++this.at]
+    return next
+  }
+}

@@ -1,0 +1,104 @@
+import type { Cause, Outcome } from './record.js'
+import type { KeyId } from './store.js'
+
+interface About extends KeyId {
+  readonly operationId: string
+}
+
+/** No event carries a request, a response or a credential. */
+export type UnavezEvent =
+  /** An attempt owns the key, and its work is about to start. */
+  | ({ readonly type: 'claimed'; readonly route: string } & About)
+  /** The work ended or timed out. After a timeout, its late result is a second event. */
+  | ({
+      readonly type: 'finished'
+      readonly route: string
+      readonly outcome: Outcome
+      readonly cause: Cause | undefined
+      readonly durationMs: number
+    } & About)
+  /** Answered without running the work: `replayed`, or the code of a refusal. */
+  | { readonly type: 'answered'; readonly route: string; readonly answer: string; readonly id: KeyId | undefined }
+  /** The gateway passed on a POST or PATCH that had no key. */
+  | { readonly type: 'unguarded'; readonly route: string }
+  | ({ readonly type: 'verdict'; readonly outcome: Outcome; readonly by: string; readonly forced: boolean } & About)
+  /** A late result says the opposite of a verdict. Money may have moved twice. */
+  | ({ readonly type: 'contradiction'; readonly outcome: Outcome } & About)
+  | {
+      readonly type: 'store-call'
+      readonly call: 'insert' | 'swap' | 'get' | 'list' | 'purge' | 'begin' | 'commit'
+      readonly durationMs: number
+      readonly ok: boolean
+    }
+  | {
+      readonly type: 'fault'
+      readonly source: 'store' | 'record' | 'lookup' | 'reconcile' | 'classify' | 'listener' | 'shutdown'
+      readonly message: string
+      readonly id: KeyId | undefined
+    }
+
+export type Listener = (event: UnavezEvent) => void
+
+/** The part of pino's interface that unavez uses. */
+export interface Logger {
+  info(fields: object, message: string): void
+  warn(fields: object, message: string): void
+  error(fields: object, message: string): void
+}
+
+const toStandardError = (level: string) => (fields: object, msg: string) =>
+  console.error(JSON.stringify({ level, time: Date.now(), name: 'unavez', ...fields, msg }))
+
+const defaultLogger: Logger = { info() {}, warn: toStandardError('warn'), error: toStandardError('error') }
+
+/** Hands each event to the listeners, and logs those that a person should see. */
+export class Events {
+  private readonly listeners = new Set<Listener>()
+  private storeFaultLoggedAt = Number.NEGATIVE_INFINITY
+
+  constructor(
+    private readonly now: () => number,
+    private readonly logger: Logger = defaultLogger,
+  ) {}
+
+  subscribe(listener: Listener): () => void {
+    this.listeners.add(listener)
+    return () => this.listeners.delete(listener)
+  }
+
+  emit(event: UnavezEvent): void {
+    for (const listener of this.listeners) {
+      try {
+        listener(event)
+      } catch (error) {
+        this.log({ type: 'fault', source: 'listener', message: messageOf(error), id: undefined })
+      }
+    }
+    this.log(event)
+  }
+
+  fault(source: Extract<UnavezEvent, { type: 'fault' }>['source'], error: unknown, id?: KeyId): void {
+    // `classify` sees the response, and a parser's error quotes its input.
+    const message = source === 'classify' && error instanceof Error ? error.name : messageOf(error)
+    this.emit({ type: 'fault', source, message, id: id && { tenant: id.tenant, key: id.key } })
+  }
+
+  private log(event: UnavezEvent): void {
+    if (event.type === 'contradiction') this.logger.error(event, 'a late result contradicts a verdict')
+    else if (event.type === 'verdict') this.logger.info(event, 'key settled')
+    else if (event.type === 'finished' && event.outcome === 'unknown') this.logger.warn(event, 'key held as unknown')
+    else if (event.type === 'fault') {
+      if (event.source === 'store') {
+        // An outage fails every call; one line a second tells of it.
+        if (this.now() - this.storeFaultLoggedAt < 1000) return
+        this.storeFaultLoggedAt = this.now()
+      }
+      this.logger.error(event, `${event.source} fault`)
+    }
+  }
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0])
+  return error instanceof Error ? error.message : String(error)
+}

@@ -1,0 +1,107 @@
+import { decodeRecord, encodeRecord, UnreadableRecordError } from './codec.js'
+import type { Events, UnavezEvent } from './events.js'
+import { isOpen, type KeyRecord, type Snapshot } from './record.js'
+import { type Runtime, within } from './runtime.js'
+import type { KeyId, Reading, Row, RowWrite, Store } from './store.js'
+
+export interface Written extends Snapshot {
+  readonly written: boolean
+}
+
+/** A store, in terms of records: encoded, timed, and with a deadline on every call. */
+export class Records<Client = unknown> {
+  constructor(
+    readonly store: Store<Client>,
+    private readonly runtime: Runtime,
+    private readonly events: Events,
+    private readonly timeoutMs: number,
+  ) {}
+
+  async read(id: KeyId): Promise<Snapshot> {
+    return this.snapshotOf(await this.call('get', () => this.store.get(id)))
+  }
+
+  /** Writes a claim in place of `seen`. The store dates it, so the claimant's clock never counts. */
+  claim(next: KeyRecord, seen: KeyRecord | undefined, timeoutMs: number): Promise<Written> {
+    return this.write(next, undefined, seen, this.store, timeoutMs)
+  }
+
+  /**
+   * Applies `change` by compare-and-swap, again on whatever won, until it is written or has nothing to change.
+   * `via` is a transaction to write in.
+   */
+  async update(
+    seen: Snapshot,
+    change: (seen: Snapshot) => KeyRecord | undefined,
+    via: Pick<Store, 'swap'> = this.store,
+  ): Promise<Written> {
+    for (let latest = seen; ; ) {
+      const next = change(latest)
+      if (!next) return { now: latest.now, record: latest.record, written: false }
+      const result = await this.write(next, next.claimedAt, latest.record, via, this.timeoutMs)
+      if (result.written) return result
+      latest = result
+    }
+  }
+
+  decode(row: Row): KeyRecord {
+    try {
+      return decodeRecord(row)
+    } catch (error) {
+      this.events.fault('record', error, row)
+      throw error instanceof UnreadableRecordError ? error : new UnreadableRecordError('The stored record is damaged')
+    }
+  }
+
+  async call<T>(
+    call: Extract<UnavezEvent, { type: 'store-call' }>['call'],
+    start: () => Promise<T>,
+    timeoutMs = this.timeoutMs,
+  ): Promise<T> {
+    const startedAt = this.runtime.now()
+    let ok = false
+    try {
+      const result = await within(this.runtime, timeoutMs, 'The store', start())
+      ok = true
+      return result
+    } catch (error) {
+      this.events.fault('store', error)
+      throw error
+    } finally {
+      this.events.emit({ type: 'store-call', call, durationMs: this.runtime.now() - startedAt, ok })
+    }
+  }
+
+  private async write(
+    next: KeyRecord,
+    claimedAt: number | undefined,
+    seen: KeyRecord | undefined,
+    via: Pick<Store, 'swap'>,
+    timeoutMs: number,
+  ): Promise<Written> {
+    const row: RowWrite = {
+      tenant: next.tenant,
+      key: next.key,
+      revision: this.runtime.revision(),
+      open: isOpen(next),
+      body: encodeRecord(next),
+      claimedAt,
+      lifetime: next.expiresAt - next.claimedAt,
+    }
+    const result = seen
+      ? await this.call('swap', () => via.swap(row, seen.revision), timeoutMs)
+      : await this.call('insert', () => this.store.insert(row), timeoutMs)
+    const { now } = result
+    // Finding our own revision means that an earlier copy of this very write got through.
+    if (!result.written) {
+      return { now, record: result.row && this.decode(result.row), written: result.row?.revision === row.revision }
+    }
+    const from = claimedAt ?? now
+    const record = { ...next, revision: row.revision, claimedAt: from, writtenAt: now, expiresAt: from + row.lifetime }
+    return { now, record, written: true }
+  }
+
+  private snapshotOf({ now, row }: Reading): Snapshot {
+    return { now, record: row && this.decode(row) }
+  }
+}

@@ -1,0 +1,90 @@
+import { validateHeaderName, validateHeaderValue } from 'node:http'
+import { asBuffer } from './codec.js'
+
+/** Names are lower case. */
+export type ResponseHeaders = Readonly<Record<string, string | string[]>>
+
+/** What a key gives back. `once` stores its value the same way, as a JSON body. */
+export interface StoredResponse {
+  readonly status: number
+  readonly headers: ResponseHeaders
+  readonly body: Uint8Array
+}
+
+/** A response as a hook or an operator gives it. A body that is neither text nor bytes is sent as JSON. */
+export interface ResponseInput {
+  readonly status: number
+  readonly headers?: ResponseHeaders | undefined
+  readonly body?: unknown
+}
+
+export const HOP_BY_HOP: readonly string[] = [
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+]
+
+const NEVER_STORED = new Set([
+  ...HOP_BY_HOP,
+  'set-cookie',
+  'authorization',
+  'content-length',
+  'date',
+  'idempotency-outcome',
+])
+
+/** The headers that a `Connection` header marks as meant for one hop. */
+export function namedByConnection(connection: string | string[] | undefined): string[] {
+  return connection === undefined
+    ? []
+    : `${connection}`
+        .toLowerCase()
+        .split(',')
+        .map((name) => name.trim())
+}
+
+/** Refuses what could not be replayed, since a completed key keeps its response for good. */
+export function toResponse({ status, headers = {}, body = '' }: ResponseInput): StoredResponse {
+  if (!Number.isInteger(status) || status < 200 || status > 599) {
+    throw new RangeError(`The response's status is ${status}: write a number from 200 to 599`)
+  }
+  const raw = typeof body === 'string' || body instanceof Uint8Array
+  const checked: Record<string, string | string[]> = raw ? {} : { 'content-type': 'application/json; charset=utf-8' }
+  for (const [name, value] of Object.entries(headers)) {
+    validateHeaderName(name)
+    validateHeaderValue(name, `${value}`)
+    checked[name.toLowerCase()] = value
+  }
+  return { status, headers: checked, body: Buffer.from(raw ? body : JSON.stringify(body)) }
+}
+
+/** `0 | status 2 | length of the headers 4 | headers (JSON) | body`. The first byte says "not encrypted". */
+export function packResponse({ status, headers, body }: StoredResponse): Buffer {
+  const forOneHop = namedByConnection(headers.connection)
+  const kept = Object.entries(headers).filter(([name]) => !NEVER_STORED.has(name) && !forOneHop.includes(name))
+  const text = JSON.stringify(Object.fromEntries(kept))
+  const length = Buffer.byteLength(text)
+  const packed = Buffer.allocUnsafe(7 + length + body.length)
+  packed[0] = 0
+  packed.writeUInt16BE(status, 1)
+  packed.writeUInt32BE(length, 3)
+  packed.write(text, 7)
+  packed.set(body, 7 + length)
+  return packed
+}
+
+export function unpackResponse(bytes: Uint8Array): StoredResponse {
+  const packed = asBuffer(bytes)
+  const end = 7 + packed.readUInt32BE(3)
+  return {
+    status: packed.readUInt16BE(1),
+    headers: JSON.parse(packed.toString('utf8', 7, end)),
+    body: packed.subarray(end),
+  }
+}

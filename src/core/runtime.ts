@@ -1,0 +1,44 @@
+import { randomInt, randomUUID } from 'node:crypto'
+
+/** Time and randomness, which a simulation replaces. */
+export interface Runtime {
+  /** Monotonic milliseconds. The date is the store's business. */
+  now(): number
+  /** Returns what cancels the call. A `background` timer does not keep the process alive. */
+  after(ms: number, call: () => void, background?: boolean): () => void
+  uuid(): string
+  revision(): number
+}
+
+export const systemRuntime: Runtime = {
+  now: () => performance.now(),
+  after(ms, call, background) {
+    // Node keeps one list per duration, so whole numbers are cheaper; past 2^31 it would fire at once.
+    const timer = setTimeout(call, Math.min(Math.ceil(ms), 2 ** 31 - 1))
+    if (background) timer.unref()
+    return () => clearTimeout(timer)
+  },
+  uuid: () => randomUUID(),
+  revision: () => randomInt(2 ** 48 - 1),
+}
+
+export function sleep(runtime: Runtime, ms: number): Promise<void> {
+  return new Promise((resolve) => runtime.after(ms, resolve))
+}
+
+/** Stops waiting for `promise` after `ms`. What it stands for carries on. */
+export function within<T>(runtime: Runtime, ms: number, what: string, promise: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const cancel = runtime.after(Math.max(ms, 0), () => reject(new Error(`${what} did not answer in time`)))
+    promise.then(
+      (value) => {
+        cancel()
+        resolve(value)
+      },
+      (error: unknown) => {
+        cancel()
+        reject(error)
+      },
+    )
+  })
+}

@@ -1,0 +1,88 @@
+/** What names a key: the same key under two tenants is two keys. */
+export interface KeyId {
+  readonly tenant: string
+  readonly key: string
+}
+
+/** A key as a store holds it. Times are Unix milliseconds on the store's clock. */
+export interface Row extends KeyId {
+  /** Random, and new at every write. */
+  readonly revision: number
+  /** Open rows are indexed, so that they can be listed without reading the others. */
+  readonly open: boolean
+  /** Opaque to the store. */
+  readonly body: Uint8Array
+  readonly claimedAt: number
+  readonly writtenAt: number
+  readonly expiresAt: number
+}
+
+/** A row to write. The store stamps `writtenAt` itself. */
+export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'open' | 'body'> {
+  /** Left undefined, it is the moment of this write. */
+  readonly claimedAt: number | undefined
+  /** Milliseconds from `claimedAt` to `expiresAt`. */
+  readonly lifetime: number
+}
+
+export interface Reading {
+  readonly now: number
+  readonly row: Row | undefined
+}
+
+/** A write that lost carries the row that is there instead. */
+export type WriteResult = { readonly written: true; readonly now: number } | ({ readonly written: false } & Reading)
+
+export interface RowQuery {
+  /** Open rows alone, oldest claim first. Otherwise all rows, in an order of the store's choice. */
+  readonly open?: boolean | undefined
+  readonly tenant?: string | undefined
+  readonly key?: string | undefined
+  /** A `cursor` or `next` from an earlier page of the same query. */
+  readonly after?: string | undefined
+  readonly limit: number
+}
+
+export interface RowPage {
+  readonly now: number
+  /** At most `limit`. Each `cursor` resumes the listing after its row. */
+  readonly rows: readonly (Row & { readonly cursor: string })[]
+  /** Undefined at the end. A short or empty page is not the end. */
+  readonly next: string | undefined
+}
+
+/**
+ * Durable rows with compare-and-swap. A write resolves only once it would survive a crash.
+ * A call that rejects may still have been written.
+ */
+export interface Store<Client = unknown> {
+  /** Writes unless the key has a row. */
+  insert(row: RowWrite): Promise<WriteResult>
+  /** Writes if the key's row has the revision `expected`. */
+  swap(row: RowWrite, expected: number): Promise<WriteResult>
+  /** An expired row may or may not still be there. */
+  get(id: KeyId): Promise<Reading>
+  list(query: RowQuery): Promise<RowPage>
+  /** Deletes up to `limit` expired rows, and says how many. */
+  purge(limit: number): Promise<number>
+  close(): Promise<void>
+  /** Only where the user's own writes can commit together with a row. */
+  begin?(): Promise<Transaction<Client>>
+}
+
+export interface Transaction<Client> extends Pick<Store, 'swap'> {
+  readonly client: Client
+  commit(): Promise<void>
+  /** Ends the transaction unless it has ended, and never fails. */
+  rollback(): Promise<void>
+}
+
+/** One string for a key, for maps. Neither part can hold a NUL. */
+export function nameOf(id: KeyId): string {
+  return `${id.tenant}\0${id.key}`
+}
+
+/** Whether every store can hold this tenant or key, and give it back the same. */
+export function isStorableName(name: string): boolean {
+  return name.length > 0 && name.length <= 255 && !name.includes('\0') && name.isWellFormed()
+}

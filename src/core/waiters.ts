@@ -1,0 +1,91 @@
+import type { Context } from './context.js'
+import type { Snapshot } from './record.js'
+import { type KeyId, nameOf } from './store.js'
+import { current } from './transitions.js'
+
+const POLL_MS = 50
+
+/** The key once it has stopped running, or why the wait ended without that. */
+export type Awaited = Snapshot | 'gave-up' | 'store-failed'
+
+interface Watch {
+  readonly id: KeyId
+  readonly waiters: Set<(awaited: Awaited) => void>
+  polling: boolean
+}
+
+/** Duplicates that wait for a running key. A local owner wakes them; for other keys they share one poll. */
+export class Waiters {
+  private readonly watches = new Map<string, Watch>()
+  private count = 0
+  private cancelPoll: (() => void) | undefined
+
+  constructor(
+    private readonly context: Context,
+    private readonly isRunningHere: (name: string) => boolean,
+  ) {}
+
+  get size(): number {
+    return this.count
+  }
+
+  wait({ tenant, key }: KeyId, ms: number): Promise<Awaited> | 'gave-up' {
+    if (ms <= 0 || this.count >= this.context.settings.limits.waiters) return 'gave-up'
+    const name = nameOf({ tenant, key })
+    const watch = this.watches.get(name) ?? { id: { tenant, key }, waiters: new Set(), polling: false }
+    this.watches.set(name, watch)
+    this.count++
+    this.cancelPoll ??= this.context.runtime.after(POLL_MS, () => this.poll())
+    return new Promise((resolve) => {
+      const wake = (awaited: Awaited): void => {
+        cancel()
+        watch.waiters.delete(wake)
+        if (watch.waiters.size === 0) this.watches.delete(name)
+        if (--this.count === 0) {
+          this.cancelPoll?.()
+          this.cancelPoll = undefined
+        }
+        resolve(awaited)
+      }
+      const cancel = this.context.runtime.after(ms, () => wake('gave-up'))
+      watch.waiters.add(wake)
+    })
+  }
+
+  notify(name: string, seen: Snapshot): void {
+    const watch = this.watches.get(name)
+    if (watch) this.wake(watch, seen)
+  }
+
+  dismiss(): void {
+    for (const watch of this.watches.values()) for (const wake of watch.waiters) wake('gave-up')
+  }
+
+  private wake(watch: Watch, seen: Snapshot): void {
+    const state = current(seen)?.state ?? 'released'
+    if (state === 'running') return
+    for (const wake of watch.waiters) {
+      wake(seen)
+      // Only one can claim a free key, so the rest go on waiting, for that one.
+      if (state === 'released') return
+    }
+  }
+
+  private poll(): void {
+    this.cancelPoll = this.context.runtime.after(POLL_MS, () => this.poll())
+    for (const [name, watch] of this.watches) {
+      if (!watch.polling && !this.isRunningHere(name)) void this.look(watch)
+    }
+  }
+
+  private async look(watch: Watch): Promise<void> {
+    watch.polling = true
+    // Whoever joins during the read may know of a later record than it returns.
+    const present = { ...watch, waiters: new Set(watch.waiters) }
+    const awaited = await this.context.records.read(watch.id).catch(() => 'store-failed' as const)
+    watch.polling = false
+    for (const wake of present.waiters) if (!watch.waiters.has(wake)) present.waiters.delete(wake)
+    if (awaited === 'store-failed') for (const wake of present.waiters) wake(awaited)
+    else this.wake(present, awaited)
+  }
+}
