@@ -1,0 +1,96 @@
+import type { KeyId, Row, RowWrite, Store, WriteResult } from '../core/store.js'
+
+/** One of the calls that are batched. A write with no `expected` revision is an insert. */
+export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
+
+/** A read is answered like a write that lost. An `Error` fails that call alone. */
+export type Answer = WriteResult | Error | Promise<WriteResult>
+
+interface Queued {
+  readonly call: Call
+  readonly at: number
+  resolve(result: WriteResult | Promise<WriteResult>): void
+  reject(error: unknown): void
+}
+
+/** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
+export const SERVER_TIMEOUT_MS = 3000
+
+const MOST_CALLS = 512
+const MOST_BYTES = 4 * 1024 * 1024
+
+/**
+ * Group commit. Calls that arrive while a batch is under way form the next one, so there is one sync for many and
+ * no timer. Nobody is answered before their batch has committed.
+ */
+export class Batcher {
+  private queue: Queued[] = []
+  private flushing: Promise<void> | undefined
+
+  constructor(private readonly commit: (calls: Call[]) => Promise<readonly Answer[]>) {}
+
+  submit(call: Call): Promise<WriteResult> {
+    return new Promise((resolve, reject) => {
+      this.queue.push({ call, at: performance.now(), resolve, reject })
+      this.flushing ??= this.flush()
+    })
+  }
+
+  async idle(): Promise<void> {
+    await this.flushing
+  }
+
+  private async flush(): Promise<void> {
+    while (this.queue.length > 0) {
+      // Whatever else this turn of the event loop brings joins the batch.
+      await new Promise(setImmediate)
+      const batch = this.take()
+      try {
+        const answers = batch.length > 0 ? await this.commit(batch.map(({ call }) => call)) : []
+        batch.forEach(({ resolve, reject }, index) => {
+          const answer = answers[index] ?? new Error('The store gave no answer')
+          if (answer instanceof Error) reject(answer)
+          else resolve(answer)
+        })
+      } catch (error) {
+        for (const { reject } of batch) reject(error)
+      }
+    }
+    this.flushing = undefined
+  }
+
+  private take(): Queued[] {
+    const batch: Queued[] = []
+    const staleBefore = performance.now() - 2 * SERVER_TIMEOUT_MS
+    let taken = 0
+    let bytes = 0
+    for (const queued of this.queue) {
+      if (batch.length === MOST_CALLS || bytes >= MOST_BYTES) break
+      taken++
+      // Behind a frozen server the queue would otherwise grow without end.
+      if (queued.at < staleBefore) queued.reject(new Error('The store is not keeping up'))
+      else {
+        batch.push(queued)
+        bytes += queued.call.write?.body.length ?? 0
+      }
+    }
+    this.queue = this.queue.slice(taken)
+    return batch
+  }
+}
+
+/** The three calls of a store that go through a batch. */
+export function batched(submit: (call: Call) => Promise<WriteResult>): Pick<Store, 'insert' | 'swap' | 'get'> {
+  return {
+    insert: (write) => submit({ id: write, write }),
+    swap: (write, expected) => submit({ id: write, write, expected }),
+    async get(id) {
+      const result = await submit({ id })
+      return { now: result.now, row: result.written ? undefined : result.row }
+    },
+  }
+}
+
+export function stamp({ lifetime, claimedAt, ...write }: RowWrite, now: number): Row {
+  return { ...write, claimedAt: claimedAt ?? now, writtenAt: now, expiresAt: (claimedAt ?? now) + lifetime }
+}

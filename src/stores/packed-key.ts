@@ -1,0 +1,15 @@
+import { uuidOf } from '../core/codec.js'
+
+const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
+
+/**
+ * Most keys are UUIDs, and each stands in the table and in its index. So a lower-case UUID is kept as the byte FF,
+ * which UTF-8 never has, and its 16 bytes. Any other key is kept as UTF-8.
+ */
+export function packKey(key: string): Buffer {
+  return UUID.test(key) ? Buffer.from(`ff${key.replaceAll('-', '')}`, 'hex') : Buffer.from(key)
+}
+
+export function unpackKey(packed: Buffer): string {
+  return packed[0] === 0xff ? uuidOf(packed.toString('hex', 1)) : packed.toString()
+}

@@ -1,0 +1,98 @@
+import { createClient, createCluster, RESP_TYPES } from 'redis'
+import { messageOf } from '../core/events.js'
+import { systemRuntime, within } from '../core/runtime.js'
+import { SERVER_TIMEOUT_MS } from './batcher.js'
+
+export type Command = readonly (string | Buffer)[]
+export type Send = <Reply>(command: Command) => Promise<Reply>
+
+/** A server or a cluster, connected. */
+export interface Link {
+  readonly cluster: boolean
+  /** To the server that holds `key`. */
+  to(key: string | Buffer): Send
+  /** A command without keys, on the connection that `to(key)` uses. The driver would send WAIT to every server. */
+  wait(key: string | Buffer, command: Command): Promise<number>
+  /** In a stable order. */
+  masters(): { readonly address: string; readonly send: Send }[]
+  replicas(): { readonly address: string; readonly send: Send }[]
+  destroy(): void
+}
+
+/** A command is never queued or sent again by the driver: only the engine knows whether that is safe. */
+const CLIENT = {
+  disableOfflineQueue: true,
+  socket: { reconnectStrategy: false, connectTimeout: SERVER_TIMEOUT_MS },
+} as const
+const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer }, timeout: 0 }
+const ignore = (): void => {}
+
+export function inTime<T>(promise: Promise<T>): Promise<T> {
+  return within(systemRuntime, SERVER_TIMEOUT_MS, 'Redis', promise)
+}
+
+/** Connects to the first of `urls` that answers, and through it to its cluster if it is in one. */
+export async function connect(urls: readonly string[]): Promise<Link> {
+  const attempts = urls.map(connectOne)
+  const first = await Promise.any(attempts).catch((error) => Promise.reject(new Error(messageOf(error.errors[0]))))
+  for (const attempt of attempts) attempt.then((other) => other === first || other.link.destroy(), ignore)
+  if (!first.inCluster) return first.link
+  first.link.destroy()
+  return connectCluster(first.url)
+}
+
+async function connectOne(url: string): Promise<{ url: string; link: Link; inCluster: boolean }> {
+  const client = createClient({ ...CLIENT, url, RESP: 2 }).on('error', ignore)
+  const send: Send = (command) => client.sendCommand(command, AS_BYTES)
+  const link: Link = {
+    cluster: false,
+    to: () => send,
+    wait: (_key, command) => send(command),
+    masters: () => [{ address: new URL(url).host, send }],
+    replicas: () => [],
+    destroy: () => void (client.isOpen && client.destroy()),
+  }
+  try {
+    const info = await inTime(client.connect().then(() => send<Buffer>(['INFO', 'cluster'])))
+    return { url, link, inCluster: info.includes('cluster_enabled:1') }
+  } catch (error) {
+    link.destroy()
+    throw error
+  }
+}
+
+async function connectCluster(url: string): Promise<Link> {
+  const { username, password, protocol } = new URL(url)
+  const cluster = createCluster({
+    RESP: 2,
+    rootNodes: [{ url }],
+    // One dead master must not keep the others from serving.
+    minimizeConnections: true,
+    defaults: {
+      ...CLIENT,
+      ...(username && { username: decodeURIComponent(username) }),
+      ...(password && { password: decodeURIComponent(password) }),
+      ...(protocol === 'rediss:' && { socket: { ...CLIENT.socket, tls: true } }),
+    },
+  }).on('error', ignore)
+  const nodes = (all: typeof cluster.replicas): ReturnType<Link['masters']> =>
+    all
+      .toSorted((a, b) => a.address.localeCompare(b.address))
+      .map((node) => ({
+        address: node.address,
+        send: async (command) => (await cluster.nodeClient(node)).sendCommand(command, AS_BYTES),
+      }))
+  const link: Link = {
+    cluster: true,
+    to: (key) => (command) => cluster.sendCommand(key, false, [...command], AS_BYTES),
+    wait: async (key, command) => (await cluster.getNodeClientForKey(key)).sendCommand(command, AS_BYTES),
+    masters: () => nodes(cluster.masters),
+    replicas: () => nodes(cluster.replicas),
+    destroy: () => void (cluster.isOpen && cluster.destroy()),
+  }
+  await inTime(cluster.connect()).catch((error) => {
+    link.destroy()
+    throw error
+  })
+  return link
+}

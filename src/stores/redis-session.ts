@@ -1,0 +1,118 @@
+import { ErrorReply } from 'redis'
+import { messageOf } from '../core/events.js'
+import { SERVER_TIMEOUT_MS } from './batcher.js'
+import { connect, inTime, type Link, type Send } from './redis-link.js'
+
+/**
+ * `check` asks each server for its settings. `vouched` is your word for them, where CONFIG is blocked.
+ * `accept-lost-keys` takes a server that can forget, and with it the risk of paying twice.
+ */
+export type Durability = 'check' | 'vouched' | 'accept-lost-keys'
+
+const NEEDED = {
+  appendonly: 'yes',
+  appendfsync: 'always',
+  'no-appendfsync-on-rewrite': 'no',
+  'maxmemory-policy': 'noeviction',
+}
+
+/** Keeps a checked link: one that fails is replaced, and the new one is checked, since a restart can change settings. */
+export class Session {
+  private link: Promise<Link> | undefined
+  private readonly retired = new Map<Link, NodeJS.Timeout>()
+  private urls: readonly string[]
+  private closed = false
+
+  constructor(
+    private readonly url: string,
+    private readonly durability: Durability,
+  ) {
+    this.urls = [url]
+  }
+
+  async use<T>(work: (link: Link) => Promise<T>): Promise<T> {
+    if (this.closed) throw new Error('The store is closed')
+    this.link ??= this.open()
+    const opening = this.link
+    let link: Link | undefined
+    try {
+      link = await opening
+      return await inTime(work(link))
+    } catch (error) {
+      const serverIsFine = link && error instanceof ErrorReply && !/^(READONLY|CLUSTERDOWN)/.test(error.message)
+      if (!serverIsFine && this.link === opening) {
+        this.link = undefined
+        if (link) this.retire(link)
+      }
+      throw error
+    }
+  }
+
+  async close(): Promise<void> {
+    this.closed = true
+    for (const [link, timer] of this.retired) {
+      clearTimeout(timer)
+      link.destroy()
+    }
+    await this.link?.then(
+      (link) => link.destroy(),
+      () => {},
+    )
+  }
+
+  /** Calls to a cluster's healthy servers may still be under way on it. */
+  private retire(link: Link): void {
+    const end = (): void => {
+      this.retired.delete(link)
+      link.destroy()
+    }
+    this.retired.set(link, setTimeout(end, link.cluster && this.retired.size < 4 ? SERVER_TIMEOUT_MS : 0))
+  }
+
+  private async open(): Promise<Link> {
+    const link = await connect(this.urls)
+    const servers = [...link.masters(), ...link.replicas()]
+    try {
+      // A replica may be promoted, so it is checked too. A cluster's server that is down is checked when it is back,
+      // since using it fails this link.
+      const problems = await Promise.all(
+        servers.map(({ address, send }) =>
+          inTime(this.problemOf(send, link.cluster)).then(
+            (problem) => problem && `${address} ${problem}`,
+            (error) => (link.cluster ? undefined : Promise.reject(error)),
+          ),
+        ),
+      )
+      const problem = problems.find(Boolean)
+      if (problem) throw new Error(problem)
+    } catch (error) {
+      link.destroy()
+      throw error
+    }
+    if (link.cluster) {
+      this.urls = [this.url, ...servers.map(({ address }) => Object.assign(new URL(this.url), { host: address }).href)]
+    }
+    return link
+  }
+
+  private async problemOf(send: Send, cluster: boolean): Promise<string | undefined> {
+    if (!cluster && (await send<Buffer>(['INFO', 'replication'])).includes('role:slave')) {
+      return 'is a replica: connect to the primary'
+    }
+    if (this.durability === 'accept-lost-keys') return undefined
+    const wrong: string[] = []
+    for (const [name, needed] of Object.entries(NEEDED)) {
+      try {
+        const [, value] = await send<Buffer[]>(['CONFIG', 'GET', name])
+        if (`${value}` !== needed) wrong.push(`"${name} ${needed}" (it has ${value})`)
+      } catch (error) {
+        if (!(error instanceof ErrorReply) || /^(LOADING|BUSY)/.test(error.message)) throw error
+        if (this.durability === 'vouched') return undefined
+        const all = Object.entries(NEEDED).map((setting) => setting.join(' '))
+        return `will not show its settings (${messageOf(error).slice(0, 60)}). If it has ${all.join(', ')}, say so with durability=vouched`
+      }
+    }
+    if (wrong.length === 0) return undefined
+    return `can forget keys, and a forgotten key pays twice. Set ${wrong.join(', ')}, or take that risk with durability=accept-lost-keys`
+  }
+}

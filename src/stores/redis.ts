@@ -1,0 +1,108 @@
+import { toLimit } from '../core/duration.js'
+import { messageOf } from '../core/events.js'
+import type { Store, WriteResult } from '../core/store.js'
+import { Batcher, batched, type Call } from './batcher.js'
+import * as layout from './redis-layout.js'
+import type { Command, Link, Send } from './redis-link.js'
+import { listNames, readNames } from './redis-list.js'
+import { type Durability, Session } from './redis-session.js'
+import { checkSchemaVersion } from './schema-version.js'
+
+/** Each can also be a query parameter of the URL. */
+export interface RedisOptions {
+  /** Default `check`. */
+  readonly durability?: Durability | undefined
+  /** How many replicas must have a write before it counts (WAIT). Default 0. */
+  readonly replicas?: number | undefined
+}
+
+const WAIT_MS = 1000
+
+/**
+ * Keys in Redis or Valkey. If the URL names a node of a cluster, the whole cluster is used.
+ *
+ * @example
+ * const store = await openRedis('redis://localhost:6379')
+ */
+export async function openRedis(url: string, options: RedisOptions = {}): Promise<Store> {
+  const { address, durability, replicas } = settingsOf(url, options)
+  const session = new Session(address, durability)
+  const cluster = await session.use(checkSchema).catch(async (error) => {
+    await session.close()
+    throw new Error(`Cannot open the Redis store: ${messageOf(error)}`, { cause: error })
+  })
+  // A script's keys must share a slot, so a cluster has a batch for each bucket. The driver pipelines them.
+  const batchers = Array.from(
+    { length: cluster ? layout.BUCKETS : 1 },
+    () => new Batcher((calls) => session.use((link) => apply(link, calls, replicas))),
+  )
+  const calls = batched((call) => (batchers[cluster ? layout.bucketOf(call.id) : 0] as Batcher).submit(call))
+
+  return {
+    ...calls,
+    list: async (query) => readNames(await session.use((link) => listNames(link, query)), query, calls.get),
+    async purge(limit) {
+      let purged = 0
+      for (let bucket = 0; bucket < layout.BUCKETS && purged < limit; bucket++) {
+        const index = layout.indexName(bucket)
+        const most = `${Math.min(limit - purged, 16)}`
+        purged += await session.use((link) => evaluate<number>(link.to(index), layout.PRUNE, ['1', index, most]))
+      }
+      return purged
+    },
+    async close() {
+      await Promise.all(batchers.map((batcher) => batcher.idle()))
+      await session.close()
+    },
+  }
+}
+
+function settingsOf(url: string, options: RedisOptions): { address: string; durability: Durability; replicas: number } {
+  if (!URL.canParse(url)) throw new TypeError('The Redis URL is malformed: write redis://user:password@host:6379')
+  const address = new URL(url)
+  const {
+    durability = options.durability ?? 'check',
+    replicas = options.replicas ?? 0,
+    ...others
+  } = Object.fromEntries(address.searchParams)
+  const [other] = Object.keys(others)
+  if (other) throw new RangeError(`The Redis URL has the parameter ${other}: it takes only durability and replicas`)
+  if (durability !== 'check' && durability !== 'vouched' && durability !== 'accept-lost-keys') {
+    throw new RangeError(`durability is ${durability}: write check, vouched or accept-lost-keys`)
+  }
+  address.search = ''
+  return { address: address.href, durability, replicas: toLimit('replicas', Number(replicas), 100) }
+}
+
+async function checkSchema(link: Link): Promise<boolean> {
+  const send = link.to(layout.SCHEMA_KEY)
+  const found = await send<Buffer | null>(['GET', layout.SCHEMA_KEY])
+  if (found) checkSchemaVersion(Number(`${found}`), layout.SCHEMA_VERSION)
+  else await send(['SET', layout.SCHEMA_KEY, `${layout.SCHEMA_VERSION}`, 'NX'])
+  return link.cluster
+}
+
+async function apply(link: Link, calls: readonly Call[], replicas: number): Promise<WriteResult[]> {
+  const names = calls.map(({ id }) => layout.rowName(id))
+  const send = link.to(names[0] ?? '')
+  const args = [`${calls.length}`, ...names, ...calls.map(layout.argumentOf), ...(replicas > 0 ? ['wait'] : [])]
+  const [now, ...answers] = await evaluate<[number, ...(number | Buffer)[]]>(send, layout.APPLY, args)
+  if (replicas > 0) {
+    const reached = await link.wait(names[0] ?? '', ['WAIT', `${replicas}`, `${WAIT_MS}`])
+    if (reached < replicas) throw new Error(`The write reached ${reached} of the ${replicas} replicas that it needs`)
+  }
+  return calls.map(({ id }, index) => {
+    const answer = answers[index]
+    if (answer === 1) return { written: true, now }
+    return { written: false, now, row: answer instanceof Buffer ? layout.rowIn(id, answer) : undefined }
+  })
+}
+
+async function evaluate<Reply>(send: Send, script: layout.Script, args: Command): Promise<Reply> {
+  try {
+    return await send(['EVALSHA', script.sha, ...args])
+  } catch (error) {
+    if (!messageOf(error).startsWith('NOSCRIPT')) throw error
+    return send(['EVAL', script.source, ...args])
+  }
+}

@@ -1,0 +1,198 @@
+import assert from 'node:assert/strict'
+import { randomInt, randomUUID } from 'node:crypto'
+import type { KeyId, Row, RowQuery, RowWrite, Store } from '../core/store.js'
+
+export interface StoreCase {
+  readonly name: string
+  /** Rejects if the store is at fault. The store need not be empty, but cases must not run at the same time. */
+  run(store: Store): Promise<void>
+}
+
+const HOUR = 3_600_000
+
+function newRow(changes: Partial<RowWrite> = {}): RowWrite {
+  const id = { tenant: randomUUID(), key: randomUUID() }
+  const body = Buffer.from(randomUUID())
+  return { ...id, revision: randomInt(2 ** 48 - 1), open: true, body, claimedAt: undefined, lifetime: HOUR, ...changes }
+}
+
+function rowFor({ tenant, key }: KeyId, changes: Partial<RowWrite> = {}): RowWrite {
+  return newRow({ tenant, key, ...changes })
+}
+
+function assertHolds(row: Row | undefined, { tenant, key, revision, open, body }: RowWrite): asserts row is Row {
+  assert.ok(row, 'the row is missing')
+  assert.deepEqual([row.tenant, row.key, row.revision, row.open], [tenant, key, revision, open])
+  assert.ok(Buffer.from(body).equals(row.body), 'the body changed')
+}
+
+async function listAll(store: Store, query: RowQuery): Promise<(Row & { cursor: string })[]> {
+  const rows = []
+  let { after } = query
+  do {
+    const page = await store.list({ ...query, after })
+    assert.ok(page.rows.length <= query.limit, 'a page is over its limit')
+    rows.push(...page.rows)
+    after = page.next
+  } while (after !== undefined)
+  return rows
+}
+
+const keysOf = (rows: readonly KeyId[]): string[] => rows.map(({ key }) => key)
+
+const cases: Record<string, StoreCase['run']> = {
+  async 'an absent key reads as absent, with the time'(store) {
+    const { row, now } = await store.get(newRow())
+    assert.equal(row, undefined)
+    assert.ok(Number.isInteger(now) && now > 0)
+  },
+
+  async 'an insert is dated by the store'(store) {
+    const write = newRow()
+    const { written, now } = await store.insert(write)
+    const { row } = await store.get(write)
+    assert.equal(written, true)
+    assertHolds(row, write)
+    assert.deepEqual([row.claimedAt, row.writtenAt, row.expiresAt], [now, now, now + HOUR])
+  },
+
+  async 'a second insert loses, and gets the first'(store) {
+    const first = newRow()
+    await store.insert(first)
+    const result = await store.insert(rowFor(first))
+    assert.ok(!result.written)
+    assertHolds(result.row, first)
+  },
+
+  async 'of 50 inserts at once, one wins and all learn which'(store) {
+    const id = newRow()
+    const writes = Array.from({ length: 50 }, () => rowFor(id))
+    const results = await Promise.all(writes.map((write) => store.insert(write)))
+    const [winner, ...others] = writes.filter((_, index) => results[index]?.written)
+    assert.ok(winner && others.length === 0)
+    for (const result of results) if (!result.written) assertHolds(result.row, winner)
+  },
+
+  async 'a swap replaces every field, and keeps a given claim time'(store) {
+    const first = newRow()
+    const claimedAt = (await store.insert(first)).now - 5000
+    const second = rowFor(first, { open: false, claimedAt, lifetime: 2 * HOUR })
+    const { written, now } = await store.swap(second, first.revision)
+    const { row } = await store.get(first)
+    assert.equal(written, true)
+    assertHolds(row, second)
+    assert.deepEqual([row.claimedAt, row.writtenAt, row.expiresAt], [claimedAt, now, claimedAt + 2 * HOUR])
+  },
+
+  async 'a stale swap changes nothing, and gets the row'(store) {
+    const first = newRow()
+    await store.insert(first)
+    const result = await store.swap(rowFor(first), first.revision + 1)
+    assert.ok(!result.written)
+    assertHolds(result.row, first)
+    assertHolds((await store.get(first)).row, first)
+  },
+
+  async 'a swap never creates a row'(store) {
+    const write = newRow()
+    const result = await store.swap(write, 1)
+    assert.ok(!result.written && result.row === undefined)
+    assert.equal((await store.get(write)).row, undefined)
+  },
+
+  async 'of 50 swaps at once, one wins'(store) {
+    const first = newRow()
+    await store.insert(first)
+    const results = await Promise.all(Array.from({ length: 50 }, () => store.swap(rowFor(first), first.revision)))
+    assert.equal(results.filter(({ written }) => written).length, 1)
+  },
+
+  async 'many calls at once each get their own answer'(store) {
+    const writes = Array.from({ length: 1200 }, () => newRow({ open: false }))
+    assert.ok((await Promise.all(writes.map((write) => store.insert(write)))).every(({ written }) => written))
+    await Promise.all(writes.map(async (write) => assertHolds((await store.get(write)).row, write)))
+  },
+
+  async 'names match exactly, and no two tenant and key pairs collide'(store) {
+    const [base, uuid] = [randomUUID(), randomUUID()]
+    const keys = ['a', 'A', 'a ', 'a:b', '{a}', '*', 'a%', "a'--", 'a\\', 'NULL', 'ñ', 'n\u0303', '💸', 'k'.repeat(255)]
+    const writes = [
+      ...[...keys, uuid, uuid.toUpperCase(), uuid.replaceAll('-', '')].map((key) => rowFor({ tenant: base, key })),
+      ...[':a', '"', '\\', ',', '}', ' ', '💸'].map((end) => rowFor({ tenant: base + end, key: 'b' })),
+    ]
+    for (const write of writes) assert.ok((await store.insert(write)).written, `${write.key} collided`)
+    for (const write of writes) {
+      assertHolds((await store.get(write)).row, write)
+      const listed = await listAll(store, { tenant: write.tenant, key: write.key, limit: 1000 })
+      assert.equal(listed.length, 1)
+      assertHolds(listed[0], write)
+    }
+  },
+
+  async 'a body keeps every byte, at any size'(store) {
+    const everyByte = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte))
+    for (const body of [everyByte, Buffer.alloc(11 * 1024 * 1024, everyByte)]) {
+      const write = newRow({ body, open: false })
+      await store.insert(write)
+      assertHolds((await store.get(write)).row, write)
+    }
+  },
+
+  async 'open rows list oldest first, in pages, and leave the list when closed'(store) {
+    const tenant = randomUUID()
+    const { now } = await store.get(newRow())
+    const writes = Array.from({ length: 12 }, (_, index) => newRow({ tenant, claimedAt: now - 1000 * index }))
+    await Promise.all([...writes, newRow({ tenant, open: false })].map((write) => store.insert(write)))
+    const [closed, reclaimed, ...rest] = writes.toReversed()
+    assert.ok(closed && reclaimed)
+    await store.swap(rowFor(closed, { open: false, claimedAt: closed.claimedAt }), closed.revision)
+    await store.swap(rowFor(reclaimed, { claimedAt: now + 1 }), reclaimed.revision)
+    assert.deepEqual(keysOf(await listAll(store, { open: true, tenant, limit: 5 })), keysOf([...rest, reclaimed]))
+  },
+
+  async 'a listing resumes after any row, also among rows of one instant'(store) {
+    const tenant = randomUUID()
+    const { now } = await store.get(newRow())
+    const writes = Array.from({ length: 9 }, () => newRow({ tenant, claimedAt: now }))
+    await Promise.all(writes.map((write) => store.insert(write)))
+    for (const open of [true, false]) {
+      const all = await listAll(store, { open, tenant, limit: 4 })
+      assert.deepEqual(keysOf(all).sort(), keysOf(writes).sort())
+      const resumed = await listAll(store, { open, tenant, limit: 4, after: all[2]?.cursor })
+      assert.deepEqual(keysOf(resumed), keysOf(all.slice(3)))
+    }
+  },
+
+  async 'a key is found without its tenant'(store) {
+    const key = randomUUID()
+    const writes = [newRow({ key }), newRow({ key, open: false })]
+    await Promise.all([...writes, newRow({ key: `${key}0` })].map((write) => store.insert(write)))
+    const tenantsOf = (rows: readonly KeyId[]): string[] => rows.map(({ tenant }) => tenant).sort()
+    assert.deepEqual(tenantsOf(await listAll(store, { key, limit: 1000 })), tenantsOf(writes))
+  },
+
+  async 'a purge removes expired rows, in steps, and no others'(store) {
+    const tenant = randomUUID()
+    const { now } = await store.get(newRow())
+    const expired = Array.from({ length: 7 }, (_, index) =>
+      newRow({ tenant, claimedAt: now - 2 * HOUR, open: index < 4 }),
+    )
+    const live = newRow({ tenant, claimedAt: now - 2 * HOUR, lifetime: 3 * HOUR })
+    await Promise.all([...expired, live].map((write) => store.insert(write)))
+    for (let purged = 3; purged === 3; ) {
+      purged = await store.purge(3)
+      assert.ok(purged <= 3, 'a purge went over its limit')
+    }
+    for (const write of expired) assert.equal((await store.get(write)).row, undefined)
+    for (const open of [true, false])
+      assert.deepEqual(keysOf(await listAll(store, { open, tenant, limit: 1000 })), [live.key])
+  },
+}
+
+/**
+ * What every store must do, for any test runner.
+ *
+ * @example
+ * for (const { name, run } of storeSuite) test(name, () => run(myStore))
+ */
+export const storeSuite: readonly StoreCase[] = Object.entries(cases).map(([name, run]) => ({ name, run }))
