@@ -1,0 +1,82 @@
+import type { IncomingMessage } from 'node:http'
+import type { Readable } from 'node:stream'
+import { mediaTypeOf } from '../http/fingerprint.js'
+import type { BodyReading } from '../http/route.js'
+import { type Translation, unseenBody } from './options.js'
+
+/** Where body parsers leave their results, on the framework's request. */
+export interface Parsed {
+  readonly body?: unknown
+  readonly rawBody?: unknown
+}
+
+export function translate(
+  raw: IncomingMessage,
+  parsed: Parsed,
+  url: string | undefined,
+  pattern?: string,
+): Translation {
+  return {
+    method: raw.method ?? '',
+    url: url ?? '',
+    pattern,
+    header: (name) => raw.headers[name]?.toString(),
+    body: (limit) => bodyOf(raw, parsed, limit),
+  }
+}
+
+function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number): BodyReading | Promise<BodyReading> {
+  if (!raw.readableDidRead) return raw.readableEnded ? Buffer.alloc(0) : peek(raw, limit)
+  if (rawBody instanceof Uint8Array) return rawBody
+  if (typeof rawBody === 'string') return Buffer.from(rawBody)
+  if (body instanceof Uint8Array) return body
+  // An upload parser keeps the files elsewhere, so two different uploads would look alike.
+  if (mediaTypeOf(raw.headers['content-type']).startsWith('multipart/')) {
+    throw unseenBody('put the upload parser inside idempotent()')
+  }
+  // Express 4's parsers leave `{}` on a body that they pass over.
+  const placeholder =
+    JSON.stringify(body) === '{}' && !('_body' in raw) && !raw.headers['content-type']?.includes('json')
+  if (body === undefined || placeholder || !raw.readableEnded) {
+    throw unseenBody('put what reads it inside idempotent(), or have it set req.rawBody')
+  }
+  return { parsed: body }
+}
+
+/** Reads the whole body and puts it back, so that the handler or a parser can still read it. */
+function peek(stream: Readable, limit: number): Promise<BodyReading> {
+  // No public property tells "all has arrived" before 'end', and after 'end' nothing can be put back.
+  const arrived = (): boolean => (stream as Readable & { _readableState: { ended: boolean } })._readableState.ended
+  return new Promise((resolve) => {
+    const chunks: Buffer[] = []
+    let size = 0
+    const done = (reading: BodyReading): void => {
+      stream.off('readable', read).off('close', hungUp)
+      resolve(reading)
+    }
+    const hungUp = (): void => done('incomplete')
+    const read = (): void => {
+      while (stream.readableLength > 0 && size <= limit) {
+        const chunk = Buffer.from(stream.read())
+        size += chunk.length
+        chunks.push(chunk)
+      }
+      if (size > limit) {
+        done('too-large')
+        stream.resume()
+      } else if (arrived()) {
+        const body = Buffer.concat(chunks)
+        if (size > 0) stream.unshift(body, stream.readableEncoding ?? undefined)
+        done(body)
+      }
+    }
+    if (stream.destroyed) hungUp()
+    else if (arrived()) read()
+    else stream.on('readable', read).on('close', hungUp)
+  })
+}
+
+/** A body that was put back is lost if its caller hangs up, and the handler would run without it. */
+export function lostItsBody(raw: IncomingMessage): boolean {
+  return !raw.readableEnded && (raw.destroyed || raw.socket?.readable === false)
+}

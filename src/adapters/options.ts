@@ -1,0 +1,59 @@
+import type { LabelsInput } from '../core/key-info.js'
+import type { Body } from '../http/fingerprint.js'
+import type { Guard } from '../http/guard.js'
+import { textOf } from '../http/json-text.js'
+import type { GuardedRequest, Policy, Route } from '../http/route.js'
+import { type Tenant, tenantResolver } from '../http/tenant.js'
+
+export interface RouteOptions<Request> extends Policy {
+  readonly tenant: Tenant<Request>
+  /** Saved with the claim, so that a person can tell which payment a key was. `json` is the body's object, or empty. */
+  readonly labels?:
+    | ((request: Request, json: Record<string, unknown>) => LabelsInput | undefined | Promise<LabelsInput | undefined>)
+    | undefined
+  /** Names the route in metrics and to operators. Default: the method and the framework's path pattern. */
+  readonly route?: string | undefined
+}
+
+/** What an adapter must tell about its framework's request. */
+export interface Translation extends Pick<GuardedRequest, 'method' | 'url' | 'header' | 'body'> {
+  readonly pattern?: string | undefined
+}
+
+export type Begin<Request> = (request: Request, translation: Translation) => ReturnType<Route['begin']>
+
+/** Checks a route's options once, and returns what starts each of its requests. */
+export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): Begin<Request> {
+  if (typeof guard?.route !== 'function') throw new TypeError('idempotent() takes a guard first: see createGuard')
+  const tenantOf = tenantResolver(options?.tenant)
+  const route = guard.route(options)
+  const { labels } = options
+  return async (request, { method, url, header, body, pattern }) =>
+    route.begin({
+      tenant: await tenantOf(request),
+      method,
+      url,
+      header,
+      body,
+      route: options.route ?? `${method} ${pattern ?? '*'}`,
+      labels: labels && ((read) => labels(request, jsonIn(read))),
+    })
+}
+
+/** These change nothing, so they need no key. */
+export function isSafeMethod(method: string | undefined): boolean {
+  return method === 'GET' || method === 'HEAD' || method === 'OPTIONS'
+}
+
+export function unseenBody(advice: string): Error {
+  return new Error(`unavez cannot compare this request, because its body was consumed first: ${advice}`)
+}
+
+function jsonIn(body: Body): Record<string, unknown> {
+  try {
+    const value = body instanceof Uint8Array ? JSON.parse(textOf(body) ?? '') : body.parsed
+    return typeof value === 'object' && value !== null ? value : {}
+  } catch {
+    return {}
+  }
+}

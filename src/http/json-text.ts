@@ -1,0 +1,64 @@
+/** Reading and editing JSON as text, so that no number is rounded on the way. */
+import { endOfString, stepsOf } from '../core/canonical.js'
+
+export interface Member {
+  /** An array's items are named by their index. */
+  readonly name: string
+  readonly source: string
+}
+
+const utf8 = new TextDecoder('utf-8', { fatal: true })
+
+/** Without a BOM. Undefined unless it is UTF-8, since replacement characters would make different bytes alike. */
+export function textOf(bytes: Uint8Array): string | undefined {
+  try {
+    return utf8.decode(bytes)
+  } catch {
+    return undefined
+  }
+}
+
+export function isJson(text: string): boolean {
+  try {
+    JSON.parse(text)
+    return true
+  } catch {
+    return false
+  }
+}
+
+/** The members of a valid, trimmed JSON object or array; none for any other value. */
+export function* membersOf(json: string): Generator<Member> {
+  const isObject = json.startsWith('{')
+  if (!isObject && !json.startsWith('[')) return
+  let [depth, index, start, name] = [0, 0, 1, '']
+  for (let at = 1; at < json.length; at++) {
+    const character = json[at]
+    if (character === '"') at = (endOfString(json, at) || json.length) - 1
+    else if (character === '{' || character === '[') depth++
+    else if (depth > 0) depth -= character === '}' || character === ']' ? 1 : 0
+    else if (character === ':') {
+      name = JSON.parse(json.slice(start, at))
+      start = at + 1
+    } else if (character === ',' || at === json.length - 1) {
+      const source = json.slice(start, at).trim()
+      if (source) yield { name: isObject ? name : `${index++}`, source }
+      start = at + 1
+    }
+  }
+}
+
+export function objectOf(members: Iterable<Member>): string {
+  return `{${Array.from(members, ({ name, source }) => `${JSON.stringify(name)}:${source}`).join(',')}}`
+}
+
+/** The source text of the value that a pointer names in valid JSON. */
+export function sourceAt(json: string, pointer: string): string | undefined {
+  let source: string | undefined = json.trim()
+  for (const step of stepsOf(pointer)) {
+    const parent: string = source ?? ''
+    source = undefined
+    for (const member of membersOf(parent)) if (member.name === step) source = member.source
+  }
+  return source
+}

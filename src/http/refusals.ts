@@ -1,0 +1,102 @@
+import { STATUS_CODES } from 'node:http'
+import type { StoredResponse } from '../core/response.js'
+import type { Profile } from './profiles.js'
+
+export interface Refusal {
+  readonly status: number
+  readonly code: string
+  readonly message: string
+  readonly headers?: Readonly<Record<string, string>>
+}
+
+const RETRY_SOON = { 'retry-after': '1' }
+
+export const REFUSALS = {
+  noTenant: {
+    status: 401,
+    code: 'IDEMPOTENCY_TENANT_REQUIRED',
+    message: 'The request does not say whose it is: authenticate, and send it again.',
+  },
+  keyRequired: ({ header }: Profile): Refusal => ({
+    status: 400,
+    code: 'IDEMPOTENCY_KEY_REQUIRED',
+    message: `The ${header} header is required. Send a new UUID for each operation, and the same one on its retries.`,
+  }),
+  keyInvalid: ({ header, keyRule }: Profile): Refusal => ({
+    status: 400,
+    code: 'IDEMPOTENCY_KEY_INVALID',
+    message: `The ${header} header must be sent once, with ${keyRule}`,
+  }),
+  tooLarge: (limit: number): Refusal => ({
+    status: 413,
+    code: 'IDEMPOTENCY_REQUEST_TOO_LARGE',
+    message: `The request body is larger than ${limit} bytes.`,
+  }),
+  incomplete: {
+    status: 408,
+    code: 'IDEMPOTENCY_REQUEST_INCOMPLETE',
+    message: 'The request body did not arrive whole and in time, so it was not processed.',
+  },
+  tooDeep: (limit: number): Refusal => ({
+    status: 400,
+    code: 'IDEMPOTENCY_REQUEST_TOO_DEEP',
+    message: `The request body is nested more than ${limit} levels deep.`,
+  }),
+  'different-request': {
+    status: 422,
+    code: 'IDEMPOTENCY_KEY_REUSED',
+    message: 'This key was already used for a different request. A new operation needs a new key.',
+  },
+  running: {
+    status: 409,
+    code: 'IDEMPOTENCY_IN_FLIGHT',
+    message: 'A request with this key is still being processed. Retry shortly, with the same key.',
+    headers: RETRY_SOON,
+  },
+  unknown: {
+    status: 409,
+    code: 'IDEMPOTENCY_CONFLICT',
+    message:
+      'A request with this key may have taken effect. Do not send it under a new key: ask again later, or look it up.',
+  },
+  completed: {
+    status: 409,
+    code: 'IDEMPOTENCY_CONFLICT',
+    message:
+      'A request with this key was processed, but its response is not stored. Do not send it under a new key: look it up.',
+  },
+  unavailable: {
+    status: 503,
+    code: 'IDEMPOTENCY_STORE_UNAVAILABLE',
+    message: 'Keys cannot be checked just now, so this attempt had no effect. Retry with the same key.',
+    headers: RETRY_SOON,
+  },
+  unreadable: {
+    status: 500,
+    code: 'IDEMPOTENCY_RECORD_UNREADABLE',
+    message: 'This key is taken, but its record cannot be read. Do not send the request under a new key.',
+  },
+} as const satisfies Record<string, Refusal | ((detail: never) => Refusal)>
+
+/** A refusal in the profile's error shape. */
+export function renderRefusal(profile: Profile, refusal: Refusal): StoredResponse {
+  const { status = refusal.status, code, type } = profile.refusals?.[refusal.code] ?? {}
+  const { message } = refusal
+  const bodies = {
+    problem: { type: 'about:blank', title: STATUS_CODES[status], status, detail: message, code: code ?? refusal.code },
+    plain: { code: code ?? refusal.code, message },
+    stripe: {
+      error: {
+        type: type ?? (status >= 500 ? 'api_error' : 'invalid_request_error'),
+        code: code ?? refusal.code.toLowerCase(),
+        message,
+      },
+    },
+  }
+  const contentType = profile.errorFormat === 'problem' ? 'application/problem+json' : 'application/json; charset=utf-8'
+  return {
+    status,
+    headers: { 'content-type': contentType, 'cache-control': 'no-store', ...refusal.headers },
+    body: Buffer.from(JSON.stringify(bodies[profile.errorFormat])),
+  }
+}

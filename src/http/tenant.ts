@@ -1,0 +1,41 @@
+import { isStorableName } from '../core/store.js'
+
+export type TenantName = string | number | bigint | null | undefined
+
+/** A fixed name, or a function of the authenticated request. With no tenant the answer is 401, and nothing runs. */
+export type Tenant<Request> = string | ((request: Request) => TenantName | Promise<TenantName>)
+
+/** What a template string makes of a missing value. All such callers would share one key space. */
+const ACCIDENTS = new Set(['undefined', 'null', 'NaN', '[object Object]', '[object Promise]'])
+
+export function tenantResolver<Request>(
+  tenant: Tenant<Request>,
+): (request: Request) => TenantName | Promise<TenantName> {
+  if (typeof tenant === 'function') return tenant
+  if (typeof tenant === 'string' && isStorableName(tenant)) return () => tenant
+  throw new TypeError('tenant is required: a function of the authenticated request, or a fixed name')
+}
+
+/** The tenant as stored: its name, then `|header=value` for each account header that the request has. */
+export function tenantOf(
+  given: TenantName,
+  accountHeaders: readonly string[],
+  header: (name: string) => string | undefined,
+): string | undefined {
+  if (given === undefined || given === null || given === '') return undefined
+  if (!['string', 'number', 'bigint'].includes(typeof given)) {
+    throw new TypeError(`tenant must return a string or a number, and returned a value of type ${typeof given}`)
+  }
+  let tenant = String(given)
+  if (ACCIDENTS.has(tenant)) return undefined
+  if (accountHeaders.length > 0) tenant = escapeParts(tenant)
+  for (const name of accountHeaders) {
+    const value = header(name)
+    if (value) tenant += `|${name}=${escapeParts(name === 'host' ? value.toLowerCase() : value)}`
+  }
+  return isStorableName(tenant) ? tenant : undefined
+}
+
+function escapeParts(text: string): string {
+  return text.replace(/[%|]/g, encodeURIComponent)
+}
