@@ -45,6 +45,7 @@ export class Attempt<Client = unknown> implements Operation<Client> {
   declared: Outcome | undefined
   /** Whether the attempt's last word left the key unknown. */
   held = false
+  timedOut = false
   /** Called at the timeout, once the key is held. */
   onTimeout: (() => void) | undefined
   private seen: Snapshot
@@ -53,7 +54,6 @@ export class Attempt<Client = unknown> implements Operation<Client> {
   private cancelTimer: () => void
   private aborter: AbortController | undefined
   private opened: Transaction<Client> | undefined
-  private timedOut = false
   private finished: Promise<Standing> | undefined
 
   /** `onClosed` hears when the attempt stops running, with the record if it could be written. */

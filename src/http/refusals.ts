@@ -1,12 +1,12 @@
 import { STATUS_CODES } from 'node:http'
-import type { StoredResponse } from '../core/response.js'
+import type { ResponseHeaders, StoredResponse } from '../core/response.js'
 import type { Profile } from './profiles.js'
 
 export interface Refusal {
   readonly status: number
   readonly code: string
   readonly message: string
-  readonly headers?: Readonly<Record<string, string>>
+  readonly headers?: ResponseHeaders
 }
 
 const RETRY_SOON = { 'retry-after': '1' }

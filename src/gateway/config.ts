@@ -1,0 +1,96 @@
+import { readFileSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
+import { parseDocument } from 'yaml'
+import type { z } from 'zod'
+import { messageOf } from '../core/events.js'
+import { textOf } from '../http/json-text.js'
+import { SETTING_NAMES, type Settings, settingsSchema } from './settings.js'
+
+type Values = Record<string, unknown>
+
+const LISTS = ['routes', 'ignore', 'tenantHeaders', 'authResponseHeaders', 'adminAllowedHosts', 'secrets']
+/** Their values may hold a credential, so an error does not repeat them. */
+const PRIVATE = /^(secrets|adminToken|store|upstream|tenant|.*Url)$/
+
+const words = (name: string, joint: string): string =>
+  name.replace(/[A-Z]/g, (capital) => joint + capital.toLowerCase())
+const variableFor = (name: string): string => `UNAVEZ_${words(name, '_').toUpperCase()}`
+const flagFor = (name: string): string => `--${words(LISTS.includes(name) ? name.replace(/s$/, '') : name, '-')}`
+
+/** Flags win over the environment, and that over the file. Throws with one line for each wrong setting. */
+export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.UNAVEZ_CONFIG): Settings {
+  const sources: [Values, (name: string) => string][] = [
+    [file ? fromFile(file) : {}, (name) => `${name} in ${file}`],
+    [fromEnvironment(env), (name) => name.replace(/^\w+/, variableFor)],
+    [flags, (name) => flagFor(name.replace(/\W.*/, ''))],
+  ]
+  const given = (value: unknown): boolean => value !== undefined && value !== null
+  const values = Object.fromEntries(
+    sources.flatMap(([source]) => Object.entries(source).filter(([, value]) => given(value))),
+  )
+  const result = settingsSchema.safeParse({ upstream: undefined, tenant: undefined, ...values })
+  if (result.success) return result.data
+
+  const describe = (issue: z.core.$ZodIssue): string => {
+    const unknown = issue.code === 'unrecognized_keys'
+    const path = [...issue.path, ...(unknown ? issue.keys.slice(0, 1) : [])]
+    const top = String(path[0])
+    const name = path
+      .map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`))
+      .join('')
+      .slice(1)
+    const where = sources.findLast(([source]) => given(source[top]))?.[1](name)
+    if (!where) return `${flagFor(top)} is missing: ${issue.message}`
+    if (unknown) return `${where} is not a setting: ${issue.message}`
+    const value = path.reduce<unknown>(
+      (parent, step) => (typeof parent === 'object' ? (parent as Values)?.[step as string] : parent),
+      values,
+    )
+    const shown = value === undefined ? 'missing' : PRIVATE.test(top) ? 'not valid' : JSON.stringify(value)
+    return `${where} is ${shown}: ${issue.message}`
+  }
+  throw new Error(result.error.issues.map(describe).join('\n'))
+}
+
+function fromEnvironment(env: NodeJS.ProcessEnv): Values {
+  const values: Values = {}
+  for (const name of SETTING_NAMES) {
+    const value = env[variableFor(name)]?.trim()
+    if (value) values[name] = LISTS.includes(name) ? value.split(',').filter((item) => item.trim()) : value
+  }
+  return values
+}
+
+/** JSON is YAML, so one parser reads both. */
+function fromFile(file: string): Values {
+  const fail = (problem: string): never => {
+    throw new Error(`The config file ${file} ${problem}`)
+  }
+  let bytes: Buffer
+  try {
+    bytes = readFileSync(file)
+  } catch (error) {
+    return fail(`cannot be read: ${messageOf(error)}`)
+  }
+  const text = textOf(bytes)
+  if (text === undefined || text.includes('\0')) return fail('is not UTF-8: save it as UTF-8')
+  const document = parseDocument(text, { merge: true })
+  const [error] = document.errors
+  // The message's later lines quote the file, which may hold a secret.
+  if (error) fail(`is not valid YAML or JSON: ${error.message.split('\n', 1)[0]?.replace(/:$/, '')}`)
+  const parsed: unknown = document.toJS() ?? {}
+  if (typeof parsed !== 'object' || Array.isArray(parsed))
+    fail('must hold settings, such as "upstream: http://127.0.0.1:3000"')
+
+  const values: Values = {}
+  for (const [spelling, value] of Object.entries(parsed as Values)) {
+    // People copy the flags' spelling.
+    const name = spelling.replace(/[-_]([a-z])/g, (_, letter: string) => letter.toUpperCase())
+    if (Object.hasOwn(values, name)) fail(`sets ${name} twice`)
+    values[name] = value
+  }
+  // Started from another folder, the gateway must not open a new, empty store.
+  const path = typeof values.store === 'string' && /^\s*sqlite:(?:\/\/)?(.+)$/.exec(values.store)?.[1]
+  if (path) values.store = `sqlite:${resolve(dirname(file), path.trim())}`
+  return values
+}

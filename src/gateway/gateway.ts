@@ -1,0 +1,110 @@
+import { once } from 'node:events'
+import { createServer, IncomingMessage, type Server, ServerResponse } from 'node:http'
+import type { Socket } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Logger } from '../core/events.js'
+import type { Store } from '../core/store.js'
+import { createGuard, type Guard } from '../http/guard.js'
+import { listen } from '../http/listen.js'
+import { REFUSALS, renderRefusal } from '../http/refusals.js'
+import { ReverseProxy } from './proxy.js'
+import { reconcilerAt } from './reconciler.js'
+import { GATEWAY_REFUSALS } from './refusals.js'
+import { headOf } from './relay.js'
+import type { Settings } from './settings.js'
+
+export interface Gateway {
+  readonly url: string
+  readonly guard: Guard
+  /** Stops listening, and waits for the running attempts. */
+  close(): Promise<void>
+}
+
+/** How long streams and slow readers get after the last attempt has ended. */
+const LINGER_MS = 5000
+
+/**
+ * Only a WebSocket is tunnelled. Java's client and `curl --http2` offer `Upgrade: h2c` on an ordinary POST, which
+ * must be guarded like any other, and Node lets this property decide.
+ */
+class Request extends IncomingMessage {
+  declare offered: boolean
+
+  get upgrade(): boolean {
+    return (
+      this.offered &&
+      (this.method === 'CONNECT' || (this.method === 'GET' && this.headers.upgrade?.toLowerCase() === 'websocket'))
+    )
+  }
+
+  set upgrade(offered: boolean) {
+    this.offered = offered
+  }
+}
+
+export async function startGateway(settings: Settings, store: Store, logger: Logger): Promise<Gateway> {
+  const guard = createGuard({
+    ...settings,
+    store,
+    logger,
+    reconcile: settings.reconcileUrl && reconcilerAt(settings.reconcileUrl),
+    limits: {
+      requestBytes: settings.maxRequest,
+      responseBytes: settings.maxResponse,
+      jsonDepth: settings.maxJsonDepth,
+      waiters: settings.maxWaiters,
+    },
+  })
+  const proxy = new ReverseProxy(guard, settings, logger)
+  const tunnels = new Set<Socket>()
+  const server: Server = createServer({
+    IncomingMessage: Request,
+    headersTimeout: settings.requestTimeout,
+    // An unguarded upload may be long, but not endless.
+    requestTimeout: Math.max(settings.requestTimeout, 3_600_000),
+    connectionsCheckingInterval: 1000,
+    // Longer than a load balancer's usual 60 s, so that it is the one to close.
+    keepAliveTimeout: 72_000,
+  })
+  const handle = (req: IncomingMessage, res: ServerResponse): void => {
+    if (!server.listening) res.shouldKeepAlive = false
+    proxy.handle(req, res)
+  }
+  server.on('request', handle).on('checkContinue', handle)
+  server.on('upgrade', (req: IncomingMessage, socket: Socket, head: Buffer) => {
+    tunnels.add(socket)
+    socket.on('error', () => {}).on('close', () => tunnels.delete(socket))
+    socket.unshift(head)
+    const res = new ServerResponse(req)
+    res.shouldKeepAlive = false
+    res.assignSocket(socket)
+    res.on('finish', () => socket.destroySoon())
+    proxy.handle(req, res, 'websocket')
+  })
+  server.on('clientError', (error: NodeJS.ErrnoException, socket: Socket & { _httpMessage?: ServerResponse }) => {
+    // A refusal written now would be taken for the answer to an earlier request, which may be running.
+    if (!socket.writable || socket._httpMessage) return void socket.destroy()
+    const refusal =
+      error.code === 'ERR_HTTP_REQUEST_TIMEOUT'
+        ? REFUSALS.incomplete
+        : GATEWAY_REFUSALS[error.code === 'HPE_HEADER_OVERFLOW' ? 'headersTooLarge' : 'malformed']
+    const { status, headers, body } = renderRefusal(proxy.profile, refusal)
+    socket.write(headOf(status, { ...headers, connection: 'close', 'content-length': `${body.length}` }))
+    socket.end(body, () => socket.destroy())
+  })
+
+  return {
+    url: await listen(server, settings.port, settings.host),
+    guard,
+    async close() {
+      const closed = once(server.close(), 'close')
+      await guard.close()
+      const sweep = setInterval(() => server.closeIdleConnections(), 20)
+      await Promise.race([closed, sleep(LINGER_MS, undefined, { ref: false })])
+      clearInterval(sweep)
+      server.closeAllConnections()
+      for (const socket of tunnels) socket.destroy()
+      await proxy.close()
+    },
+  }
+}

@@ -1,0 +1,104 @@
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
+import type { Dispatcher } from 'undici'
+import type { Refusal } from '../http/refusals.js'
+import type { Run } from '../http/run.js'
+import { endToEnd, type HeaderMap } from './headers.js'
+import { GATEWAY_REFUSALS } from './refusals.js'
+import { Relay } from './relay.js'
+
+type Controller = Dispatcher.DispatchController
+
+/** The one sending of a guarded request. The response is held until its outcome is saved. */
+export class GuardedCall implements Dispatcher.DispatchHandler {
+  /** Undici hands it over just before it writes, so without one nothing was sent. */
+  private controller: Controller | undefined
+  private status = 0
+  private headers: HeaderMap = {}
+  private chunks: Buffer[] = []
+  private size = 0
+  private timedOut = false
+  private graceTimer: NodeJS.Timeout | undefined
+  private delivered: Promise<void> | undefined
+  /** Carries the rest of a response that is too large to store. */
+  private relay: Relay | undefined
+
+  constructor(
+    private readonly run: Run,
+    private readonly res: ServerResponse,
+    graceMs: number,
+    private readonly refuse: (refusal: Refusal, cause?: Error) => void,
+    private readonly done: () => void,
+  ) {
+    run.operation.onTimeout = () => {
+      if (this.delivered) return
+      this.timedOut = true
+      refuse(GATEWAY_REFUSALS.timedOut)
+      // A late answer still completes the key, for as long as no verdict can have freed it.
+      const stop = (): void => this.controller?.abort(new Error('The grace period is over'))
+      this.graceTimer = setTimeout(stop, Math.min(graceMs, 2 ** 31 - 1)).unref()
+    }
+  }
+
+  onRequestStart(controller: Controller): void {
+    if (this.run.operation.timedOut) controller.abort(new Error('The connection opened too late'))
+    else this.controller = controller
+  }
+
+  onResponseStart(_controller: Controller, status: number, headers: IncomingHttpHeaders): void {
+    this.status = status
+    this.headers = endToEnd(headers)
+  }
+
+  onResponseData(controller: Controller, chunk: Buffer): void {
+    if (this.relay) return this.relay.onResponseData(controller, chunk)
+    this.chunks.push(chunk)
+    this.size += chunk.length
+    if (this.size <= this.run.responseLimit) return
+    controller.pause()
+    this.delivered ??= this.deliver().then((body) => {
+      if (!body) return controller.abort(new Error('Nobody is waiting for the rest'))
+      this.relay = new Relay(this.res, this.refuse)
+      this.relay.onRequestStart(controller)
+      this.res.write(body, () => controller.resume())
+    })
+  }
+
+  onResponseEnd(): void {
+    this.finished()
+    if (this.delivered) void this.delivered.then(() => this.res.end())
+    else this.delivered = this.deliver().then((body) => void (body && this.res.end(body)))
+  }
+
+  onResponseError(_controller: Controller, error: Error): void {
+    this.finished()
+    if (this.delivered) return void this.delivered.then(() => this.timedOut || this.res.destroy())
+    const sent = this.controller !== undefined
+    // After the timeout the key is held already, and a verdict may have come since.
+    const ended = !sent ? this.run.cancel() : this.timedOut ? Promise.resolve() : this.run.fail('connection-lost')
+    this.delivered = ended.then(() => {
+      if (!this.timedOut) this.refuse(sent ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
+    })
+  }
+
+  /** Saves the outcome, sets the head, and returns what there is of the body. Undefined if the caller is gone. */
+  private async deliver(): Promise<Buffer | undefined> {
+    const { status, headers, res } = this
+    const body = this.chunks.length === 1 && this.chunks[0] ? this.chunks[0] : Buffer.concat(this.chunks)
+    this.chunks = []
+    const delivery = await this.run.finish({ status, headers, body })
+    if (this.timedOut || res.destroyed) return undefined
+    const { 'idempotency-outcome': _outcome, ...own } = headers
+    try {
+      res.writeHead(status, 'headers' in delivery && delivery.headers ? { ...own, ...delivery.headers } : own)
+    } catch {
+      // Node refuses to write some heads that undici reads.
+      return void res.destroy()
+    }
+    return this.chunks.length > 0 ? Buffer.concat([body, ...this.chunks]) : body
+  }
+
+  private finished(): void {
+    clearTimeout(this.graceTimer)
+    this.done()
+  }
+}

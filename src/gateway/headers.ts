@@ -1,0 +1,48 @@
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
+import { HOP_BY_HOP, namedByConnection } from '../core/response.js'
+import type { Settings } from './settings.js'
+
+export type HeaderMap = Record<string, string | string[]>
+
+const FOR_ONE_HOP = new Set(HOP_BY_HOP)
+
+export function endToEnd(headers: IncomingHttpHeaders | Record<string, string | string[] | undefined>): HeaderMap {
+  const named = namedByConnection(headers.connection)
+  const kept: HeaderMap = {}
+  for (const name in headers) {
+    const value = headers[name]
+    if (value !== undefined && !FOR_ONE_HOP.has(name) && !named.includes(name)) kept[name] = value
+  }
+  return kept
+}
+
+/** Returns what makes the headers that the upstream sees. */
+export function forwarder(settings: Settings): (req: IncomingMessage) => HeaderMap {
+  const trusted = settings.trustProxy ?? settings.tenant.kind === 'header'
+  const dropped = new Set([
+    // The gateway answers this itself.
+    'expect',
+    // The upstream takes these for the gateway's word, so no caller may supply them.
+    'idempotency-operation-id',
+    'idempotency_operation_id',
+    ...settings.authResponseHeaders,
+    ...(trusted ? [] : ['forwarded', 'x-forwarded-proto', 'x-forwarded-host', 'x-forwarded-port']),
+    ...(settings.preserveHost ? [] : ['host']),
+  ])
+  return (req) => {
+    const { headers: given } = req
+    const named = namedByConnection(given.connection)
+    const headers: HeaderMap = {}
+    for (const name in given) {
+      if (!FOR_ONE_HOP.has(name) && !dropped.has(name) && !named.includes(name)) headers[name] = given[name] ?? ''
+    }
+    const append = (name: string, value: string): void => {
+      headers[name] = headers[name] ? `${headers[name]}, ${value}` : value
+    }
+    append('x-forwarded-for', req.socket?.remoteAddress ?? 'unknown')
+    append('via', `${req.httpVersion} unavez`)
+    headers['x-forwarded-proto'] ??= 'http'
+    if (given.host) headers['x-forwarded-host'] ??= given.host
+    return headers
+  }
+}

@@ -1,0 +1,75 @@
+import { type IncomingHttpHeaders, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http'
+import type { Duplex } from 'node:stream'
+import type { Dispatcher } from 'undici'
+import type { Refusal } from '../http/refusals.js'
+import { endToEnd, type HeaderMap } from './headers.js'
+import { GATEWAY_REFUSALS } from './refusals.js'
+
+type Controller = Dispatcher.DispatchController
+
+/** Streams the upstream's response to the caller, at the caller's pace. */
+export class Relay implements Dispatcher.DispatchHandler {
+  private controller: Controller | undefined
+
+  constructor(
+    private readonly res: ServerResponse,
+    private readonly refuse: (refusal: Refusal, cause: Error) => void,
+  ) {
+    res.on('close', () => res.writableFinished || this.controller?.abort(new Error('The caller hung up')))
+  }
+
+  onRequestStart(controller: Controller): void {
+    this.controller = controller
+    if (this.res.destroyed) controller.abort(new Error('The caller hung up'))
+  }
+
+  onResponseStart(_controller: Controller, status: number, headers: IncomingHttpHeaders): void {
+    if (status < 200) return
+    this.res.writeHead(status, endToEnd(headers))
+    // An event stream may have nothing to say for a while.
+    if (headers['content-length'] === undefined) this.res.flushHeaders()
+  }
+
+  onResponseData(controller: Controller, chunk: Buffer): void {
+    if (this.res.write(chunk)) return
+    controller.pause()
+    this.res.once('drain', () => controller.resume())
+  }
+
+  onResponseEnd(): void {
+    this.res.end()
+  }
+
+  onResponseError(_controller: Controller, error: Error): void {
+    if (this.res.headersSent || this.res.destroyed) this.res.destroy()
+    else this.refuse(this.controller ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
+  }
+
+  /** The upstream accepted a WebSocket: from here on, bytes pass both ways. */
+  onRequestUpgrade(_controller: Controller, status: number, headers: IncomingHttpHeaders, upstream: Duplex): void {
+    const caller = this.res.socket
+    this.controller = undefined
+    if (!caller || caller.destroyed) return void upstream.destroy()
+    this.res.detachSocket(caller)
+    caller.write(headOf(status, headers as HeaderMap), 'latin1')
+    for (const [from, to] of [
+      [caller, upstream],
+      [upstream, caller],
+    ] as [Duplex, Duplex][]) {
+      from
+        .on('error', () => to.destroy())
+        .on('close', () => to.end(() => to.destroy()))
+        .pipe(to)
+    }
+  }
+}
+
+export function hasBody({ headers }: IncomingMessage): boolean {
+  return headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0
+}
+
+/** For a socket that Node's HTTP server has let go of. */
+export function headOf(status: number, headers: Readonly<HeaderMap>): string {
+  const lines = Object.entries(headers).flatMap(([name, value]) => [value].flat().map((one) => `${name}: ${one}\r\n`))
+  return `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines.join('')}\r\n`
+}
