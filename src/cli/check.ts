@@ -1,0 +1,93 @@
+import { readFileSync } from 'node:fs'
+import { type Command, Option } from 'commander'
+import { check, MOST_REQUESTS } from '../check/check.js'
+import type { Finding } from '../check/finding.js'
+import { toMilliseconds } from '../core/duration.js'
+import { isJson, textOf } from '../http/json-text.js'
+import { isLoopback } from '../http/listen.js'
+import { type ProfileName, profiles } from '../http/profiles.js'
+import { collect, headersOf } from './options.js'
+import { printable, printableJson } from './terminal.js'
+
+interface Flags {
+  readonly body: string
+  readonly header?: string[]
+  readonly otherHeader?: string[]
+  readonly profile: ProfileName
+  readonly method: string
+  readonly idPointer?: string
+  readonly amountPointer?: string
+  readonly timeout: string
+  readonly yes?: true
+  readonly json?: true
+}
+
+const EXIT_CODES = { holds: 0, fault: 1, 'could-not-tell': 2 } as const
+const WORDS = { holds: 'ok', fault: 'FAULT', 'could-not-tell': 'could not tell', skipped: 'skipped' } as const
+
+export function addCheck(program: Command): void {
+  program
+    .command('check <url>')
+    .description('test whether an endpoint is really idempotent, with real requests')
+    .requiredOption('--body <json>', 'a request that succeeds, or @FILE')
+    .option('--header <header>', "as 'Name: value' (repeatable)", collect)
+    .option('--other-header <header>', "a second tenant's credential, to look for a leak (repeatable)", collect)
+    .addOption(
+      new Option('--profile <name>', 'gives the header of the key').choices(Object.keys(profiles)).default('ietf'),
+    )
+    .addOption(new Option('--method <method>', 'of the sample').choices(['POST', 'PATCH', 'PUT']).default('POST'))
+    .option('--id-pointer <pointer>', "where the response has the payment's id, as in /data/id")
+    .option('--amount-pointer <pointer>', 'where the body has its amount')
+    .option('--timeout <duration>', 'for each request', '30s')
+    .option('--yes', 'send the requests though the URL is not on loopback')
+    .option('--json', 'print the report as JSON')
+    .addHelpText('after', '\nExits 0 when all holds, 1 on a fault, and 2 when it could not tell.')
+    // A mistyped flag has found no fault.
+    .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT_CODES['could-not-tell']))
+    .action(run)
+}
+
+async function run(address: string, flags: Flags): Promise<void> {
+  process.exitCode = EXIT_CODES['could-not-tell']
+  if (!/^https?:\/\//i.test(address) || !URL.canParse(address)) throw new Error('The URL must be http://… or https://…')
+  const url = new URL(address)
+  const body = flags.body.startsWith('@') ? textOf(readFileSync(flags.body.slice(1))) : flags.body
+  if (body === undefined || !isJson(body))
+    throw new Error('--body is not JSON in UTF-8: write it as \'{"amount":100}\', or @FILE')
+  const warning = `up to ${MOST_REQUESTS} real ${flags.method} requests to ${url.origin}${url.pathname}. Any of them may move money.`
+  if (!flags.yes && !isLoopback(url.hostname))
+    throw new Error(`This would send ${warning} Use a sandbox account, and add --yes.`)
+  const pointer = (given?: string): string | undefined =>
+    given && (given.startsWith('/') ? given : `/${given.replaceAll('.', '/')}`)
+  const options = {
+    url,
+    body,
+    method: flags.method,
+    headers: headersOf('--header', flags.header),
+    otherHeaders: flags.otherHeader && headersOf('--other-header', flags.otherHeader),
+    profile: profiles[flags.profile],
+    idPointer: pointer(flags.idPointer),
+    amountPointer: pointer(flags.amountPointer),
+    timeoutMs: toMilliseconds('--timeout', flags.timeout),
+  }
+  console.error(`Sending ${warning}\n`)
+  const report = await check(options, (finding) => flags.json || console.log(textFor(finding)))
+  const ending = {
+    holds: 'All that was tried holds.',
+    fault: 'This endpoint has faults.',
+    'could-not-tell': 'No fault was found, but some checks could not tell.',
+  }
+  console.log(
+    flags.json ? printableJson(report, 2) : `\n${ending[report.result]} ${report.requests} requests were sent.`,
+  )
+  process.exitCode = EXIT_CODES[report.result]
+}
+
+function textFor({ check: name, result, explanation, sent, received, cost }: Finding): string {
+  const lines = [`${WORDS[result].padEnd(15)}${name}: ${explanation}`]
+  if (result === 'fault' || result === 'could-not-tell') {
+    const details = [`sent: ${sent}`, ...received.map((reply) => `got:  ${reply}`), ...(cost ? [`cost: ${cost}`] : [])]
+    lines.push(...details.map((detail) => ' '.repeat(17) + detail))
+  }
+  return lines.map(printable).join('\n')
+}

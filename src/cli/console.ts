@@ -1,0 +1,45 @@
+import { randomBytes } from 'node:crypto'
+import type { Command } from 'commander'
+import { openStore } from '../stores/open.js'
+import { collect, secretsFromEnvironment, stopSignal, storeOption, wholeNumber } from './options.js'
+
+interface Flags {
+  readonly store: string
+  readonly port: string
+  readonly host: string
+  readonly allowedHost?: string[]
+}
+
+export function addConsole(program: Command): void {
+  program
+    .command('console')
+    .description('find and settle unknown keys in a browser')
+    .addOption(storeOption())
+    .option('--port <port>', 'to listen on', '8081')
+    .option('--host <address>', 'to listen on', '127.0.0.1')
+    .option('--allowed-host <name>', 'a name by which a proxy reaches the console (repeatable)', collect)
+    .addHelpText(
+      'after',
+      '\nThe token is UNAVEZ_ADMIN_TOKEN, or a new one in the printed link. UNAVEZ_SECRETS opens encrypted responses.',
+    )
+    .action(async (flags: Flags) => {
+      const { startAdmin } = await import('../operator/admin.js')
+      const port = wholeNumber('--port', flags.port, 0, 65_535)
+      const chosen = process.env.UNAVEZ_ADMIN_TOKEN?.trim()
+      const token = chosen || randomBytes(24).toString('base64url')
+      const stopped = stopSignal()
+      const store = await openStore(flags.store, { create: false })
+      const admin = await startAdmin({
+        store,
+        token,
+        port,
+        host: flags.host,
+        allowedHosts: flags.allowedHost,
+        secrets: secretsFromEnvironment(),
+      })
+      console.log(`The console is at ${admin.url}/${chosen ? '' : `#token=${token}`}`)
+      await stopped
+      await admin.close()
+      await store.close()
+    })
+}

@@ -1,0 +1,127 @@
+import { randomBytes } from 'node:crypto'
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join, resolve } from 'node:path'
+import type { Command } from 'commander'
+import type { Logger } from '../core/events.js'
+import type { Store } from '../core/store.js'
+import type { Settings } from '../gateway/settings.js'
+import type { Guard } from '../http/guard.js'
+import type { Admin } from '../operator/admin.js'
+import { openStore } from '../stores/open.js'
+import { collect, stopSignal } from './options.js'
+
+export function addGateway(program: Command): void {
+  program
+    .command('gateway')
+    .description('guard an API in any language, as a reverse proxy')
+    .option('--upstream <url>', 'the API to guard (required)')
+    .option(
+      '--tenant <spec>',
+      'whose key it is (required): api-key:HEADER, jwt, forward-auth:URL, header:HEADER or fixed:NAME',
+    )
+    .option('--port <port>', 'default 8080')
+    .option('--host <address>', 'default 127.0.0.1')
+    .option('--profile <name>', 'ietf (default), colombia, cord or stripe')
+    .option('--store <url>', 'sqlite:unavez.db (default), postgres://… or redis://…')
+    .option('--route <route>', "require a key only here, as in 'POST /v1/charges' (repeatable)", collect)
+    .option('--ignore <field>', 'a field that may change between retries (repeatable)', collect)
+    .option('--lease <duration>', 'default 30s')
+    .option('--timeout <duration>', 'default 2m')
+    .option('--grace <duration>', 'default 5m')
+    .option('--retention <duration>', 'default 90d')
+    .option('--reconcile-url <url>', 'asked about each unknown key')
+    .option('--sweep-interval <duration>', 'how often to reconcile and purge; default 10s')
+    .option('--name <name>', "tells this service's keys from others' in a shared store; default gateway")
+    .option('--tenant-header <name>', 'a header that chooses an account, such as Host (repeatable)', collect)
+    .option('--jwks-url <url>', 'for --tenant jwt')
+    .option('--jwt-issuer <iss>', 'for --tenant jwt')
+    .option('--jwt-audience <aud>', 'for --tenant jwt')
+    .option('--jwt-claim <name>', 'the claim that names the tenant; default sub')
+    .option('--auth-tenant-header <name>', 'where forward-auth names the tenant; default X-Tenant')
+    .option('--auth-response-header <name>', 'copied from forward-auth to the upstream (repeatable)', collect)
+    .option('--auth-forward-body', 'POST the body to forward-auth')
+    .option('--trust-proxy', 'keep the X-Forwarded-Proto and -Host that arrive')
+    .option('--preserve-host', "send the caller's Host upstream")
+    .option('--max-request <size>', 'default 10MiB')
+    .option('--max-response <size>', 'the largest that is stored; default 10MiB')
+    .option('--max-buffered <size>', 'all request bodies held at once; default 128MiB')
+    .option('--max-json-depth <n>', 'default 200')
+    .option('--max-waiters <n>', 'default 10000')
+    .option('--request-timeout <duration>', "for a request's headers, and a guarded one's body; default 30s")
+    .option('--admin-port <port>', 'serves the console, /metrics, /healthz and /readyz')
+    .option('--admin-host <address>', 'default 127.0.0.1')
+    .option('--admin-allowed-host <name>', 'a name by which a proxy reaches the console (repeatable)', collect)
+    .option('--log-level <level>', 'debug logs every request; default info')
+    .option('--config <file>', 'a YAML or JSON file of settings')
+    .addHelpText(
+      'after',
+      '\nEach can be set in the environment too, as UNAVEZ_ADMIN_PORT. UNAVEZ_ADMIN_TOKEN and UNAVEZ_SECRETS have no flag.',
+    )
+    .action(run)
+}
+
+async function run({
+  config,
+  route,
+  tenantHeader,
+  authResponseHeader,
+  adminAllowedHost,
+  ...flags
+}: Record<string, string | undefined>): Promise<void> {
+  const { loadSettings } = await import('../gateway/config.js')
+  const lists = {
+    routes: route,
+    tenantHeaders: tenantHeader,
+    authResponseHeaders: authResponseHeader,
+    adminAllowedHosts: adminAllowedHost,
+  }
+  const settings = loadSettings({ ...flags, ...lists }, process.env, config)
+  const [{ pino }, { startGateway }] = await Promise.all([import('pino'), import('../gateway/gateway.js')])
+  const logger = pino({ name: 'unavez', level: settings.logLevel, formatters: { level: (level) => ({ level }) } })
+  const stopped = stopSignal()
+
+  const store = await openStore(settings.store)
+  const gateway = await startGateway(settings, store, logger)
+  if (settings.logLevel === 'debug')
+    gateway.guard.subscribe((event) => event.type === 'store-call' || logger.debug(event, event.type))
+  const admin = await adminFor(settings, store, gateway.guard, logger)
+  const [kind = '', file = ''] = settings.store.split(/:(?:\/\/)?(.*)/s, 2)
+  const fields = {
+    url: gateway.url,
+    admin: admin?.url,
+    upstream: settings.upstream.origin,
+    store: kind === 'sqlite' ? resolve(file) : kind,
+  }
+  logger.info(fields, `gateway listening on ${gateway.url}`)
+
+  await stopped
+  logger.info({}, 'draining')
+  admin?.drain()
+  await gateway.close()
+  await admin?.close()
+  await store.close()
+}
+
+async function adminFor(settings: Settings, store: Store, guard: Guard, logger: Logger): Promise<Admin | undefined> {
+  const { adminPort: port, adminHost: host, adminAllowedHosts: allowedHosts, secrets } = settings
+  if (port === undefined) return undefined
+  const { startAdmin } = await import('../operator/admin.js')
+  const token = settings.adminToken ?? randomBytes(24).toString('base64url')
+  if (!settings.adminToken) {
+    try {
+      // A file, since logs travel.
+      const folder = mkdtempSync(join(tmpdir(), 'unavez-'))
+      const tokenFile = join(folder, 'admin-token')
+      writeFileSync(tokenFile, token, { mode: 0o600 })
+      process.on('exit', () => rmSync(folder, { recursive: true, force: true }))
+      logger.info({ tokenFile }, "the console's token is in this file; set UNAVEZ_ADMIN_TOKEN to choose your own")
+    } catch {
+      logger.warn(
+        {},
+        'nobody can open the console until UNAVEZ_ADMIN_TOKEN is set: there is no folder to write a token to',
+      )
+    }
+  }
+  return startAdmin({ store, secrets, logger, token, port, host, allowedHosts, watch: [guard] })
+}

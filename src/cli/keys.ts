@@ -1,0 +1,211 @@
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { userInfo } from 'node:os'
+import { type Command, Option } from 'commander'
+import { toMilliseconds } from '../core/duration.js'
+import type { KeyInfo } from '../core/key-info.js'
+import { createKeys, type KeyChange, type KeyFilter, type Keys, type Signature } from '../core/keys.js'
+import type { KeyId } from '../core/store.js'
+import type { Verdict } from '../core/verdict.js'
+import { type KeyJson, keyJson, refusalText, responseJson, typedResponse } from '../operator/present.js'
+import { everyKey } from '../operator/summary.js'
+import { openStore } from '../stores/open.js'
+import { keysCsv, keysTable, keyText } from './keys-output.js'
+import { collect, headersOf, secretsFromEnvironment, storeOption, wholeNumber } from './options.js'
+import { printable, printableJson } from './terminal.js'
+
+interface Flags extends Omit<KeyFilter, 'limit' | 'labels'> {
+  readonly store: string
+  readonly json?: true
+  readonly csv?: true
+  readonly label?: string[]
+  readonly limit?: string
+  readonly by?: string
+  readonly reason: string
+  readonly executed?: true
+  readonly notExecuted?: true
+  readonly force?: true
+  readonly status?: string
+  readonly bodyFile?: string
+  readonly header?: string[]
+}
+
+export function addKeys(program: Command): void {
+  const group = program.command('keys').description('list, show, settle and erase keys')
+  const command = (
+    usage: string,
+    description: string,
+    action: (keys: Keys, flags: Flags, key: string) => Promise<void>,
+  ): Command =>
+    group
+      .command(usage)
+      .description(description)
+      .addOption(storeOption())
+      .option('--tenant <name>', 'whose key it is')
+      .action(async function (this: Command) {
+        const flags = this.opts<Flags>()
+        const store = await openStore(flags.store, { create: false })
+        // Faults reach the terminal as this command's own errors.
+        const logger = { info() {}, warn() {}, error() {} }
+        await action(
+          createKeys({ store, secrets: secretsFromEnvironment(), logger }),
+          flags,
+          this.args[0] ?? '',
+        ).finally(() => store.close())
+      })
+  const signed = (changing: Command): Command =>
+    changing
+      .requiredOption('--reason <text>', "why; it stays in the key's history")
+      .option('--by <name>', 'who; default your user name')
+      .option('--json', 'print the key as JSON')
+
+  command('list', 'list keys; running and unknown ones come oldest first', list)
+    .addOption(new Option('--state <state>', 'only these').choices(['running', 'completed', 'unknown', 'released']))
+    .option('--key <key>', 'this key, under any tenant')
+    .option('--label <name=value>', 'with this label (repeatable)', collect)
+    .option('--search <text>', 'with this text in the key, tenant, operation id or a label')
+    .option('--older-than <duration>', 'claimed longer ago, as in 15m')
+    .option('--newer-than <duration>', 'claimed more recently')
+    .option('--limit <n>', 'default 100 for the table, and all for JSON and CSV')
+    .option('--after <cursor>', 'go on from an earlier page')
+    .option('--json', 'print one JSON array')
+    .addOption(new Option('--csv', 'print CSV, with a column for each label').conflicts('json'))
+  command('show <key>', 'show a key, its history and its response', show).option('--json', 'print JSON')
+  signed(command('resolve <key>', 'settle an unknown key', resolve))
+    .option('--executed', 'money moved: retries get --status and --body-file')
+    .option('--status <n>', 'of the response to store')
+    .option('--body-file <file>', 'the body of the response to store')
+    .option('--header <header>', "a header of that response, as 'Name: value' (repeatable)", collect)
+    .addOption(
+      new Option('--not-executed', 'it did not and never can: the next retry runs').conflicts([
+        'executed',
+        'status',
+        'bodyFile',
+        'header',
+      ]),
+    )
+    .option('--force', 'accept --not-executed before the grace period ends')
+  signed(command('erase <key>', 'remove the stored response and labels; the key stays taken', erase))
+  command('reencrypt', 'encrypt every stored response with the first of UNAVEZ_SECRETS', reencrypt)
+}
+
+async function list(keys: Keys, flags: Flags): Promise<void> {
+  const limit = flags.limit ? wholeNumber('--limit', flags.limit, 1, 1e9) : flags.json || flags.csv ? Infinity : 100
+  if (flags.olderThan) toMilliseconds('--older-than', flags.olderThan, 0)
+  if (flags.newerThan) toMilliseconds('--newer-than', flags.newerThan, 0)
+  if (flags.label?.some((label) => !label.includes('='))) throw new Error('--label needs a value: write name=value')
+  const labels = Object.fromEntries((flags.label ?? []).map((label) => label.split(/=(.*)/s, 2)))
+  const found: KeyJson[] = []
+  let { after } = flags
+  let count = 0
+  do {
+    const page = await keys.list({ ...flags, labels, after, limit: Math.min(limit - count, 2000) })
+    page.unreadable.forEach(reportUnreadable)
+    for (const key of page.keys.map(keyJson)) {
+      if (flags.json) await write(`${count === 0 ? '[' : ','}\n${printableJson(key)}`)
+      else found.push(key)
+      count++
+    }
+    after = page.next
+  } while (after !== undefined && count < limit)
+
+  if (flags.json) await write(count === 0 ? '[]\n' : '\n]\n')
+  else if (flags.csv) for (const line of keysCsv(found)) await write(line)
+  else console.log(count === 0 ? 'No keys match.' : keysTable(found))
+  if (after !== undefined) console.error(`There may be more. Add: --after ${after}`)
+}
+
+async function show(keys: Keys, { tenant, json }: Flags, name: string): Promise<void> {
+  const found = await find(keys, name, tenant)
+  const [key, other] = found
+  if (!key) throw new Error(`There is no key ${name}${tenant ? ` for tenant ${tenant}` : ''}. It may have expired.`)
+  if (other)
+    throw new Error(
+      `Several tenants have this key. Add --tenant with one of: ${found.map((one) => one.tenant).join(', ')}`,
+    )
+  const response = await responseJson(keys, key)
+  console.log(json ? printableJson({ ...keyJson(key), response }, 2) : keyText(keyJson(key), response))
+}
+
+async function resolve(keys: Keys, flags: Flags, key: string): Promise<void> {
+  const verdict = verdictOf(flags)
+  const change = await keys.resolve(await idOf(keys, flags, key), verdict, {
+    ...signatureOf(flags),
+    force: flags.force,
+  })
+  const follows = flags.executed
+    ? 'Settled as executed. Retries get the stored response.'
+    : 'Settled as not executed. The next retry runs the work.'
+  report(change, flags, follows)
+}
+
+async function erase(keys: Keys, flags: Flags, key: string): Promise<void> {
+  report(
+    await keys.erase(await idOf(keys, flags, key), signatureOf(flags)),
+    flags,
+    'Erased the response and the labels. The key keeps its state.',
+  )
+}
+
+async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {
+  if (secretsFromEnvironment().length === 0)
+    throw new Error('Set UNAVEZ_SECRETS to the new secret, a comma, and the old ones')
+  let [done, running] = [0, 0]
+  let batch: KeyInfo[] = []
+  const flush = async (): Promise<void> => {
+    for (const change of await Promise.all(batch.map((key) => keys.reencrypt(key)))) {
+      if (change.done) done++
+      else if (change.refusal === 'running') running++
+    }
+    batch = []
+  }
+  for await (const { key } of everyKey(keys, { tenant }, reportUnreadable)) if (batch.push(key) === 64) await flush()
+  await flush()
+  console.log(`${done} keys now use the first secret.${running > 0 ? ` ${running} were running: run this again.` : ''}`)
+}
+
+function verdictOf({ executed, notExecuted, status, bodyFile, header }: Flags): Verdict {
+  if (notExecuted) return { outcome: 'not-executed' }
+  if (!executed || !status || !bodyFile)
+    throw new Error('Give a verdict: --executed --status N --body-file FILE, or --not-executed')
+  const response = typedResponse(
+    wholeNumber('--status', status, 200, 599),
+    headersOf('--header', header),
+    readFileSync(bodyFile),
+  )
+  return { outcome: 'executed', response }
+}
+
+function signatureOf({ by, reason }: Flags): Signature {
+  return { by: by ?? process.env.SUDO_USER ?? userInfo().username, reason }
+}
+
+async function find(keys: Keys, key: string, tenant: string | undefined): Promise<KeyInfo[]> {
+  if (tenant !== undefined) return [await keys.get({ tenant, key })].filter((found) => found !== undefined)
+  const found: KeyInfo[] = []
+  for await (const match of everyKey(keys, { key }, reportUnreadable)) found.push(match.key)
+  return found
+}
+
+/** A change names its tenant, so that it cannot land on another's payment. */
+async function idOf(keys: Keys, { tenant }: Flags, key: string): Promise<KeyId> {
+  if (tenant !== undefined) return { tenant, key }
+  const tenants = (await find(keys, key, undefined)).map((found) => found.tenant)
+  throw new Error(
+    `Add --tenant. ${tenants.length > 0 ? `This key belongs to: ${tenants.join(', ')}` : 'No tenant has this key.'}`,
+  )
+}
+
+function report(change: KeyChange, { json }: Flags, follows: string): void {
+  if (!change.done) throw new Error(refusalText(change).replace('force the verdict', 'add --force'))
+  console.log(json ? printableJson(keyJson(change.key), 2) : follows)
+}
+
+function reportUnreadable({ tenant, key }: KeyId): void {
+  console.error(printable(`unavez: the record of key ${key}, tenant ${tenant}, cannot be read`))
+  process.exitCode = 1
+}
+
+async function write(text: string): Promise<void> {
+  if (!process.stdout.write(text)) await once(process.stdout, 'drain')
+}

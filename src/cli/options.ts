@@ -1,0 +1,38 @@
+import { validateHeaderName, validateHeaderValue } from 'node:http'
+import { Option } from 'commander'
+
+export const collect = (value: string, earlier: readonly string[] = []): string[] => [...earlier, value]
+
+export const storeOption = (): Option =>
+  new Option('--store <url>', 'sqlite:FILE, postgres://… or redis://…').env('UNAVEZ_STORE').makeOptionMandatory()
+
+/** Never a flag, since other users of a machine can read its command lines. */
+export function secretsFromEnvironment(): string[] {
+  return (process.env.UNAVEZ_SECRETS ?? '').split(',').filter((secret) => secret.trim())
+}
+
+export function headersOf(flag: string, lines: readonly string[] = []): Record<string, string> {
+  const headers: Record<string, string> = {}
+  for (const line of lines) {
+    const [name = '', value] = line.split(/:(.*)/s, 2).map((part) => part.trim())
+    try {
+      validateHeaderName(name)
+      validateHeaderValue(name, value as string)
+    } catch {
+      // The line may hold a credential, so it is not repeated.
+      throw new Error(`${flag} is not a header: write 'Name: value'`)
+    }
+    headers[name.toLowerCase()] = value ?? ''
+  }
+  return headers
+}
+
+export function wholeNumber(flag: string, text: string, least: number, most: number): number {
+  if (/^\d+$/.test(text.trim()) && Number(text) >= least && Number(text) <= most) return Number(text)
+  throw new Error(`${flag} is ${JSON.stringify(text)}: write a whole number from ${least} to ${most}`)
+}
+
+/** Resolves at the first SIGTERM or SIGINT. Later ones are ignored, since npm passes on a Ctrl-C that we get too. */
+export function stopSignal(): Promise<void> {
+  return new Promise((resolve) => process.on('SIGTERM', () => resolve()).on('SIGINT', () => resolve()))
+}

@@ -1,0 +1,132 @@
+import { hash, timingSafeEqual } from 'node:crypto'
+import { once } from 'node:events'
+import { readdirSync, readFileSync } from 'node:fs'
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http'
+import { extname } from 'node:path'
+import type { StoreOptions } from '../core/context.js'
+import { createKeys } from '../core/keys.js'
+import { isLoopback, listen } from '../http/listen.js'
+import { answerApi, problem, type Reply } from './api.js'
+import { createMetrics, type Watched } from './metrics.js'
+
+export interface AdminOptions extends StoreOptions {
+  /** The console and its API need it. At least 16 characters. */
+  readonly token: string
+  readonly port: number
+  /** Default 127.0.0.1. */
+  readonly host?: string | undefined
+  /** On loopback, the names besides `localhost` by which a proxy in front may be reached. */
+  readonly allowedHosts?: readonly string[] | undefined
+  /** The guards and `once` functions whose events become metrics. */
+  readonly watch?: readonly Watched[] | undefined
+}
+
+export interface Admin {
+  readonly url: string
+  /** Makes readiness fail from now on, while the service drains. */
+  drain(): void
+  close(): Promise<void>
+}
+
+const TYPES: Record<string, string> = {
+  '.html': 'text/html',
+  '.css': 'text/css',
+  '.js': 'text/javascript',
+  '.svg': 'image/svg+xml',
+}
+
+const ALWAYS = {
+  'cache-control': 'no-store',
+  'content-security-policy':
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'no-referrer',
+  'x-content-type-options': 'nosniff',
+}
+
+/**
+ * The admin port: the console and its API, `/metrics`, `/healthz` and `/readyz`.
+ *
+ * @example
+ * const admin = await startAdmin({ store, token: process.env.UNAVEZ_ADMIN_TOKEN, port: 9090, watch: [guard] })
+ */
+export async function startAdmin(options: AdminOptions): Promise<Admin> {
+  const { token, port, host = '127.0.0.1', allowedHosts = [], watch = [] } = options
+  if (!/^[!-~]{16,}$/.test(token ?? ''))
+    throw new RangeError('The admin token must be at least 16 visible ASCII characters')
+  const keys = createKeys(options)
+  const metrics = createMetrics({ keys, watch: [...watch, keys] })
+  const page = readPage()
+  let draining = false
+  let probe: Promise<boolean> | undefined
+
+  async function readiness(): Promise<Reply> {
+    if (draining) return [503, { status: 'draining' }]
+    probe ??= keys
+      .probe()
+      .then(
+        () => true,
+        () => false,
+      )
+      .finally(() => (probe = undefined))
+    return (await probe) ? [200, { status: 'ready' }] : [503, { status: 'store-unavailable' }]
+  }
+
+  /** A page on another site can point its own name at loopback, so there the name is checked too. */
+  function isFromAnotherSite({ headers }: IncomingMessage, isApi: boolean): boolean {
+    const name = (headers.host ?? '').replace(/:\d+$/, '').toLowerCase()
+    if (isLoopback(host) && !isLoopback(name) && !allowedHosts.includes(name)) return true
+    if (headers.origin !== undefined && headers.origin.replace(/^https?:\/\//, '') !== headers.host) return true
+    // A link from an alert may open the page, which is empty without the API.
+    return isApi && ['cross-site', 'same-site'].includes(headers['sec-fetch-site'] ?? '')
+  }
+
+  function hasToken({ headers }: IncomingMessage): boolean {
+    const given = /^bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? ''
+    return timingSafeEqual(hash('sha256', given, 'buffer'), hash('sha256', token, 'buffer'))
+  }
+
+  async function answer(req: IncomingMessage, res: ServerResponse): Promise<void> {
+    const send = (status: number, type: string, body: string | Buffer): void =>
+      void res.writeHead(status, { ...ALWAYS, 'content-type': type }).end(body)
+    const json = ([status, body]: Reply): void => send(status, 'application/json', JSON.stringify(body))
+    const url = new URL(req.url ?? '', 'http://admin')
+    const isApi = url.pathname.startsWith('/api/')
+    if (url.pathname === '/healthz') return json([200, { status: 'alive' }])
+    if (url.pathname === '/readyz') return json(await readiness())
+    if (url.pathname === '/metrics') return send(200, metrics.contentType, await metrics.metrics())
+    if (isFromAnotherSite(req, isApi))
+      return json(
+        problem(403, 'another-site', 'The console takes no requests from other sites, or by other host names.'),
+      )
+    if (isApi)
+      return json(
+        hasToken(req)
+          ? await answerApi(keys, req, url)
+          : problem(401, 'token', 'Send the admin token as a Bearer token.'),
+      )
+    const name = url.pathname.slice(1) || 'index.html'
+    const file = page.get(name)
+    if (!file) return json(problem(404, 'no-such-route', 'Here are /, /api/…, /metrics, /healthz and /readyz.'))
+    send(200, `${TYPES[extname(name)]}; charset=utf-8`, file)
+  }
+
+  const server = createServer((req, res) => void answer(req, res).catch(() => res.destroy()))
+  return {
+    url: await listen(server, port, host),
+    drain() {
+      draining = true
+    },
+    async close() {
+      const closed = once(server.close(), 'close')
+      server.closeAllConnections()
+      await closed
+    },
+  }
+}
+
+function readPage(): Map<string, Buffer> {
+  const folder = new URL('./page/', import.meta.url)
+  const names = readdirSync(folder).filter((name) => extname(name) in TYPES)
+  return new Map(names.map((name) => [name, readFileSync(new URL(name, folder))]))
+}

@@ -1,0 +1,2 @@
+export { type Admin, type AdminOptions, startAdmin } from './admin.js'
+export { createMetrics, type MetricsOptions } from './metrics.js'

@@ -1,0 +1,35 @@
+import type { Summary } from '../summary.js'
+import { get } from './api.js'
+import { card, h } from './dom.js'
+import { ageOf } from './words.js'
+
+/** Shown at once and filled in later, since counting reads every unknown key. */
+export function overview(): HTMLElement {
+  const count = h('p', { className: 'figure' }, '…')
+  const oldest = h('p', { className: 'figure' }, '…')
+  const chart = h('ol', { className: 'chart' }, h('li'))
+  get<Summary>('summary').then(
+    ({ unknown, oldestMs, ages }) => {
+      count.textContent = unknown.toLocaleString()
+      oldest.textContent = unknown > 0 ? ageOf(oldestMs) : 'None'
+      const most = Math.max(1, ...ages.map((age) => age.count))
+      chart.replaceChildren(
+        ...ages.map((age) => {
+          const bar = h('i', { className: age.count > 0 ? '' : 'none' })
+          bar.style.height = `${(3.4 * age.count) / most}rem`
+          return h('li', {}, h('b', {}, age.count.toLocaleString()), bar, h('span', { className: 'soft' }, age.label))
+        }),
+      )
+    },
+    () => {
+      for (const figure of [count, oldest]) figure.textContent = '?'
+    },
+  )
+  return h(
+    'div',
+    { className: 'overview' },
+    card('Unknown keys', count, h('small', {}, 'Money may have moved. Nothing runs again until each is settled.')),
+    card('Oldest', oldest, h('small', {}, 'Since its first request.')),
+    card('Unknown keys by age', chart),
+  )
+}

@@ -1,0 +1,44 @@
+import type { KeyJson } from '../present.js'
+import { h } from './dom.js'
+
+const CAUSES: Record<string, string> = {
+  'lease-lapsed': 'The server stopped mid-way',
+  timeout: 'Timed out',
+  throw: 'The handler threw',
+  'connection-lost': 'The connection broke',
+  declared: 'The service could not tell',
+  'hook-failed': 'The classify hook failed',
+  contradiction: 'A late result reported an effect',
+}
+
+export function causeOf(cause: string): string {
+  return CAUSES[cause] ?? cause.replace('status-', 'Answered ')
+}
+
+export function ageOf(ms: number): string {
+  const minutes = Math.floor(ms / 60_000)
+  if (minutes < 1) return `${Math.max(0, Math.floor(ms / 1000))} s`
+  if (minutes < 60) return `${minutes} min`
+  if (minutes < 1440) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`
+  return `${Math.floor(minutes / 1440)} d ${Math.floor(minutes / 60) % 24} h`
+}
+
+export function timeOf(iso: string): string {
+  return new Date(iso).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'long' })
+}
+
+export function badgeOf(state: KeyJson['state']): HTMLElement {
+  return h('span', { className: `badge ${state}` }, state)
+}
+
+/** `bdi` keeps a value's right-to-left marks from reordering its neighbours. */
+export function chipsOf(labels: KeyJson['labels']): HTMLElement {
+  const chips = Object.entries(labels).map(([name, value]) =>
+    h('span', { className: 'chip' }, h('bdi', { className: 'soft' }, name), ' ', h('bdi', {}, value)),
+  )
+  return h(
+    'div',
+    { className: 'chips' },
+    ...(chips.length > 0 ? chips : [h('span', { className: 'soft' }, 'No labels')]),
+  )
+}
