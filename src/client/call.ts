@@ -1,0 +1,160 @@
+import { NotSentError, UnknownOutcomeError } from './errors.js'
+import { isReplay, type Reading, readError, readResponse, retryAfterMs } from './reading.js'
+import type { Attempt, CallInit, KnownResponse } from './types.js'
+
+const LONGEST_BACKOFF_MS = 8000
+
+/** One call: its fixed bytes, its one key, and its attempts. */
+export class Call {
+  private number = 0
+  private response: Response | undefined
+
+  constructor(
+    private readonly request: Request,
+    private readonly body: Uint8Array<ArrayBuffer>,
+    private readonly key: string,
+    private readonly options: CallInit,
+  ) {}
+
+  async sendOnce(): Promise<KnownResponse> {
+    const { signal, redirect } = this.request
+    this.number = 1
+    const response = await this.send(await this.signed(signal), { signal, redirect })
+    return this.known(response, false)
+  }
+
+  async run(): Promise<KnownResponse> {
+    const { maxAttempts = 10, deadlineMs = 60_000, attemptTimeoutMs = 20_000, backoffMs = 250 } = this.options
+    const { signal } = this.request
+    const deadline = performance.now() + deadlineMs
+    // A followed redirect turns the POST into a GET, whose answer would pass for the payment's.
+    const redirect = this.options.redirect ?? 'manual'
+    let doubt = false
+    let cause: unknown
+
+    try {
+      for (;;) {
+        signal.throwIfAborted()
+        this.number++
+        let reading: Reading
+        let sent = false
+        try {
+          reading = await limited(signal, Math.min(attemptTimeoutMs, deadline - performance.now()), async (limit) => {
+            const headers = await this.signed(limit)
+            limit.throwIfAborted()
+            sent = true
+            const response = await this.send(headers, { signal: limit, redirect, body: this.body })
+            // Read here, so that a response that breaks off is retried.
+            const bytes = await response.clone().arrayBuffer()
+            limit.throwIfAborted()
+            this.response = response
+            return readResponse(response, bytes)
+          })
+          cause = undefined
+        } catch (error) {
+          if (!sent) throw error
+          reading = readError(error, redirect)
+          cause = error
+        }
+        if (reading.says === 'result' && this.response) return this.known(this.response, isReplay(this.response))
+        doubt ||= reading.says === 'doubt'
+        const backoff = Math.min(backoffMs * 2 ** (this.number - 1), LONGEST_BACKOFF_MS) * (0.5 + Math.random() / 2)
+        const pause = backoff + (cause ? 0 : retryAfterMs(this.response))
+        if (!reading.retry || this.number >= maxAttempts || performance.now() + pause >= deadline) break
+        await wait(pause, signal)
+      }
+    } catch (error) {
+      if (!doubt) throw error
+      cause = error
+    }
+
+    if (doubt) return this.lookUp(attemptTimeoutMs, cause)
+    if (this.response) return this.known(this.response, false, 'rejection')
+    throw new NotSentError(this.key, cause)
+  }
+
+  private async lookUp(timeoutMs: number, cause: unknown): Promise<KnownResponse> {
+    const { lookup } = this.options
+    const found =
+      lookup &&
+      (await limited(this.request.signal, timeoutMs, async (limit) => {
+        const response = await lookup(this.attempt(limit))
+        await response?.clone().arrayBuffer()
+        return response
+      }).catch(() => undefined))
+    // A look-up that was itself refused, or found nothing, has learnt nothing.
+    if (found?.ok) return this.known(found, true)
+    throw new UnknownOutcomeError(this.key, this.number, this.response, cause)
+  }
+
+  private async signed(signal: AbortSignal): Promise<Headers> {
+    const attempt = this.attempt(signal)
+    new Headers(await this.options.sign?.(attempt)).forEach((value, name) => void attempt.headers.set(name, value))
+    if (this.key) attempt.headers.set(this.options.header ?? 'Idempotency-Key', this.key)
+    return attempt.headers
+  }
+
+  private attempt(signal: AbortSignal): Attempt {
+    const { method, url, headers } = this.request
+    return {
+      method,
+      url: new URL(url),
+      headers: new Headers(headers),
+      body: this.body,
+      idempotencyKey: this.key,
+      number: this.number,
+      signal,
+    }
+  }
+
+  private send(headers: Headers, init: RequestInit): Promise<Response> {
+    const { url, method, credentials, mode, cache, keepalive, referrer, referrerPolicy } = this.request
+    const { fetch: send = fetch, ...options } = this.options
+    return send(url, {
+      ...options,
+      method,
+      credentials,
+      mode,
+      cache,
+      keepalive,
+      referrer,
+      referrerPolicy,
+      headers,
+      ...init,
+    })
+  }
+
+  private known(
+    response: Response,
+    replayed: boolean,
+    ending = response.status < 400 ? 'answer' : 'rejection',
+  ): KnownResponse {
+    return Object.assign(response, { ending, replayed, idempotencyKey: this.key }) as KnownResponse
+  }
+}
+
+/** Ends `work` at the timeout or the caller's abort, even if it ignores its signal. */
+async function limited<T>(outer: AbortSignal, ms: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  outer.throwIfAborted()
+  const controller = new AbortController()
+  const abort = (): void => controller.abort(outer.reason)
+  const timer = setTimeout(
+    () => controller.abort(new DOMException('The attempt timed out', 'TimeoutError')),
+    Math.min(ms, 2 ** 31 - 1),
+  )
+  const aborted = new Promise<never>((_, reject) =>
+    controller.signal.addEventListener('abort', () => reject(controller.signal.reason)),
+  )
+  outer.addEventListener('abort', abort)
+  try {
+    return await Promise.race([work(controller.signal), aborted])
+  } finally {
+    clearTimeout(timer)
+    outer.removeEventListener('abort', abort)
+  }
+}
+
+/** Resolves early at an abort. */
+function wait(ms: number, signal: AbortSignal): Promise<void> {
+  return limited(signal, ms, () => new Promise<void>(() => {})).catch(() => {})
+}
