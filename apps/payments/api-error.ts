@@ -1,0 +1,11 @@
+/** A refusal that is answered as `{ code, message }`. It is thrown only where nothing has had an effect. */
+export class ApiError extends Error {
+  constructor(
+    readonly status: number,
+    readonly code: string,
+    message: string,
+    readonly field?: string,
+  ) {
+    super(message)
+  }
+}

@@ -1,0 +1,154 @@
+import { sql, type Transaction } from 'kysely'
+import type { Database } from './database.js'
+import { isPayin, isPayout, type Payment, type Status, type Tables } from './tables.js'
+
+type Pocket = 'available' | 'held' | 'charges' | 'provider' | 'funding'
+
+interface Move {
+  readonly step: string
+  readonly from: Pocket
+  readonly to: Pocket
+}
+
+class InsufficientFunds extends Error {}
+
+export const PAGE_SIZE = 100
+
+/** Payments and their double entries. Each change of status and its entries are one transaction. */
+export class Ledger {
+  constructor(private readonly db: Database<Tables>) {}
+
+  /** Writes the payment and its hold. `exists` means that this operation has been here before. */
+  async open(payment: Payment): Promise<'opened' | 'exists' | 'insufficient-funds'> {
+    try {
+      return await this.db.transact(async (tx) => {
+        const inserted = await tx
+          .insertInto('payments')
+          .values(payment)
+          .onConflict((conflict) => conflict.column('operation_id').doNothing())
+          .returning('id')
+          .executeTakeFirst()
+        if (!inserted) return 'exists'
+        if (isPayout(payment)) await post(tx, payment, { step: 'hold', from: 'available', to: 'held' })
+        return 'opened'
+      })
+    } catch (error) {
+      if (error instanceof InsufficientFunds) return 'insufficient-funds'
+      throw error
+    }
+  }
+
+  /** A final status never changes, so this can be repeated. Returns the payment as it then stands. */
+  async advance(operationId: string, status: Exclude<Status, 'UNCONFIRMED'>): Promise<Payment> {
+    return this.db.transact(async (tx) => {
+      const changed = await tx
+        .updateTable('payments')
+        .set({ status })
+        .where('operation_id', '=', operationId)
+        .where('status', 'in', ['UNCONFIRMED', 'PENDING'])
+        .returningAll()
+        .executeTakeFirst()
+      const move = changed && closingMove(changed)
+      if (move) await post(tx, changed, move)
+      return (
+        changed ??
+        tx.selectFrom('payments').selectAll().where('operation_id', '=', operationId).executeTakeFirstOrThrow()
+      )
+    })
+  }
+
+  /** Does nothing if the partner exists. */
+  async addPartner(partner: Omit<Tables['partners'], 'available' | 'held'>, funds: number): Promise<void> {
+    await this.db.transact(async (tx) => {
+      const added = await tx
+        .insertInto('partners')
+        .values({ ...partner, available: 0, held: 0 })
+        .onConflict((conflict) => conflict.doNothing())
+        .returning('id')
+        .executeTakeFirst()
+      const funding = { operation_id: `funding:${partner.id}`, partner_id: partner.id, amount: funds, currency: 'COP' }
+      if (added) await post(tx, funding, { step: 'fund', from: 'funding', to: 'available' })
+    })
+  }
+
+  balance(partnerId: string): Promise<{ available: number; held: number }> {
+    return this.db.query
+      .selectFrom('partners')
+      .select(['available', 'held'])
+      .where('id', '=', partnerId)
+      .executeTakeFirstOrThrow()
+  }
+
+  byOperation(operationId: string): Promise<Payment | undefined> {
+    return this.db.query.selectFrom('payments').selectAll().where('operation_id', '=', operationId).executeTakeFirst()
+  }
+
+  byId(partnerId: string, id: string): Promise<Payment | undefined> {
+    return this.db.query
+      .selectFrom('payments')
+      .selectAll()
+      .where('partner_id', '=', partnerId)
+      .where('id', '=', id)
+      .executeTakeFirst()
+  }
+
+  /** Newest first. */
+  byExternalId(partnerId: string, externalId: string, after: Payment | undefined): Promise<Payment[]> {
+    return this.db.query
+      .selectFrom('payments')
+      .selectAll()
+      .where('partner_id', '=', partnerId)
+      .where('external_id', '=', externalId)
+      .where('type', '!=', 'CHARGE')
+      .$if(after !== undefined, (query) =>
+        query.where(sql<boolean>`(created_at, id) < (${after?.created_at}, ${after?.id})`),
+      )
+      .orderBy('created_at', 'desc')
+      .orderBy('id', 'desc')
+      .limit(PAGE_SIZE + 1)
+      .execute()
+  }
+
+  unconfirmed(createdBefore: number, afterId: string): Promise<Payment[]> {
+    return this.db.query
+      .selectFrom('payments')
+      .selectAll()
+      .where('status', '=', sql.lit('UNCONFIRMED' as const))
+      .where('created_at', '<', createdBefore)
+      .where('id', '>', afterId)
+      .orderBy('id')
+      .limit(16)
+      .execute()
+  }
+}
+
+function closingMove(payment: Payment): Move | undefined {
+  if (payment.status === 'FAILED')
+    return isPayout(payment) ? { step: 'close', from: 'held', to: 'available' } : undefined
+  if (payment.status !== 'COMPLETED') return undefined
+  if (isPayout(payment)) return { step: 'close', from: 'held', to: 'provider' }
+  return { step: 'close', from: 'provider', to: isPayin(payment) ? 'available' : 'charges' }
+}
+
+async function post(
+  tx: Transaction<Tables>,
+  { operation_id, partner_id, amount, currency }: Pick<Payment, 'operation_id' | 'partner_id' | 'amount' | 'currency'>,
+  { step, from, to }: Move,
+): Promise<void> {
+  const account = (pocket: Pocket): string =>
+    [pocket, currency.toUpperCase(), ...(pocket === 'provider' || pocket === 'funding' ? [] : [partner_id])].join(':')
+  const change = (pocket: Pocket): number => (pocket === to ? amount : pocket === from ? -amount : 0)
+  await tx
+    .insertInto('entries')
+    .values([from, to].map((pocket) => ({ operation_id, step, account: account(pocket), amount: change(pocket) })))
+    .execute()
+  if (to === 'charges') return
+  // The check and the change are one statement, so simultaneous payouts cannot overdraw.
+  const { numUpdatedRows } = await tx
+    .updateTable('partners')
+    .set((row) => ({ available: row('available', '+', change('available')), held: row('held', '+', change('held')) }))
+    .where('id', '=', partner_id)
+    .where('available', '>=', -change('available'))
+    .executeTakeFirstOrThrow()
+  if (numUpdatedRows === 0n) throw new InsufficientFunds()
+}

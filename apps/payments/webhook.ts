@@ -1,0 +1,52 @@
+import type { FastifyInstance } from 'fastify'
+import { type KeyInfo, type Once, OnceError } from 'unavez'
+import { z } from 'zod'
+import { ApiError } from './api-error.js'
+import { rawBodyOf } from './auth.js'
+import { label, parseBody } from './bodies.js'
+import type { Ledger } from './ledger.js'
+import { isSignedWebhook } from './signatures.js'
+import { isPayin } from './tables.js'
+
+export const WEBHOOK_PATH = '/webhooks/provider'
+
+const paidEvent = z.object({ id: label, type: z.literal('payin.paid'), operationId: z.uuid(), amount: z.int() })
+
+export function addWebhook(app: FastifyInstance, once: Once, ledger: Ledger, secret: string): void {
+  app.post(WEBHOOK_PATH, { schema: { hide: true } }, async (request) => {
+    const body = rawBodyOf(request)
+    if (!isSignedWebhook(secret, body, request.headers['x-provider-signature']?.toString() ?? '')) {
+      throw new ApiError(401, 'INVALID_SIGNATURE', 'The webhook is not signed by the provider, or is too old.')
+    }
+    const event = parseBody(paidEvent, body)
+    const payment = await ledger.byOperation(event.operationId)
+    if (!payment || !isPayin(payment) || payment.amount !== event.amount || payment.status === 'FAILED') {
+      request.log.error(
+        { operationId: event.operationId },
+        'the provider reports a pay-in that the ledger does not expect',
+      )
+      throw new ApiError(422, 'UNEXPECTED_PAYIN', 'No open pay-in has this operation id and amount.')
+    }
+    try {
+      return await once(event.id, event, () => credit(ledger, event.operationId), {
+        labels: { payin: event.operationId },
+      })
+    } catch (error) {
+      // Any refusal makes the provider deliver it again.
+      throw error instanceof OnceError ? new ApiError(409, error.code, error.message) : error
+    }
+  })
+}
+
+/** The ledger credits an operation once, so a delivery that was cut short is simply finished. */
+export async function finishCredit(
+  ledger: Ledger,
+  { labels }: KeyInfo,
+): Promise<{ outcome: 'executed'; value: unknown } | undefined> {
+  return labels.payin ? { outcome: 'executed', value: await credit(ledger, labels.payin) } : undefined
+}
+
+async function credit(ledger: Ledger, operationId: string): Promise<{ id: string; status: string }> {
+  const { id, status } = await ledger.advance(operationId, 'COMPLETED')
+  return { id, status }
+}
