@@ -26,6 +26,7 @@ export function forwarder(settings: Settings): (req: IncomingMessage) => HeaderM
     'idempotency-operation-id',
     'idempotency_operation_id',
     ...settings.authResponseHeaders,
+    ...(settings.tenant.kind === 'forward-auth' ? [settings.authTenantHeader] : []),
     ...(trusted ? [] : ['forwarded', 'x-forwarded-proto', 'x-forwarded-host', 'x-forwarded-port']),
     ...(settings.preserveHost ? [] : ['host']),
   ])

@@ -36,6 +36,9 @@ export function mediaTypeOf(contentType: string | undefined): string {
 
 export const FORM = 'application/x-www-form-urlencoded'
 
+/** A form with more is compared as bytes. Sorting millions of fields would take far more memory than the body. */
+const MOST_FIELDS = 100_000
+
 function canonicalBody(body: Body, contentType: string, comparison: Comparison): string {
   const { maxDepth, ignored } = comparison
   if (!(body instanceof Uint8Array)) {
@@ -66,7 +69,9 @@ function isJsonType(type: string): boolean {
 /** Decoded to bytes, not to text, so that `%FE` and `%FF` stay apart. Empty for no fields. */
 function canonicalForm(form: Buffer, ignored: Ignored): string {
   const values = new Map<string, string[]>()
+  let count = 0
   for (const [field] of form.toString('latin1').matchAll(/[^&]+/g)) {
+    if (++count > MOST_FIELDS) return `bytes ${sha256(form)}`
     const split = field.includes('=') ? field.indexOf('=') : field.length
     const name = percentDecode(field.slice(0, split))
     if (ignored.size > 0 && isIgnored(Buffer.from(name, 'latin1').toString(), ignored)) continue
@@ -108,7 +113,8 @@ function isIgnored(field: string, ignored: Ignored): boolean {
 function canonicalParts(body: Buffer, contentType: string, ignored: Ignored): string | undefined {
   const [, quoted, bare] = /;\s*boundary=(?:"([^"]{1,200})"|([^\s;"]{1,200}))/i.exec(contentType) ?? []
   if (!quoted && !bare) return undefined
-  const parts = `\r\n${body.toString('latin1')}`.split(`\r\n--${quoted ?? bare}`)
+  const parts = `\r\n${body.toString('latin1')}`.split(`\r\n--${quoted ?? bare}`, MOST_FIELDS + 3)
+  if (parts.length > MOST_FIELDS + 2) return undefined
   const closing = parts.pop()
   const [preamble, ...fields] = parts
   // Anything else after a delimiter is content that happens to start like one.

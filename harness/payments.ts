@@ -1,0 +1,88 @@
+import { join } from 'node:path'
+import { sql } from 'kysely'
+import { type Credentials, readCredentials } from '../apps/payments/credentials.js'
+import { openDatabase } from '../apps/payments/database.js'
+import { isPayin, isPayout, LEDGER, type Payment, type Tables } from '../apps/payments/tables.js'
+import { freePort, Process, Server } from './processes.js'
+
+export interface BookLine {
+  readonly operationId: string
+  readonly reference: string
+  readonly amount: number
+  readonly paid: boolean
+}
+
+/** The payments API as `npm start` runs it, in a process of its own. */
+export async function startPayments(env: Record<string, string>): Promise<Server> {
+  const port = await freePort()
+  return new Server(`http://127.0.0.1:${port}`, port, async () => {
+    const all = { DATABASE_URL: '', REDIS_URL: '', PORT: `${port}`, PROVIDER_PORT: '0', CONSOLE_PORT: '0', ...env }
+    const started = new Process(process.execPath, ['--import', 'tsx', 'apps/payments/main.ts'], { env: all })
+    await started.printed(/Payments API/)
+    return started
+  }).start()
+}
+
+export function partnersIn(dataDir: string): [Credentials, Credentials] {
+  return readCredentials(join(dataDir, 'credentials.json')) as [Credentials, Credentials]
+}
+
+export async function bookAt(providerUrl: string): Promise<BookLine[]> {
+  return (await fetch(`${providerUrl}/calls`)).json()
+}
+
+/** Everything in which a settled ledger disagrees with itself or with the provider's book. */
+export async function auditLedger(
+  location: string,
+  book: readonly BookLine[],
+): Promise<{ problems: string[]; payments: Payment[] }> {
+  const db = await openDatabase<Tables>(location, LEDGER)
+  const payments = await db.query.selectFrom('payments').selectAll().execute()
+  const partners = await db.query.selectFrom('partners').selectAll().execute()
+  const total = sql<number>`cast(sum(amount) as bigint)`
+  const unbalanced = await db.query
+    .selectFrom('entries')
+    .select('operation_id')
+    .groupBy(['operation_id', 'step'])
+    .having(total, '!=', 0)
+    .execute()
+  const accounts = await db.query
+    .selectFrom('entries')
+    .select(['account', total.as('sum')])
+    .groupBy('account')
+    .execute()
+  await db.close()
+
+  const problems = unbalanced.map(({ operation_id }) => `the entries of ${operation_id} do not sum to zero`)
+  const lines = new Map<string, BookLine>()
+  for (const line of book) {
+    if (lines.has(line.operationId)) problems.push(`the provider was called twice for ${line.operationId}`)
+    lines.set(line.operationId, line)
+  }
+  const moved = new Map<string, number>()
+  for (const payment of payments) {
+    const line = lines.get(payment.operation_id)
+    lines.delete(payment.operation_id)
+    const paid = line?.paid === true
+    if (
+      payment.status === 'UNCONFIRMED' ||
+      paid !== (payment.status === 'COMPLETED') ||
+      (line && line.amount !== payment.amount)
+    ) {
+      problems.push(
+        `${payment.operation_id} is ${payment.status} in the ledger, and ${JSON.stringify(line)} in the book`,
+      )
+    }
+    const change = isPayout(payment) ? -payment.amount : isPayin(payment) ? payment.amount : 0
+    if (paid) moved.set(payment.partner_id, (moved.get(payment.partner_id) ?? 0) + change)
+  }
+  for (const { operationId } of lines.values()) problems.push(`${operationId} is in the book and not in the ledger`)
+  const sumOf = (account: string): number => accounts.find((row) => row.account === account)?.sum ?? 0
+  for (const { id, available, held } of partners) {
+    if (held !== 0 || sumOf(`held:COP:${id}`) !== 0) problems.push(`${id} still has money held`)
+    if (available !== sumOf(`available:COP:${id}`)) problems.push(`the balance of ${id} is not the sum of its entries`)
+    if (available !== 100_000_000 + (moved.get(id) ?? 0))
+      problems.push(`the balance of ${id} does not follow from the book`)
+  }
+  return { problems, payments }
+}

@@ -1,0 +1,168 @@
+import { crc32 } from 'node:zlib'
+import fc from 'fast-check'
+import { expect, test } from 'vitest'
+import { ROOT } from '../harness/processes.js'
+import { canonicalJson, compileIgnored } from '../src/core/canonical.js'
+import { decodeRecord, encodeRecord, UnreadableRecordError } from '../src/core/codec.js'
+import { fingerprintRequest } from '../src/http/fingerprint.js'
+import { parseKey } from '../src/http/key.js'
+import { profiles } from '../src/index.js'
+import { guarded } from './support/guarded.js'
+import { run } from './support/http.js'
+
+const seeded = { seed: 20_261_231, numRuns: Number(process.env.FUZZ_RUNS ?? 2000) }
+const pieces = (...alphabet) => fc.array(fc.constantFrom(...alphabet), { maxLength: 12 }).map((parts) => parts.join(''))
+
+test('the JSON parser takes what JSON.parse takes, but for repeated names', () => {
+  const noise = pieces(
+    '{',
+    '}',
+    '[',
+    ']',
+    ',',
+    ':',
+    '"',
+    '\\',
+    'u00',
+    '0',
+    '1',
+    '-',
+    '.',
+    'e',
+    '+',
+    'true',
+    'nul',
+    ' ',
+    '\n',
+    '\0',
+    '"a"',
+  )
+  const damaged = fc.tuple(fc.json(), fc.nat(), fc.nat(2), noise).map(([json, at, cut, added]) => {
+    const from = at % json.length
+    return json.slice(0, from) + added.slice(0, 2) + json.slice(from + cut)
+  })
+  const property = fc.property(fc.oneof(noise, damaged), (text) => {
+    let members = -1
+    try {
+      members = JSON.stringify(JSON.parse(text))
+        .replace(/"(\\.|[^"\\])*"/g, '')
+        .split(':').length
+    } catch {}
+    const valid = members === text.replace(/"(\\.|[^"\\])*"/g, '').split(':').length
+    return (canonicalJson(text, 200) !== undefined) === valid
+  })
+  fc.assert(property, seeded)
+})
+
+test('any bytes under any type get a fingerprint, the same one twice', () => {
+  const type = fc.constantFrom(
+    '',
+    'application/json',
+    'application/x-www-form-urlencoded',
+    'multipart/form-data; boundary=b',
+    'multipart/x',
+  )
+  const body = fc.oneof(
+    fc.uint8Array(),
+    pieces('--b', '--', '\r\n', 'name="a"', 'Content-Disposition: form-data; ', '%', '%f', '&', '=', '[', '{').map(
+      Buffer.from,
+    ),
+  )
+  const property = fc.property(type, body, fc.string(), (contentType, bytes, url) => {
+    const print = () =>
+      fingerprintRequest(
+        { method: 'POST', url, contentType, body: bytes },
+        { maxDepth: 200, ignored: compileIgnored(['a']) },
+      )
+    return /^[0-9a-f]{40}$/.test(print()) && print() === print()
+  })
+  fc.assert(property, seeded)
+})
+
+test('a header gives a valid key or none, and a bare key is never changed', () => {
+  const property = fc.property(
+    fc.oneof(pieces('"', '\\', 'a', ';', '=', ',', ' ', '\t', '\n', 'ñ', ':'), fc.string({ unit: 'binary' })),
+    (header) =>
+      Object.values(profiles).every((profile) => {
+        const key = parseKey(profile, header)
+        return key === undefined || (/^[!-~]{1,255}$/.test(key) && (header.startsWith('"') || key === header))
+      }),
+  )
+  fc.assert(property, seeded)
+})
+
+test('a quoted key is the key inside', () => {
+  const key = fc.stringMatching(/^[!-~]{1,40}$/)
+  fc.assert(
+    fc.property(key, (inside) => parseKey(profiles.ietf, `"${inside.replace(/["\\]/g, '\\$&')}"`) === inside),
+    seeded,
+  )
+})
+
+async function storedRow() {
+  const { send, store } = guarded({ profile: 'cord' }, () => new Response('failed', { status: 500 }), {
+    labels: () => ({ order: 'ñ' }),
+  })
+  await send('k')
+  return (await store.get({ tenant: 'shop', key: 'k' })).row
+}
+
+test('a record reads back as it was written, and any damage is an error', async () => {
+  const row = await storedRow()
+  expect(encodeRecord(decodeRecord(row))).toEqual(row.body)
+  const property = fc.property(
+    fc.nat(row.body.length - 1),
+    fc.integer({ min: 1, max: 255 }),
+    fc.boolean(),
+    (at, flip, truncate) => {
+      const body = Buffer.from(truncate ? row.body.subarray(0, at) : row.body)
+      if (!truncate) body[at] ^= flip
+      expect(() => decodeRecord({ ...row, body })).toThrow(UnreadableRecordError)
+    },
+  )
+  fc.assert(property, seeded)
+})
+
+test('nonsense with a true checksum is a record or that same error', async () => {
+  const row = await storedRow()
+  const property = fc.property(
+    fc.nat(row.body.length - 5),
+    fc.uint8Array({ minLength: 1, maxLength: 4 }),
+    (at, noise) => {
+      const body = Buffer.from(row.body)
+      Buffer.from(noise).copy(body, 4 + at)
+      body.writeUInt32BE(crc32(body.subarray(4)))
+      try {
+        return decodeRecord({ ...row, body }).key === 'k'
+      } catch (error) {
+        return error instanceof UnreadableRecordError
+      }
+    },
+  )
+  fc.assert(property, seeded)
+})
+
+test('the worst bodies below the limits, and those past them, are answered within a 256 MB heap', async () => {
+  const { stdout, stderr } = await run(
+    process.execPath,
+    ['--max-old-space-size=256', 'test/fixtures/large-bodies.js'],
+    { cwd: ROOT },
+  )
+  expect(stderr).toBe('')
+  expect(JSON.parse(stdout)).toEqual({
+    numbers: 201,
+    members: 201,
+    escapes: 201,
+    digits: 201,
+    zeros: 201,
+    deepAndLong: 201,
+    formFields: 201,
+    formNames: 201,
+    formEscapes: 201,
+    parts: 201,
+    tooDeep: 400,
+    tooLarge: 413,
+    endless: 413,
+    longKey: 400,
+  })
+})

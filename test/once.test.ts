@@ -1,0 +1,104 @@
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { until } from '../harness/processes.js'
+import { createKeys, createOnce, openMemory } from '../src/index.js'
+import { latch, silent } from './support/http.js'
+
+function onceWith(options = {}) {
+  const once = createOnce({ store: openMemory(), tenant: 'webhooks', logger: silent, ...options })
+  onTestFinished(() => once.close())
+  return once
+}
+const failing = () => Promise.reject(new Error('the queue broke'))
+
+test('deliveries at once and later share one run, and one value', async () => {
+  const once = onceWith()
+  const work = vi.fn(async () => ({ at: new Date(0) }))
+  const values = await Promise.all([once('e', { a: 1, b: 2 }, work), once('e', { b: 2, a: 1 }, work)])
+  expect([...values, await once('e', { a: 1, b: 2 }, work)]).toEqual(Array(3).fill({ at: '1970-01-01T00:00:00.000Z' }))
+  expect(work).toHaveBeenCalledTimes(1)
+})
+
+test('work that returns nothing replays as nothing', async () => {
+  const once = onceWith()
+  expect([await once('e', null, () => {}), await once('e', null, () => 1)]).toEqual([undefined, undefined])
+})
+
+test.each([
+  [{ n: 2n ** 53n }, { n: 2n ** 53n + 1n }],
+  [Buffer.of(1), Buffer.of(2)],
+  [new Date(0), new Date(1)],
+  [[Number.NaN], [null]],
+])('%o and %o are different inputs', async (one, other) => {
+  const once = onceWith()
+  await once('e', one, () => 1)
+  await expect(once('e', other, () => 2)).rejects.toMatchObject({ code: 'IDEMPOTENCY_KEY_REUSED', key: 'e' })
+})
+
+test('what cannot be compared, or has no key or tenant, is refused before any work', async () => {
+  const once = onceWith()
+  const work = vi.fn()
+  const circular = {}
+  circular.self = circular
+  await expect(once('e', new Map([[1, 2]]), work)).rejects.toThrow(/Map cannot be compared/)
+  await expect(once('e', circular, work)).rejects.toThrow(/contains itself/)
+  await expect(once(undefined, {}, work)).rejects.toThrow(/needs a key/)
+  await expect(once('e', {}, work, { tenant: undefined })).rejects.toThrow(/needs a tenant/)
+  expect(work).not.toHaveBeenCalled()
+})
+
+test('ignored fields may change', async () => {
+  const once = onceWith({ ignore: ['attempt'] })
+  expect([await once('e', { attempt: 1 }, () => 1), await once('e', { attempt: 2 }, () => 2)]).toEqual([1, 1])
+})
+
+test('a throw holds the key, unless the work says that it had no effect', async () => {
+  const once = onceWith()
+  await expect(once('held', {}, failing)).rejects.toThrow('the queue broke')
+  await expect(once('held', {}, () => 1)).rejects.toMatchObject({ code: 'IDEMPOTENCY_CONFLICT' })
+  await expect(once('free', {}, ({ setOutcome }) => setOutcome('not-executed') ?? failing())).rejects.toThrow(
+    'the queue broke',
+  )
+  expect(await once('free', {}, () => 1)).toBe(1)
+})
+
+test('a value that JSON cannot carry still completes the key', async () => {
+  const once = onceWith()
+  expect(await once('e', {}, () => 1n)).toBe(1n)
+  await expect(once('e', {}, () => 2n)).rejects.toThrow(/is done/)
+})
+
+test('with wait: false a duplicate is refused at once', async () => {
+  const [once, finish] = [onceWith({ wait: false }), latch()]
+  const first = once('e', {}, () => finish)
+  await expect(once('e', {}, () => 2)).rejects.toMatchObject({ code: 'IDEMPOTENCY_IN_FLIGHT' })
+  finish.open(1)
+  expect(await first).toBe(1)
+})
+
+test('a reconciler gives the value', async () => {
+  const once = onceWith({
+    sweepInterval: 2,
+    reconcile: async ({ labels }) => ({ outcome: 'executed', value: labels.order }),
+  })
+  await once('e', {}, failing, { labels: { order: 'A-1' } }).catch(() => {})
+  expect(await until('it is settled', () => once('e', {}, () => 'again'))).toBe('A-1')
+})
+
+test("an operator's value must be JSON", async () => {
+  const store = openMemory()
+  const once = onceWith({ store })
+  await once('e', {}, failing).catch(() => {})
+  const resolve = (body) =>
+    createKeys({ store }).resolve(
+      { tenant: 'webhooks', key: 'e' },
+      { outcome: 'executed', response: { status: 200, body } },
+      { by: 'ana', reason: 'done' },
+    )
+  await expect(resolve('done')).rejects.toThrow(/as JSON/)
+  await resolve('"done"')
+  expect(await once('e', {}, () => 'again')).toBe('done')
+})
+
+test('a transaction needs a store that has them', async () => {
+  await expect(onceWith()('e', {}, () => 1, { transaction: true })).rejects.toThrow(/needs a PostgreSQL store/)
+})

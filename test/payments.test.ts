@@ -1,0 +1,376 @@
+import { hash, randomUUID, sign } from 'node:crypto'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { openDatabase } from '../apps/payments/database.js'
+import { crc16 } from '../apps/payments/qr.js'
+import { signWebhook } from '../apps/payments/signatures.js'
+import { LEDGER } from '../apps/payments/tables.js'
+import { cleanUp, until } from '../harness/processes.js'
+import { has } from '../harness/programs.js'
+import { redis } from '../harness/redis.js'
+import { createKeys, openStore } from '../src/index.js'
+import { post, unavez } from './support/http.js'
+import { startDeployment, WEBHOOK_SECRET } from './support/payments.js'
+
+const PAYOUT = '/v1/co/payout/disburse'
+const CHARGES = '/v1/charges'
+const REPLAYED = 'Transaction already exists (idempotent)'
+const payout = (reference, phoneNumber = '3001234567', amount = 1000) => ({ phoneNumber, amount, reference })
+
+/** Each route, with the field that steers the sandbox. */
+const ROUTES = [
+  ['/v1/co/payin/push', 'phoneNumber', 'PENDING'],
+  ['/v1/co/payin/qr', 'reference', 'PENDING'],
+  ['/v1/co/breb/payin/qr', 'reference', 'PENDING'],
+  ['/v1/co/breb/payin/key', 'reference', 'PENDING'],
+  [PAYOUT, 'phoneNumber', 'COMPLETED'],
+  ['/v1/co/breb/payout', 'brebKey', 'COMPLETED'],
+]
+
+for (const [kind, installed] of [
+  ['sqlite', true],
+  ['postgres', has('postgres')],
+  ['redis', has('postgres', 'redis-server')],
+]) {
+  describe.skipIf(!installed)(`on ${kind}`, () => {
+    let api
+    beforeAll(async () => {
+      api = await startDeployment(kind)
+    })
+    afterAll(cleanUp)
+    const balance = () => api.client().balance()
+    const settled = (send) =>
+      until('it settles', () => send().then((answer) => !answer.headers['idempotency-status'] && answer))
+
+    describe.concurrent.each(ROUTES.map((route, index) => [...route, index]))('%s', (path, steered, status, index) => {
+      /** The amount tells this order's calls from all others in the book. */
+      let orders = 0
+      function newOrder(steering?) {
+        const amount = 100_000 + index * 100 + orders++
+        const order = { reference: randomUUID(), amount, [steered]: steering ?? '3001234567', externalId: randomUUID() }
+        const calls = async () => (await api.calls(order.reference)).filter((call) => call.amount === amount)
+        return {
+          order,
+          calls,
+          send: (key = order.externalId, changes = {}, options?) =>
+            api.send(path, key, { ...order, ...changes }, options),
+        }
+      }
+
+      test('a missing or malformed key makes no transaction and no call', async () => {
+        const { order, send, calls } = newOrder()
+        expect((await api.send(path, undefined, order)).json).toEqual({
+          code: 'IDEMPOTENCY_KEY_REQUIRED',
+          message: expect.any(String),
+        })
+        for (const key of ['a/b', 'k'.repeat(129)])
+          expect(await send(key, { amount: -1 })).toMatchObject({ status: 400, code: 'IDEMPOTENCY_KEY_INVALID' })
+        expect([await calls(), await api.client().transactions(order.externalId)]).toEqual([[], []])
+      })
+
+      test('a new key runs, the same body replays, another is refused, and each partner has its own keys', async () => {
+        const { order, send, calls } = newOrder()
+        const first = await send()
+        expect(first).toMatchObject({
+          status: 201,
+          json: { data: { status, amount: order.amount, externalId: order.externalId } },
+        })
+        const again = await api.send(path, order.externalId, Object.fromEntries(Object.entries(order).reverse()))
+        expect([again.status, again.json]).toEqual([200, { message: REPLAYED, data: first.json.data }])
+        expect(await send(undefined, { amount: 1 })).toMatchObject({ status: 422, code: 'IDEMPOTENCY_KEY_REUSED' })
+        expect([(await calls()).length, await api.client().transaction(first.json.data.id)]).toEqual([
+          1,
+          first.json.data,
+        ])
+        await expect(api.client(1).transaction(first.json.data.id)).rejects.toThrow(/404/)
+        expect([(await send(undefined, {}, { partner: 1 })).status, (await calls()).length]).toEqual([201, 2])
+      })
+
+      test('a retry in flight gets 409', async () => {
+        const { send, calls } = newOrder('3000000202')
+        const first = send()
+        await until('the provider is called', async () => (await calls())[0])
+        expect(await send()).toMatchObject({ status: 409, code: 'IDEMPOTENCY_IN_FLIGHT' })
+        expect([(await first).status, (await send()).status, (await calls()).length]).toEqual([201, 200, 1])
+      })
+
+      test('a key that is taken, with nothing to return, gets 409', async () => {
+        const { order, send, calls } = newOrder()
+        await send()
+        const store = await openStore(api.keysUrl)
+        await createKeys({ store }).erase(
+          { tenant: api.partners[0].id, key: order.externalId },
+          { by: 'test', reason: 'test' },
+        )
+        await store.close()
+        expect([(await send()).code, (await calls()).length]).toEqual(['IDEMPOTENCY_CONFLICT', 1])
+      })
+
+      test('a rejection frees the key', async () => {
+        const { send, calls } = newOrder('3000000400')
+        expect([(await send()).code, (await send()).code]).toEqual(['PROVIDER_REJECTED', 'PROVIDER_REJECTED'])
+        expect(new Set((await calls()).map(({ operationId }) => operationId)).size).toBe(2)
+        expect((await send(undefined, { [steered]: '3001234567' })).status).toBe(201)
+      })
+
+      test.each([
+        ['3000000500', 502, 'COMPLETED'],
+        ['3000000503', 502, 'FAILED'],
+        ['3000000504', 504, 'COMPLETED'],
+      ])('after %s (%i) the key is never freed, and settles as %s', async (steering, first, final) => {
+        const { send, calls } = newOrder(steering)
+        expect((await send()).status).toBe(first)
+        expect(await send()).toMatchObject({ status: 200, json: { message: REPLAYED } })
+        expect(await settled(send)).toMatchObject({ status: 200, json: { data: { status: final } } })
+        expect(await calls()).toMatchObject([{ paid: final === 'COMPLETED' }])
+      })
+    })
+
+    test('a hold is captured, returned, or kept until the payment settles', async () => {
+      const { available } = await balance()
+      await api.send(PAYOUT, randomUUID(), payout('a', undefined, 100))
+      await api.send(PAYOUT, randomUUID(), payout('b', '3000000400', 10))
+      const unconfirmed = () => api.send(PAYOUT, 'held', payout('c', '3000000503', 1))
+      await unconfirmed()
+      expect([await balance(), (await unconfirmed()).json.data.status]).toEqual([
+        { available: available - 101, held: 1 },
+        'UNCONFIRMED',
+      ])
+      await settled(unconfirmed)
+      expect(await balance()).toEqual({ available: available - 100, held: 0 })
+    })
+
+    test('a bad body names its field, holds nothing and frees the key; so does a lack of funds', async () => {
+      const [key, before] = [randomUUID(), await balance()]
+      for (const [path, body, field] of [
+        ...[0, 1.5, '10', 1e21].map((amount) => [PAYOUT, payout(key, undefined, amount), 'amount']),
+        [PAYOUT, payout(key, '6011234567'), 'phoneNumber'],
+        [PAYOUT, { amount: 1 }, 'phoneNumber'],
+        [PAYOUT, payout('a\0b'), 'reference'],
+        ...['{', '[]', ''].map((text) => [PAYOUT, text, 'body']),
+        ['/v1/co/breb/payout', { brebKey: '@ana', amount: 12_110_001 }, 'amount'],
+        ['/v1/co/breb/payout', { brebKey: '@', amount: 1 }, 'brebKey'],
+        [CHARGES, { amount: 1, currency: 'dollars' }, 'currency'],
+      ]) {
+        expect(await api.send(path, key, body)).toMatchObject({
+          status: 400,
+          json: { field, message: expect.stringContaining(field) },
+        })
+      }
+      expect(await api.send(PAYOUT, key, payout(key, undefined, 2e8))).toMatchObject({
+        status: 422,
+        code: 'INSUFFICIENT_FUNDS',
+      })
+      expect([await balance(), await api.calls(key), await api.client().transactions(key)]).toEqual([before, [], []])
+      expect((await api.send(PAYOUT, key, payout(key))).status).toBe(201)
+    })
+
+    test('numbers and keys are taken as people type them', async () => {
+      for (const typed of [
+        '+57 300 123 4567',
+        '(300) 123-4567',
+        '573001234567',
+        '\u202a+57\u00a0300 1234567\u202c',
+        3001234567,
+      ]) {
+        expect((await api.send(PAYOUT, randomUUID(), payout('typed', typed))).json.data.phoneNumber).toBe('3001234567')
+      }
+      for (const [brebKey, clean] of [
+        ['+57 300 123 4567', '3001234567'],
+        [' Ana@Example.com', 'ana@example.com'],
+        ['1.020.304.050', '1020304050'],
+        ['@Ana1', '@Ana1'],
+        ['0012345678', '0012345678'],
+      ]) {
+        const key = randomUUID()
+        expect((await api.send('/v1/co/breb/payout', key, { brebKey, amount: 1 })).json.data).toMatchObject({
+          brebKey: clean,
+          externalId: key,
+        })
+      }
+    })
+
+    test('a bad signature gets no replay, and a copied request no second payout', async () => {
+      const [key, { id, privateKeyPem }] = [randomUUID(), api.partners[0]]
+      const body = JSON.stringify(payout(key))
+      const signed = (timestamp = Math.floor(Date.now() / 1000), nonce = randomUUID()) => ({
+        'x-partner-id': id,
+        'x-timestamp': timestamp,
+        'x-nonce': nonce,
+        'x-signature': sign(
+          'sha256',
+          Buffer.from(`POST\n${PAYOUT}\n${timestamp}\n${nonce}\n${hash('sha256', body)}`),
+          privateKeyPem,
+        ).toString('base64'),
+      })
+      const send = async (headers, own = key, sent = body) =>
+        (await post(api.nextUrl() + PAYOUT, undefined, sent, { ...headers, 'x-idempotency-key': own })).status
+      const copied = signed()
+      expect([await send(copied), await send(copied), await send(copied, 'fresh')]).toEqual([201, 200, 401])
+      const bad = [
+        {},
+        signed(1e9),
+        { ...signed(), 'x-partner-id': api.partners[1].id },
+        { ...signed(), 'x-signature': 'AAAA' },
+      ]
+      expect([
+        ...(await Promise.all(bad.map((headers) => send(headers)))),
+        await send(signed(), key, ` ${body}`),
+      ]).toEqual(Array(5).fill(401))
+      expect(await api.calls(key)).toHaveLength(1)
+    })
+
+    test('a loop that retries 5xx with one key, signing each attempt, ends with the one payout', async () => {
+      const key = randomUUID()
+      const body = JSON.stringify(payout(key, '3000000500'))
+      const statuses = []
+      do {
+        const headers = { ...api.client().authHeaders('POST', PAYOUT, body), 'X-Idempotency-Key': key }
+        statuses.push((await fetch(api.nextUrl() + PAYOUT, { method: 'POST', headers, body })).status)
+      } while (statuses.at(-1) >= 500 && statuses.length < 3)
+      expect([statuses, (await api.calls(key)).length, (await api.client().transactions(key)).length]).toEqual([
+        [502, 200],
+        1,
+        1,
+      ])
+    })
+
+    test('a QR payload is well formed', async () => {
+      const { qr } = (await api.send('/v1/co/breb/payin/qr', randomUUID(), { amount: 25_000 })).json.data
+      const fieldsOf = (text) =>
+        text
+          ? { [text.slice(0, 2)]: text.slice(4, 4 + +text.slice(2, 4)), ...fieldsOf(text.slice(4 + +text.slice(2, 4))) }
+          : {}
+      expect(crc16('123456789')).toBe('29B1')
+      expect(fieldsOf(qr)).toMatchObject({
+        '00': '01',
+        '01': '12',
+        53: '170',
+        54: '25000',
+        58: 'CO',
+        63: crc16(qr.slice(0, -4)),
+      })
+      expect(fieldsOf(fieldsOf(qr)[26])).toEqual({ '00': 'CO.COM.RBM.LLA', '04': expect.stringMatching(/^@\w{1,19}$/) })
+    })
+
+    test('a pay-in is credited once, by signed webhooks alone, however many come', async () => {
+      const [key, before] = [randomUUID(), await balance()]
+      await api.send('/v1/co/payin/qr', key, { amount: 777, reference: key })
+      const { operationId } = await api.called(key)
+      const hook = async (id, amount = 777, secret = WEBHOOK_SECRET) => {
+        const body = JSON.stringify({ id, type: 'payin.paid', operationId, amount })
+        return (
+          await post(`${api.nextUrl()}/webhooks/provider`, undefined, body, {
+            'x-provider-signature': signWebhook(secret, body),
+          })
+        ).status
+      }
+      expect([
+        await hook(key, 777, 'forged'),
+        await hook(key, 778),
+        (await api.client().transactions(key))[0].status,
+      ]).toEqual([401, 422, 'PENDING'])
+      await fetch(`${api.providerUrl()}/orders/${operationId}/approve`, { method: 'POST' })
+      expect(await Promise.all([hook(key), hook(key), hook(`${key}-2`)])).toEqual([200, 200, 200])
+      const { available, held } = await balance()
+      expect([
+        available - before.available,
+        held - before.held <= 0,
+        (await api.client().transactions(key))[0].status,
+      ]).toEqual([777, true, 'COMPLETED'])
+    })
+
+    describe.concurrent('charges', () => {
+      const charging = (amount) => {
+        const key = randomUUID()
+        // As the example in the source document: no Content-Type.
+        const send = (options = {}) =>
+          api.send(CHARGES, key, `{\n  "amount": ${amount},\n  "currency": "usd"\n}`, {
+            headers: { 'content-type': undefined },
+            ...options,
+          })
+        return { key, send }
+      }
+
+      test('a new key runs, a duplicate waits for it, and a later one gets the stored response', async () => {
+        const { key, send } = charging(202)
+        const first = send()
+        await api.called(key)
+        const answers = [...(await Promise.all([first, send(), send()])), await send()]
+        expect(answers.map(({ status, text }) => [status, text])).toEqual(Array(4).fill([201, answers[0].text]))
+        expect([
+          (await api.calls(key)).length,
+          await (await api.client().send('GET', `${CHARGES}/${answers[0].json.id}`)).json(),
+        ]).toEqual([1, answers[0].json])
+        expect(
+          (await send({ headers: { authorization: 'Bearer sk_test_123', Authorization: undefined } })).status,
+        ).toBe(401)
+        if (kind === 'redis') expect(await redis(api.env.REDIS_URL, 'DBSIZE')).toBeGreaterThan(1)
+      })
+
+      test('a decline is stored and replayed', async () => {
+        const { key, send } = charging(400)
+        expect([await send(), await send(), (await api.calls(key)).length]).toMatchObject([
+          { status: 402 },
+          { status: 402, replayed: true },
+          1,
+        ])
+      })
+
+      test.each([
+        [500, 502, 'COMPLETED'],
+        [503, 502, 'FAILED'],
+        [504, 504, 'COMPLETED'],
+      ])('%i is unconfirmed, then settles', async (amount, first, final) => {
+        const { key, send } = charging(amount)
+        expect([(await send()).status, await send()]).toMatchObject([
+          first,
+          { status: 200, json: { status: 'UNCONFIRMED' } },
+        ])
+        expect([(await settled(send)).json.status, (await api.calls(key)).length]).toEqual([final, 1])
+      })
+    })
+
+    test('30 simultaneous payouts never overdraw', async () => {
+      const { available } = await api.client(1).balance()
+      const amount = Math.floor(available / 10)
+      const answers = await Promise.all(
+        Array.from({ length: 30 }, () =>
+          api.send(PAYOUT, randomUUID(), payout('rush', undefined, amount), { partner: 1 }),
+        ),
+      )
+      expect(answers.map(({ status }) => status).sort()).toEqual([...Array(10).fill(201), ...Array(20).fill(422)])
+      expect([await api.client(1).balance(), (await api.calls('rush')).length]).toEqual([
+        { available: available - 10 * amount, held: 0 },
+        10,
+      ])
+    })
+
+    test('no secret is logged, or stored in the clear', async () => {
+      const db = await openDatabase(api.ledger, LEDGER)
+      const stored = JSON.stringify(await db.query.selectFrom('partners').selectAll().execute())
+      await db.close()
+      for (const text of [stored, api.servers[0].process.output])
+        expect(text).not.toMatch(/sk_test_\w|PRIVATE|3001234567/)
+    })
+
+    test('after kill -9 in the middle of a payout, it settles by itself', async () => {
+      const send = () => api.send(PAYOUT, 'killed', payout('killed', '3000000504'))
+      send().catch(() => {})
+      await until('it is paid', async () => (await api.called('killed')).paid)
+      await Promise.all(api.servers.map((server) => server.crashAndRestart()))
+      await until('nothing is held', async () => (await balance()).held === 0)
+      await until(
+        'the key is completed',
+        async () =>
+          JSON.parse((await unavez(['keys', 'show', 'killed', '--json', '--store', api.keysUrl])).stdout).state ===
+          'completed',
+      )
+      expect([await send(), await api.calls('killed')]).toMatchObject([
+        { status: 200, json: { data: { status: 'COMPLETED' } } },
+        [{ paid: true }],
+      ])
+    })
+
+    test('the ledger balances, and agrees with the provider', async () => expect(await api.audit()).toEqual([]))
+  })
+}

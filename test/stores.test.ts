@@ -1,0 +1,248 @@
+import { existsSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import Database from 'better-sqlite3'
+import pg from 'pg'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { sql, startPgBouncer, startPostgres } from '../harness/postgres.js'
+import { scratchFolder, until } from '../harness/processes.js'
+import { has } from '../harness/programs.js'
+import { redis, startCluster, startRedis } from '../harness/redis.js'
+import { isInstalled, STORE_KINDS, startStore } from '../harness/stores.js'
+import { openMemory, openStore } from '../src/index.js'
+import { openPostgres, postgresMigrations } from '../src/stores/postgres.js'
+import { listClauses } from '../src/stores/sql.js'
+import { storeSuite } from '../src/stores/suite.js'
+import { guarded } from './support/guarded.js'
+
+const row = (key, changes = {}) => ({
+  tenant: 't',
+  key,
+  revision: 1,
+  open: false,
+  body: Buffer.of(1),
+  claimedAt: undefined,
+  lifetime: 60_000,
+  ...changes,
+})
+
+async function opened(opening) {
+  const store = await opening
+  onTestFinished(() => store.close())
+  return store
+}
+
+for (const [name, installed, open] of [
+  ['memory', true, openMemory],
+  ...STORE_KINDS.map((kind) => [kind, isInstalled(kind), async () => openStore((await startStore(kind)).url)]),
+  ['pgbouncer', has('postgres', 'pgbouncer'), async () => openStore((await startPgBouncer(await startPostgres())).url)],
+]) {
+  describe.skipIf(!installed)(`the store suite on ${name}`, () => {
+    let store
+    beforeAll(async () => {
+      store = await open()
+    })
+    afterAll(() => store.close())
+    for (const { name, run } of storeSuite) test(name, () => run(store))
+  })
+}
+
+test('the suite catches a store whose swap ignores the revision', async () => {
+  const store = openMemory()
+  const careless = { ...store, swap: async (write) => store.swap(write, (await store.get(write)).row?.revision) }
+  const failures = await Promise.allSettled(
+    storeSuite.filter(({ name }) => name.includes('swap')).map(({ run }) => run(careless)),
+  )
+  expect(failures.filter(({ status }) => status === 'rejected').length).toBeGreaterThanOrEqual(2)
+})
+
+describe('SQLite', () => {
+  const newFile = () => join(scratchFolder(), 'keys.db')
+
+  test('keeps its files private, in WAL mode', async () => {
+    const file = newFile()
+    await (await opened(openStore(`sqlite:${file}`))).insert(row('k'))
+    expect([file, `${file}-wal`].map((path) => statSync(path).mode & 0o777)).toEqual([0o600, 0o600])
+  })
+
+  test('refuses a newer schema, a file that is something else, and to invent a store for an operator', async () => {
+    const [newer, other, absent] = [newFile(), newFile(), newFile()]
+    await (await openStore(`sqlite:${newer}`)).close()
+    new Database(newer).exec('insert into unavez_migrations values (99)').close()
+    writeFileSync(other, 'these are my notes, and they are long enough to be read as a header')
+    await expect(openStore(`sqlite:${newer}`)).rejects.toThrow(/version 99.*upgrade unavez/)
+    await expect(openStore(`sqlite:${other}`)).rejects.toThrow(/not a database/)
+    await expect(openStore(`sqlite:${absent}`, { create: false })).rejects.toThrow(/no such file/)
+    expect(existsSync(absent)).toBe(false)
+  })
+
+  test('lists open keys through their index', async () => {
+    const file = newFile()
+    await opened(openStore(`sqlite:${file}`))
+    const { text } = listClauses({ open: true, tenant: 't', limit: 9 })
+    const plan = new Database(file)
+      .prepare(`explain query plan select * from unavez_keys ${text}`)
+      .all({ 1: 't', 2: 9 })
+    expect(plan.map(({ detail }) => detail)).toEqual([expect.stringContaining('USING INDEX unavez_keys_open')])
+  })
+})
+
+describe.skipIf(!has('postgres'))('PostgreSQL', () => {
+  let server
+  let count = 0
+  beforeAll(async () => {
+    server = await startPostgres()
+  })
+  async function newDatabase() {
+    const name = `db${++count}`
+    await sql(server.url, `create database ${name}`)
+    return server.url.replace(/postgres$/, name)
+  }
+
+  test('migrates once when many start together, and refuses a newer schema', async () => {
+    const url = await newDatabase()
+    await Promise.all(Array.from({ length: 6 }, () => opened(openPostgres(url))))
+    expect(await sql(url, 'select * from unavez_migrations')).toEqual([{ version: 1 }])
+    await sql(url, 'insert into unavez_migrations values (2)')
+    await expect(openPostgres(url)).rejects.toThrow(/upgrade unavez/)
+  })
+
+  test("takes its schema from the user's own migration tool", async () => {
+    const url = await newDatabase()
+    await expect(openPostgres(url, { migrate: false })).rejects.toThrow(/apply postgresMigrations\(0\)/)
+    await sql(url, postgresMigrations())
+    expect((await (await opened(openPostgres(url, { migrate: false }))).insert(row('k'))).written).toBe(true)
+  })
+
+  test("follows the schema of the user's pool, does not queue behind it, and leaves it open", async () => {
+    const url = await newDatabase()
+    await sql(url, 'create schema "My App"')
+    const pool = new pg.Pool({ connectionString: url, max: 1, options: '-c search_path="My\\ App"' })
+    const store = await openPostgres(pool)
+    const busy = await pool.connect()
+    expect((await store.insert(row('k'))).written).toBe(true)
+    busy.release()
+    await store.close()
+    expect((await pool.query('select tenant from "My App".unavez_keys')).rows).toEqual([{ tenant: 't' }])
+    await pool.end()
+  })
+
+  test('refuses a replica, and a server without fsync', async () => {
+    await expect(openPostgres((await startPostgres({}, server)).url)).rejects.toThrow(/replica/)
+    await expect(openPostgres((await startPostgres({ fsync: 'off' })).url)).rejects.toThrow(/set fsync = on/)
+  })
+
+  test('syncs its commits on a server that would not', async () => {
+    const url = await newDatabase()
+    await sql(url, `alter database db${count} set synchronous_commit = off`)
+    const store = await opened(openPostgres(url))
+    await sql(
+      url,
+      `create table seen (setting text);
+       create function note() returns trigger language plpgsql as $$ begin insert into seen values (current_setting('synchronous_commit')); return null; end $$;
+       create constraint trigger at_commit after insert on unavez_keys initially deferred for each row execute function note()`,
+    )
+    await store.insert(row('k'))
+    expect(await sql(url, 'select * from seen')).toEqual([{ setting: 'on' }])
+  })
+
+  test('one locked row fails alone', async () => {
+    const url = await newDatabase()
+    const store = await opened(openPostgres(url))
+    await store.insert(row('locked'))
+    const locker = new pg.Client(url)
+    await locker.connect()
+    await locker.query('begin; select from unavez_keys for update')
+    const results = await Promise.allSettled([
+      store.swap(row('locked'), 1),
+      store.insert(row('a')),
+      store.insert(row('z')),
+    ])
+    await locker.end()
+    expect(results.map(({ value }) => value?.written)).toEqual([undefined, true, true])
+  })
+
+  test('two processes that claim the same keys in opposite orders each win or lose cleanly', async () => {
+    const url = await newDatabase()
+    const [one, two] = [await opened(openPostgres(url)), await opened(openPostgres(url))]
+    const keys = Array.from({ length: 100 }, (_, index) => `k${index}`)
+    const results = await Promise.all([
+      ...keys.map((key) => one.insert(row(key))),
+      ...keys.toReversed().map((key) => two.insert(row(key))),
+    ])
+    expect([results.filter(({ written }) => written).length, results.filter((result) => result.row).length]).toEqual([
+      100, 100,
+    ])
+  })
+
+  test('lists open keys through their index', async () => {
+    const url = await newDatabase()
+    const store = await opened(openPostgres(url))
+    await Promise.all(Array.from({ length: 5000 }, (_, index) => store.insert(row(`k${index}`, { open: index < 5 }))))
+    await sql(url, 'analyze')
+    const { text, values } = listClauses({ open: true, limit: 500 })
+    expect(JSON.stringify(await sql(url, `explain select * from unavez_keys ${text}`, values))).toContain(
+      'unavez_keys_open',
+    )
+  })
+})
+
+describe.skipIf(!has('redis-server'))('Redis', () => {
+  test('refuses a server that can forget, and names the settings, unless the risk is accepted', async () => {
+    const { url } = await startRedis({ appendonly: 'no', appendfsync: 'everysec', 'maxmemory-policy': 'volatile-lru' })
+    await expect(openStore(url)).rejects.toThrow(
+      /"appendonly yes".*"appendfsync always".*"maxmemory-policy noeviction".*accept-lost-keys/,
+    )
+    await expect(openStore(`${url}?durability=vouched`)).rejects.toThrow(/can forget/)
+    expect((await (await opened(openStore(`${url}?durability=accept-lost-keys`))).insert(row('k'))).written).toBe(true)
+  })
+
+  test('needs vouching for where CONFIG is blocked', async () => {
+    const { url } = await startRedis({ 'rename-command': 'CONFIG HIDDEN' })
+    await expect(openStore(url)).rejects.toThrow(/durability=vouched/)
+    expect((await (await opened(openStore(`${url}?durability=vouched`))).insert(row('k'))).written).toBe(true)
+  })
+
+  test('checks the settings again after a restart', async () => {
+    const server = await startRedis({ appendfsync: 'no' })
+    await redis(server.url, 'CONFIG', 'SET', 'appendfsync', 'always')
+    const store = await opened(openStore(server.url))
+    await server.crashAndRestart()
+    await store.get(row('k')).catch(() => {})
+    await expect(store.insert(row('k'))).rejects.toThrow(/appendfsync always/)
+  })
+
+  test('refuses a replica and a newer layout; with replicas=1, nothing runs until the replica has the claim', async () => {
+    const primary = await startRedis()
+    const replica = await startRedis({ replicaof: `127.0.0.1 ${primary.port}` })
+    await expect(openStore(replica.url)).rejects.toThrow(/replica/)
+    const { send, runs } = guarded({ store: await opened(openStore(`${primary.url}?replicas=1`)) })
+    await until('the replica has synced', async () => (await send('first')).status === 201)
+    await replica.process.kill()
+    expect([(await send('second')).status, runs.length]).toEqual([503, 1])
+    await redis(primary.url, 'SET', 'unavez:schema', '2')
+    await expect(openStore(primary.url)).rejects.toThrow(/upgrade unavez/)
+  })
+
+  test('lists open keys without a scan', async () => {
+    const { url } = await startRedis()
+    const store = await opened(openStore(url))
+    await Promise.all(Array.from({ length: 2000 }, (_, index) => store.insert(row(`k${index}`, { open: index < 5 }))))
+    await redis(url, 'CONFIG', 'RESETSTAT')
+    expect((await store.list({ open: true, limit: 500 })).rows).toHaveLength(5)
+    const calls = await redis(url, 'INFO', 'commandstats')
+    expect([calls.includes('scan'), /cmdstat_get:calls=(\d+)/.exec(calls)[1]]).toEqual([false, '6'])
+  })
+
+  test("spreads one tenant's keys over a cluster, which serves on while one master is down", async () => {
+    const nodes = await startCluster()
+    const store = await opened(openStore(nodes[0].url))
+    const keys = Array.from({ length: 900 }, (_, index) => `k${index}`)
+    await Promise.all(keys.map((key) => store.insert(row(key))))
+    const sizes = await Promise.all(nodes.map(({ url }) => redis(url, 'DBSIZE')))
+    for (const size of sizes) expect(size).toBeGreaterThan(220)
+    await nodes[0].process.kill()
+    await Promise.allSettled(keys.map((key) => store.get(row(key))))
+    const reads = await Promise.allSettled(keys.map((key) => store.get(row(key))))
+    expect(reads.filter(({ value }) => value?.row).length).toBeGreaterThanOrEqual(sizes[1] + sizes[2] - 1)
+  })
+})

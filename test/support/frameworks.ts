@@ -1,0 +1,209 @@
+/**
+ * The same service on each framework. `app.work(operation, json)` returns a plan of what to answer:
+ * `{ status, headers, body }`, `{ json }` or `{ chunks }`. Outer middleware sets CORS and a fresh request id.
+ */
+import 'reflect-metadata'
+import { execFile } from 'node:child_process'
+import { randomUUID } from 'node:crypto'
+import { cpSync, rmSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { Readable } from 'node:stream'
+import { text } from 'node:stream/consumers'
+import { pipeline } from 'node:stream/promises'
+import { promisify } from 'node:util'
+import { createAdaptorServer } from '@hono/node-server'
+import { Controller, HttpCode, HttpException, Module, Post, Req, Res, UseInterceptors } from '@nestjs/common'
+import { NestFactory } from '@nestjs/core'
+import { ExpressAdapter } from '@nestjs/platform-express'
+import { FastifyAdapter } from '@nestjs/platform-fastify'
+import compression from 'compression'
+import cors from 'cors'
+import express5 from 'express'
+import express4 from 'express4'
+import Fastify from 'fastify'
+import { Hono } from 'hono'
+import { cors as honoCors } from 'hono/cors'
+import { HTTPException } from 'hono/http-exception'
+import createError from 'http-errors'
+import next from 'next'
+import { ROOT } from '../../harness/processes.js'
+import { idempotent as forExpress } from '../../src/adapters/express.js'
+import { idempotent as forFastify } from '../../src/adapters/fastify.js'
+import { idempotent as forFetch } from '../../src/adapters/fetch.js'
+import { idempotent as forHono } from '../../src/adapters/hono.js'
+import { idempotent as forNest } from '../../src/adapters/nest.js'
+import { idempotent as forNode } from '../../src/adapters/node.js'
+import { listenOn } from './http.js'
+
+const options = { tenant: 'shop', labels: (_request, { amount }) => ({ amount }) }
+
+async function writeToNode(res, { status = 201, headers = {}, body, json, chunks }) {
+  if (json) return res.writeHead(status, { 'content-type': 'application/json', ...headers }).end(JSON.stringify(json))
+  res.writeHead(status, headers)
+  return chunks ? pipeline(Readable.from(chunks), res) : res.end(body)
+}
+
+function toResponse({ status = 201, headers = {}, body, json, chunks }) {
+  if (json) return Response.json(json, { status, headers })
+  return new Response(chunks ? ReadableStream.from(chunks) : (body ?? null), { status, headers })
+}
+
+function outerNode(req, res, then) {
+  res.setHeader('x-request-id', randomUUID())
+  cors({ origin: true })(req, res, () => compression({ threshold: 2000 })(req, res, then))
+}
+
+const served = async (server) => ({ url: await listenOn(server), server })
+
+const onExpress = (express, parserInside) => ({
+  rawBytes: parserInside,
+  compresses: true,
+  httpError: createError,
+  start(guard, app) {
+    const handler = async (req, res) => {
+      const plan = await app.work(guard.operationOf(req), req.body)
+      return plan.json
+        ? res
+            .status(plan.status ?? 201)
+            .set(plan.headers ?? {})
+            .json(plan.json)
+        : writeToNode(res, plan)
+    }
+    const parser = express.json({ limit: '1mb' })
+    const route = parserInside
+      ? [forExpress(guard, options, parser, handler)]
+      : [parser, forExpress(guard, options, handler)]
+    return served(
+      createServer(
+        express()
+          .set('env', 'test')
+          .use(outerNode)
+          .post('/pay', ...route),
+      ),
+    )
+  },
+})
+
+const onNest = (Platform) => ({
+  rawBytes: true,
+  compresses: Platform === ExpressAdapter,
+  httpError: (status) => new HttpException('no', status),
+  async start(guard, app) {
+    class Payouts {
+      async pay(request, response) {
+        const plan = await app.work(guard.operationOf(request), request.body)
+        if (!plan.json) return writeToNode(response.raw ?? response, plan).then(() => new Promise(() => {}))
+        response.status(plan.status ?? 201)
+        for (const [name, value] of Object.entries(plan.headers ?? {})) response.header(name, value)
+        return plan.json
+      }
+    }
+    Req()(Payouts.prototype, 'pay', 0)
+    Res({ passthrough: true })(Payouts.prototype, 'pay', 1)
+    const method = Object.getOwnPropertyDescriptor(Payouts.prototype, 'pay')
+    for (const decorate of [Post('pay'), HttpCode(201), UseInterceptors(forNest(guard, options))])
+      decorate(Payouts.prototype, 'pay', method)
+    Controller()(Payouts)
+    class Root {}
+    Module({ controllers: [Payouts] })(Root)
+    const nest = await NestFactory.create(Root, new Platform(), { rawBody: true, logger: false })
+    if (Platform === ExpressAdapter) nest.use(outerNode)
+    else {
+      nest.use((req, res, then) => {
+        res.setHeader('x-request-id', randomUUID())
+        cors({ origin: true })(req, res, then)
+      })
+    }
+    await nest.listen(0, '127.0.0.1')
+    return { url: await nest.getUrl(), server: nest.getHttpServer() }
+  },
+})
+
+export const frameworks = {
+  'node:http': {
+    rawBytes: true,
+    compresses: true,
+    httpError: createError,
+    start(guard, app) {
+      const onError = (error, _req, res) => res.headersSent || res.writeHead(error.status ?? 500).end()
+      const handler = forNode(guard, { ...options, onError }, async (req, res) =>
+        writeToNode(res, await app.work(guard.operationOf(req), JSON.parse(await text(req)))),
+      )
+      return served(createServer((req, res) => outerNode(req, res, () => handler(req, res))))
+    },
+  },
+  'Express 4, after its parser': onExpress(express4, false),
+  'Express 4, before its parser': onExpress(express4, true),
+  'Express 5, after its parser': onExpress(express5, false),
+  'Express 5, before its parser': onExpress(express5, true),
+  Fastify: {
+    rawBytes: true,
+    httpError: createError,
+    async start(guard, app) {
+      const fastify = Fastify()
+      fastify.addHook(
+        'onRequest',
+        async ({ headers }, reply) => void reply.header('access-control-allow-origin', headers.origin ?? '*'),
+      )
+      fastify.addHook('onSend', async (_request, reply) => void reply.header('x-request-id', randomUUID()))
+      const handler = async (request, reply) => {
+        const {
+          status = 201,
+          headers = {},
+          body,
+          json,
+          chunks,
+        } = await app.work(guard.operationOf(request), request.body)
+        if (typeof body === 'string') return reply.hijack().raw.writeHead(status, headers).end(body)
+        return reply
+          .code(status)
+          .headers(headers)
+          .send(json ?? (chunks ? Readable.from(chunks) : body))
+      }
+      fastify.post('/pay', forFastify(guard, options, handler))
+      return { url: await fastify.listen({ port: 0, host: '127.0.0.1' }), server: fastify.server }
+    },
+  },
+  'Nest on Express': onNest(ExpressAdapter),
+  'Nest on Fastify': onNest(FastifyAdapter),
+  Hono: {
+    rawBytes: true,
+    httpError: (status) => new HTTPException(status),
+    start(guard, app) {
+      const hono = new Hono().use(honoCors({ origin: (origin) => origin })).use(async (c, then) => {
+        c.header('x-request-id', randomUUID())
+        if (c.req.header('read-first')) await c.req.json()
+        await then()
+      })
+      hono.onError((error, c) => c.text('failed', error.status ?? 500))
+      hono.post('/pay', forHono(guard, options), async (c) =>
+        toResponse(await app.work(guard.operationOf(c), await c.req.json())),
+      )
+      return served(createAdaptorServer({ fetch: hono.fetch, overrideGlobalObjects: false }))
+    },
+  },
+  'Next.js': {
+    // Next removes this header from any route handler's response, guarded or not.
+    dropsEncoding: true,
+    rawBytes: true,
+    compresses: true,
+    async start(guard, app) {
+      process.env.NEXT_TELEMETRY_DISABLED = '1'
+      globalThis.routeHandler = forFetch(guard, options, async (request) =>
+        toResponse(await app.work(guard.operationOf(request), await request.json())),
+      )
+      // Next writes into its project, and must find node_modules above it.
+      const dir = `${ROOT}/.cache/next-${process.pid}`
+      cpSync(`${ROOT}/test/fixtures/next`, dir, { recursive: true })
+      await promisify(execFile)(process.execPath, [`${ROOT}/node_modules/next/dist/bin/next`, 'build', dir], {
+        env: { ...process.env, NODE_ENV: 'production' },
+      })
+      const server = next({ dir, quiet: true })
+      await server.prepare()
+      const handle = server.getRequestHandler()
+      const started = await served(createServer((req, res) => outerNode(req, res, () => handle(req, res))))
+      started.server.on('close', () => rmSync(dir, { recursive: true }))
+      return started
+    },
+  },
+}

@@ -1,0 +1,50 @@
+import { join } from 'node:path'
+import { PaymentsClient } from '../../apps/payments/client.js'
+import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/payments.js'
+import { startPostgres } from '../../harness/postgres.js'
+import { scratchFolder, until } from '../../harness/processes.js'
+import { startRedis } from '../../harness/redis.js'
+import { post } from './http.js'
+
+export const WEBHOOK_SECRET = 'a secret for these tests'
+
+/** One process on SQLite, or two on one PostgreSQL, which take requests in turn. */
+export async function startDeployment(kind = 'sqlite', settings = {}) {
+  const DATA_DIR = scratchFolder()
+  const quick = { PROVIDER_TIMEOUT_MS: '3000', SETTLE_DELAY_MS: '1500', SWEEP_INTERVAL_MS: '100', LEASE_MS: '2000' }
+  const env = { DATA_DIR, WEBHOOK_SECRET, ...quick, ...settings }
+  if (kind !== 'sqlite') env.DATABASE_URL = (await startPostgres()).url
+  if (kind === 'redis') env.REDIS_URL = (await startRedis()).url
+  const servers = await Promise.all(Array.from({ length: kind === 'sqlite' ? 1 : 2 }, () => startPayments(env)))
+  const partners = partnersIn(DATA_DIR)
+  let turn = 0
+  const nextUrl = () => servers[turn++ % servers.length].url
+  const client = (partner = 0) => new PaymentsClient(nextUrl(), partners[partner])
+  const providerUrl = () => /Provider +(\S+)/.exec(servers[0].process.output)[1]
+  const calls = async (reference) => (await bookAt(providerUrl())).filter((call) => call.reference === reference)
+  const ledger = env.DATABASE_URL ?? join(DATA_DIR, 'ledger.db')
+
+  return {
+    env,
+    servers,
+    partners,
+    ledger,
+    nextUrl,
+    client,
+    providerUrl,
+    calls,
+    called: (reference) => until('the provider is called', async () => (await calls(reference))[0]),
+    keysUrl: env.DATABASE_URL ?? `sqlite:${join(DATA_DIR, 'keys.db')}`,
+    audit: async () => (await auditLedger(ledger, await bookAt(providerUrl()))).problems,
+    /** One attempt, freshly signed. */
+    send(path, key, order, { partner = 0, headers = {} } = {}) {
+      const body = typeof order === 'string' ? order : JSON.stringify(order)
+      const keyHeader = path === '/v1/charges' ? 'idempotency-key' : 'x-idempotency-key'
+      return post(nextUrl() + path, undefined, body, {
+        ...new PaymentsClient('', partners[partner]).authHeaders('POST', path, body),
+        [keyHeader]: key,
+        ...headers,
+      })
+    },
+  }
+}
