@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { sql, startPgBouncer, startPostgres } from '../harness/postgres.js'
 import { Process, until } from '../harness/processes.js'
@@ -80,6 +81,12 @@ for (const pooled of [false, true]) {
 
       test.each([
         ['was lost after it went through', (transaction) => transaction.commit(), 201, 1],
+        [
+          'went through, and was reported lost after the lease',
+          (transaction) => transaction.commit().then(() => sleep(700)),
+          201,
+          1,
+        ],
         ['never arrived', async () => {}, 503, 0],
       ])('the caller learns the truth of a commit that %s', async (_name, instead, status, rows) => {
         const begin = async () => {
@@ -88,10 +95,16 @@ for (const pooled of [false, true]) {
         }
         const key = randomUUID()
         const { send } = guarded(
-          { store: { ...store, begin }, transaction: true },
+          { store: { ...store, begin }, transaction: true, lease: 600 },
           async (operation) => new Response(await transfer(operation), { status: 201 }),
         )
         expect([(await send(key)).status, await rowsOf(key)]).toEqual([status, rows])
+      })
+
+      test('a decline that was rolled back is not passed on as final', async () => {
+        const declining = ({ transaction }) =>
+          transaction.query('select 1/0').catch(() => new Response('declined', { status: 402 }))
+        expect((await guarded({ store, transaction: true }, declining).send(randomUUID())).status).toBe(503)
       })
 
       test('past its timeout the work is rolled back, and its late success is not passed on', async () => {

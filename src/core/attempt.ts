@@ -195,7 +195,9 @@ export class Attempt<Client = unknown> implements Operation<Client> {
     const lost = ending.outcome === 'not-executed' ? undefined : this.claimed
     const result = await this.update((seen) => {
       const record = current(seen) ?? lost
-      return record && finish(record, owner, ending, seen.now)
+      // A transaction's lapsed lease reads as released, but only writing so fences its commit, or finds it.
+      const fence = isRunBy(seen.record, owner.attemptId) ? record : undefined
+      return record && (finish(record, owner, ending, seen.now) ?? fence)
     })
     if (ending.outcome !== 'unknown') reportContradiction(this.context, result.record, owner.attemptId)
     return result

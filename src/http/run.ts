@@ -51,9 +51,7 @@ export class Run<Client = unknown> {
       outcome === 'unknown' ? { outcome, cause, response: savedError } : { outcome, response: kept },
     )
     if (standing === 'in-doubt') return { instead: renderRefusal(this.profile, REFUSALS.running) }
-    if (standing === 'rolled-back' && response.status < 400) {
-      return { instead: renderRefusal(this.profile, REFUSALS.unavailable) }
-    }
+    if (standing === 'rolled-back') return { instead: renderRefusal(this.profile, REFUSALS.unavailable) }
     return { headers: this.operation.held ? HELD : undefined }
   }
 

@@ -1,0 +1,134 @@
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createKeys, openStore } from 'unavez'
+import { PaymentsClient } from '../../apps/payments/client.js'
+import { lossy, startLink } from '../../harness/link.js'
+import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/payments.js'
+import { Process, scratchFolder, until } from '../../harness/processes.js'
+import { Random } from '../../harness/random.js'
+import { ask, compare, drive, newOperation, type Operation } from './load.js'
+import type { Stores } from './scenarios.js'
+
+export interface Plan {
+  readonly operations: number
+  readonly kills: number
+  readonly seed: number
+}
+
+export interface Outcome {
+  readonly counts: Record<string, number>
+  readonly problems: Record<string, readonly string[]>
+}
+
+const QUICK = {
+  PROVIDER_TIMEOUT_MS: '2500',
+  SETTLE_DELAY_MS: '200',
+  SWEEP_INTERVAL_MS: '500',
+  LEASE_MS: '2000',
+  GRACE_MS: '1000',
+  LOG_LEVEL: 'error',
+}
+
+/** Three payments processes under retrying load and faults; then the audit. */
+export async function runChaos(stores: Stores, plan: Plan, progress: (line: string) => void): Promise<Outcome> {
+  const random = new Random(plan.seed)
+  const shared = { DATA_DIR: scratchFolder(), WEBHOOK_SECRET: 'a secret for the crash test' }
+  const sandbox = new Process(process.execPath, ['--import', 'tsx', 'apps/payments/sandbox/main.ts'], {
+    env: { ...shared, PROVIDER_PORT: '0' },
+  })
+  const env = { ...shared, ...QUICK, ...stores.env, PROVIDER_URL: await sandbox.printed(/Provider (\S+)/) }
+  const servers = await Promise.all([1, 2, 3].map(() => startPayments(env)))
+  let faulty = true
+  const fate = lossy(random, 0.01, 1500)
+  const link = await startLink(
+    () => random.pick(servers).port,
+    () => (faulty ? fate() : 'pass'),
+  )
+  const patience = { attemptTimeoutMs: 3000, deadlineMs: 6000, maxAttempts: 4, backoffMs: 50 }
+  const clients = partnersIn(shared.DATA_DIR).map((partner) => new PaymentsClient(link.url, partner, patience))
+
+  const counts = { operations: 0, kills: 0, freezes: 0, 'store kills': 0, failovers: 0 }
+  const operations: Operation[] = []
+  let faultsDue = 0
+  let faultsDone = 0
+  /** Faults are paced by the load, and the load waits for them, so that every one lands under load. */
+  const pace = plan.operations / (plan.kills + 1)
+  function* fresh(): Generator<Operation> {
+    while (operations.length < plan.operations) {
+      const operation = newOperation(random, operations.length, clients, stores.env.REDIS_URL ? 0.9 : 0.25)
+      operations.push(operation)
+      yield operation
+    }
+  }
+
+  async function strike(): Promise<void> {
+    for (; faultsDone < plan.kills; faultsDone++) {
+      await until('the next fault is due', () => faultsDue > faultsDone, 600_000)
+      const [victim, other] = random.chance(0.5) ? servers : servers.toReversed()
+      const frozen = random.chance(0.3) ? other : undefined
+      frozen?.process.signal('SIGSTOP')
+      const thawed = frozen && sleep(random.between(500, 4000)).then(() => frozen.process.signal('SIGCONT'))
+      await victim?.process.kill()
+      counts.kills++
+      if (frozen) counts.freezes++
+      if (stores.servers.length > 0 && faultsDone % 4 === 1) {
+        await random.pick(stores.servers).crashAndRestart()
+        counts['store kills']++
+      }
+      if (stores.failOver && faultsDone === Math.floor(plan.kills / 2)) {
+        await stores.failOver()
+        counts.failovers++
+      }
+      await thawed
+      await until('the server is back', () => victim?.start(), 120_000)
+      servers.push(...servers.splice(0, 1))
+    }
+  }
+
+  const ticker = setInterval(
+    () => progress(`${counts.operations} of ${plan.operations} operations, ${counts.kills} kills`),
+    15_000,
+  )
+  await Promise.all([
+    strike(),
+    drive(fresh(), async (operation) => {
+      if (faultsDue > faultsDone + 1) await sleep(300)
+      const ending = await ask(operation)
+      if (!ending) return false
+      operation.ending = ending
+      faultsDue = Math.min(Math.floor(++counts.operations / pace), plan.kills)
+      return true
+    }),
+  ])
+  faulty = false
+  clearInterval(ticker)
+
+  progress('asking again about every operation')
+  await drive(operations, async (operation) => {
+    const ending = await ask(operation)
+    if (ending) operation.lastWord = ending
+    return ending !== undefined
+  })
+  const urls = [stores.env.DATABASE_URL ?? `sqlite:${join(shared.DATA_DIR, 'keys.db')}`, stores.env.REDIS_URL].filter(
+    (url) => url !== undefined,
+  )
+  const opened = await Promise.all(urls.map((url) => openStore(url)))
+  const held = async (): Promise<string[]> => {
+    const pages = opened.flatMap((store) =>
+      (['running', 'unknown'] as const).map((state) => createKeys({ store }).list({ state })),
+    )
+    return (await Promise.all(pages)).flatMap((page) => page.keys.map(({ key, state }) => `${key} is ${state}`))
+  }
+  await until('every key is settled', async () => (await held()).length === 0).catch(() => {})
+  const ledgerAt = stores.env.DATABASE_URL ?? join(shared.DATA_DIR, 'ledger.db')
+  const audit = async (): Promise<string[]> => (await auditLedger(ledgerAt, await bookAt(env.PROVIDER_URL))).problems
+  await until('the ledger is settled', async () => (await audit()).length === 0, 10_000).catch(() => {})
+  const problems = {
+    ...compare(operations, await bookAt(env.PROVIDER_URL)),
+    ledger: await audit(),
+    openKeys: await held(),
+  }
+  await Promise.all(opened.map((store) => store.close()))
+  link.close()
+  return { counts: { ...counts, 'link faults': link.faults }, problems }
+}

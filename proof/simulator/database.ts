@@ -1,0 +1,139 @@
+import { decodeRecord } from '../../src/core/codec.js'
+import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/store.js'
+import { openMemory } from '../../src/stores/memory.js'
+import { type Machine, TIMING, type World } from './world.js'
+
+/** Takes an effect, to apply if the transaction commits. */
+export type Defer = (effect: () => void) => void
+
+const EPOCH = 1_800_000_000_000
+
+/** The memory store, behind a network that loses, delays and reorders calls and their acknowledgements. */
+export class Database {
+  readonly direct: Store
+  private readonly locked = new Set<string>()
+  private step = 0
+  private downUntil = 0
+
+  constructor(private readonly world: World) {
+    this.direct = openMemory({ now: () => this.now() })
+  }
+
+  now(): number {
+    return EPOCH + this.world.clock.now + this.step
+  }
+
+  connect(machine: Machine): Store<Defer> {
+    const { direct } = this
+    return {
+      insert: (row) =>
+        this.call(
+          machine,
+          () => `insert ${describe(row)}`,
+          () => this.unlocked(row, () => direct.insert(row)),
+        ),
+      swap: (row, expected) =>
+        this.call(
+          machine,
+          () => `swap ${describe(row)}`,
+          () => this.unlocked(row, () => direct.swap(row, expected)),
+        ),
+      get: (id) => this.call(machine, undefined, () => direct.get(id)),
+      list: (query) => this.call(machine, undefined, () => direct.list(query)),
+      purge: (limit) => this.call(machine, undefined, () => direct.purge(limit)),
+      begin: () => this.call(machine, undefined, async () => this.transaction(machine)),
+      close: async () => {},
+    }
+  }
+
+  /** As in PostgreSQL: a swap locks its row, until the commit or the server's timeout. */
+  private transaction(machine: Machine): Transaction<Defer> {
+    const effects: (() => void)[] = []
+    let pending: { row: RowWrite; expected: number } | undefined
+    let ended = false
+    const end = (): void => {
+      if (pending && !ended) this.locked.delete(nameOf(pending.row))
+      ended = true
+    }
+    const swap = async (row: RowWrite, expected: number): Promise<WriteResult> => {
+      const found = await this.direct.get(row)
+      if (ended) throw new Error('the transaction has ended')
+      if (found.row?.revision !== expected) return { written: false, ...found }
+      pending = { row, expected }
+      this.locked.add(nameOf(row))
+      this.world.clock.after(TIMING.storeTimeout, end)
+      return { written: true, now: found.now }
+    }
+    const commit = async (): Promise<void> => {
+      if (ended || !pending) throw new Error('the transaction has ended')
+      end()
+      for (const effect of effects) effect()
+      await this.direct.swap(pending.row, pending.expected)
+    }
+    return {
+      client: (effect) => void effects.push(effect),
+      swap: (row, expected) =>
+        this.call(
+          machine,
+          () => `swap in a transaction ${describe(row)}`,
+          () => this.unlocked(row, () => swap(row, expected)),
+        ),
+      commit: () => this.call(machine, () => 'commit', commit),
+      // It only closes the connection, so a commit that is on its way may still overtake it.
+      rollback: async () => void this.world.clock.after(this.world.random.between(1, 500), end),
+    }
+  }
+
+  private async unlocked<T>(row: RowWrite, write: () => Promise<T>): Promise<T> {
+    if (this.locked.has(nameOf(row))) throw new Error('the row is locked')
+    return write()
+  }
+
+  private call<T>(machine: Machine, what: (() => string) | undefined, perform: () => Promise<T>): Promise<T> {
+    const { world } = this
+    const { clock, random } = world
+    const faults = [
+      'refused',
+      'lost',
+      'delayed',
+      'failed after',
+      'ack lost',
+      'ack delayed',
+      'clock steps',
+      'outage',
+    ] as const
+    const fault = clock.now < this.downUntil ? 'refused' : world.strikes('store') ? random.pick(faults) : undefined
+    const long = (): number => random.between(100, random.pick([700, 3000, 15_000]))
+    if (fault) world.count('store faults')
+    if (fault === 'clock steps') this.step = random.between(-200, 200)
+    if (fault === 'outage' && random.chance(0.2)) this.downUntil = clock.now + random.between(500, 6000)
+    return new Promise((resolve, reject) => {
+      const answer = (settle: () => void): void =>
+        void (fault === 'ack lost' || machine.wake(fault === 'ack delayed' ? long() : random.between(1, 8), settle))
+      if (fault === 'refused' || fault === 'lost') {
+        if (what) world.note(machine.name, () => `${what()}: ${fault.toUpperCase()}`)
+        if (fault === 'refused') answer(() => reject(new Error('refused')))
+        return
+      }
+      clock.after(fault === 'delayed' ? long() : random.between(1, 8), () =>
+        perform().then(
+          (result) => {
+            if (what)
+              world.note(
+                machine.name,
+                () =>
+                  `${what()}: ${(result as WriteResult)?.written === false ? 'loses' : 'done'} ${fault?.toUpperCase() ?? ''}`,
+              )
+            answer(() => (fault === 'failed after' ? reject(new Error('reset')) : resolve(result)))
+          },
+          (error) => answer(() => reject(error)),
+        ),
+      )
+    })
+  }
+}
+
+function describe(write: RowWrite): string {
+  const { state, operationId, attempt, history } = decodeRecord({ ...write, claimedAt: 0, writtenAt: 0, expiresAt: 0 })
+  return `${write.tenant}/${write.key} ${state} op ${operationId.slice(0, 4)} attempt ${attempt?.id.slice(0, 4) ?? '-'} [${history.map(({ type }) => type)}]`
+}

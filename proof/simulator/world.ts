@@ -1,0 +1,118 @@
+import { Random } from '../../harness/random.js'
+import type { Runtime } from '../../src/core/runtime.js'
+import { Clock } from './clock.js'
+
+/** Short, so that leases lapse and grace periods end within one run. */
+export const TIMING = {
+  lease: 1500,
+  timeout: 4000,
+  grace: 6000,
+  storeTimeout: 800,
+  sweepInterval: 1500,
+  hookTimeout: 1500,
+}
+export const FAULTS_END = 25_000
+
+/**
+ * What keeps a straggler from paying twice.
+ * `grace`: no order reaches the provider after the grace period, and the provider does not deduplicate.
+ * `operation-id`: orders can be any time late and operators force verdicts, but the provider deduplicates.
+ * `transaction`: the effect commits with the outcome.
+ */
+export type Mode = 'grace' | 'operation-id' | 'transaction'
+
+/** One run's time, chance and trace. Each seed has fault rates of its own, so that some runs are calm and some wild. */
+export class World {
+  readonly clock = new Clock()
+  readonly random: Random
+  readonly mode: Mode
+  readonly rates: Readonly<Record<'crash' | 'pause' | 'store' | 'provider' | 'network', number>>
+  readonly counts: Record<string, number> = {}
+
+  constructor(
+    seed: number,
+    private readonly trace: string[] | undefined,
+  ) {
+    this.random = new Random(seed)
+    this.mode = this.random.pick(['grace', 'grace', 'operation-id', 'operation-id', 'transaction'])
+    const rate = (most: number): number => most * this.random.pick([0, 0.1, 0.4, 1])
+    this.rates = { crash: rate(0.02), pause: rate(0.03), store: rate(0.4), provider: rate(0.9), network: rate(0.3) }
+    this.note('world', () => `mode ${this.mode}, rates ${JSON.stringify(this.rates)}`)
+  }
+
+  strikes(fault: keyof World['rates']): boolean {
+    return this.clock.now < FAULTS_END && this.random.chance(this.rates[fault])
+  }
+
+  count(what: string): void {
+    this.counts[what] = (this.counts[what] ?? 0) + 1
+  }
+
+  note(who: string, what: () => string): void {
+    this.trace?.push(`${(this.clock.now / 1000).toFixed(3).padStart(8)}  ${who.padEnd(10)} ${what()}`)
+  }
+}
+
+/** One life of a process. All that it awaits comes through `wake`, so it can die or pause at any of those awaits. */
+export class Machine {
+  dead = false
+  onDeath: (() => void) | undefined
+  readonly runtime: Runtime
+  private pausedUntil = 0
+
+  constructor(
+    private readonly world: World,
+    readonly name: string,
+    private readonly fallible = true,
+  ) {
+    const { clock, random } = world
+    const [offset, speed] = [random.between(-3_600_000, 3_600_000), 0.95 + random.next() / 10]
+    const hex = (): string =>
+      random
+        .between(0, 2 ** 32 - 1)
+        .toString(16)
+        .padStart(8, '0')
+    this.runtime = {
+      now: () => offset + clock.now * speed,
+      after: (ms, call) => this.wake(Math.ceil(ms / speed), call),
+      uuid: () => `${hex()}-0000-4000-8000-0000${hex()}`,
+      revision: () => random.between(1, 2 ** 32 - 1),
+    }
+  }
+
+  /** Runs `call` in this process after `ms`, or when its pause ends, or never. */
+  wake(ms: number, call: () => void): () => void {
+    const { world } = this
+    const { clock } = world
+    const attempt = (): void => {
+      if (this.dead) return
+      if (this.fallible && clock.now >= this.pausedUntil) {
+        if (world.strikes('crash')) return this.crash()
+        if (world.strikes('pause')) this.pause(world.random.pick([300, 1000, 2500, 6000, 14_000]))
+      }
+      // What piled up during a pause comes in any order.
+      if (clock.now < this.pausedUntil)
+        cancel = clock.after(this.pausedUntil - clock.now + world.random.between(0, 3), attempt)
+      else call()
+    }
+    let cancel = clock.after(ms, attempt)
+    return () => cancel()
+  }
+
+  sleep(ms: number): Promise<void> {
+    return new Promise((resolve) => this.wake(ms, resolve))
+  }
+
+  private pause(ms: number): void {
+    this.pausedUntil = this.world.clock.now + ms
+    this.world.count('pauses')
+    this.world.note(this.name, () => `PAUSES for ${ms} ms`)
+  }
+
+  private crash(): void {
+    this.dead = true
+    this.world.count('crashes')
+    this.world.note(this.name, () => 'CRASHES')
+    this.onDeath?.()
+  }
+}

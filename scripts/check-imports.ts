@@ -1,0 +1,54 @@
+// Imports point down the layers, never up, and each layer takes only its own dependencies.
+import { readdirSync, readFileSync } from 'node:fs'
+import { dirname, join, sep } from 'node:path'
+
+interface Layer {
+  readonly layers: readonly string[]
+  readonly packages: RegExp
+}
+
+const LAYERS: Record<string, Layer> = {
+  'src/core': { layers: [], packages: /^node:(crypto|zlib|http)$/ },
+  'src/stores': { layers: ['src/core'], packages: /^(node:.*|better-sqlite3|pg|redis)$/ },
+  'src/http': { layers: ['src/core'], packages: /^(node:.*|structured-headers)$/ },
+  'src/client': { layers: [], packages: /^$/ },
+  'src/adapters': {
+    layers: ['src/core', 'src/http'],
+    packages: /^(node:.*|express|fastify|hono|@nestjs\/common|rxjs)$/,
+  },
+  'src/check': { layers: ['src/core', 'src/http'], packages: /^node:/ },
+  'src/operator': { layers: ['src/core', 'src/http'], packages: /^(node:.*|prom-client|zod)$/ },
+  'src/gateway': { layers: ['src/core', 'src/http'], packages: /^(node:.*|undici|jose|yaml|zod)$/ },
+  'src/cli': {
+    layers: ['src/core', 'src/http', 'src/stores', 'src/check', 'src/operator', 'src/gateway'],
+    packages: /^(node:.*|commander|pino)$/,
+  },
+  // Only what users can import.
+  'apps/payments': { layers: [], packages: /./ },
+}
+
+const problems: string[] = []
+for (const [folder, { layers, packages }] of Object.entries(LAYERS)) {
+  for (const name of readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((file) =>
+    file.endsWith('.ts'),
+  )) {
+    const file = join(folder, name)
+    for (const [, specifier = ''] of readFileSync(file, 'utf8').matchAll(
+      /(?:\bfrom |\bimport\(|^import )'([^']+)'/gm,
+    )) {
+      const target = join(dirname(file), specifier).replaceAll(sep, '/')
+      const allowed = specifier.startsWith('.')
+        ? [folder, ...layers].some((layer) => target.startsWith(`${layer}/`))
+        : packages.test(specifier)
+      if (!allowed) problems.push(`${file} may not import ${specifier}`)
+    }
+  }
+}
+for (const name of readdirSync('src', { withFileTypes: true })) {
+  if (name.isDirectory() && !LAYERS[`src/${name.name}`]) problems.push(`src/${name.name} has no place among the layers`)
+}
+if (/\bimport\b[^\n]*'/.test(readFileSync('proof/simulator/auditor.ts', 'utf8')))
+  problems.push("the simulator's auditor must import nothing")
+
+console.log(problems.join('\n') || 'Imports point the right way.')
+process.exitCode = problems.length > 0 ? 1 : 0

@@ -1,0 +1,295 @@
+import { createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { buffer } from 'node:stream/consumers'
+import fc from 'fast-check'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { PaymentsClient } from '../apps/payments/client.js'
+import { lossy, startLink } from '../harness/link.js'
+import { bookAt } from '../harness/payments.js'
+import { freePort, ROOT, until } from '../harness/processes.js'
+import { has } from '../harness/programs.js'
+import { Random } from '../harness/random.js'
+import { createFetch, keyFor, NotSentError, UnknownOutcomeError } from '../src/client/index.js'
+import { retryAfterMs } from '../src/client/reading.js'
+import { launchBrowser } from './support/browser.js'
+import { latch, serve } from './support/http.js'
+import { startDeployment } from './support/payments.js'
+
+const RESET = (res) => res.socket.resetAndDestroy()
+const HANG = () => {}
+const HALF = (res) => res.writeHead(201, { 'content-length': 9 }).write('half', () => res.destroy())
+const answer =
+  (status, code?, headers = {}) =>
+  (res) =>
+    res.writeHead(status, headers).end(JSON.stringify({ code }))
+const REPLAY = answer(201, undefined, { 'idempotent-replayed': 'true' })
+
+/** A server that follows the script, and repeats its last step. */
+async function scripted(...script) {
+  const seen = []
+  const { url } = await serve(async (req, res) => {
+    seen.push({ headers: req.headers, key: req.headers['idempotency-key'], body: `${await buffer(req)}` })
+    script[Math.min(seen.length, script.length) - 1](res)
+  })
+  const pay = createFetch({ backoffMs: 1, maxAttempts: 3 })
+  return { seen, url, pay, call: (init = {}) => pay(url, { method: 'POST', body: '{}', ...init }) }
+}
+
+const endingOf = (call) =>
+  call.then(
+    ({ ending, status, replayed }) => `${ending} ${status}${replayed ? ' replayed' : ''}`,
+    ({ name }) => name,
+  )
+
+test.each([
+  ['a success', [answer(201)], 'answer 201', 1],
+  ['a reset', [RESET, REPLAY], 'answer 201 replayed', 2],
+  ['half a body', [HALF, REPLAY], 'answer 201 replayed', 2],
+  ...[408, 429, 500, 503].map((status) => [`a ${status}`, [answer(status), answer(201)], 'answer 201', 2]),
+  ['in flight', [answer(409, 'IDEMPOTENCY_IN_FLIGHT'), REPLAY], 'answer 201 replayed', 2],
+  ['a 400', [answer(400)], 'rejection 400', 1],
+  ['a reused key', [answer(422, 'IDEMPOTENCY_KEY_REUSED')], 'rejection 422', 1],
+  ['only 429s', [answer(429)], 'rejection 429', 3],
+  ['only a store that is down', [answer(503, 'IDEMPOTENCY_STORE_UNAVAILABLE')], 'rejection 503', 3],
+  [
+    'a reset, then a stored decline',
+    [RESET, answer(402, undefined, { 'idempotent-replayed': 'true' })],
+    'rejection 402 replayed',
+    2,
+  ],
+  ['a redirect to another address', [answer(301, undefined, { location: '/elsewhere' })], 'rejection 301', 1],
+  ['only 500s', [answer(500)], 'UnknownOutcomeError', 3],
+  ['a held key', [answer(409, 'IDEMPOTENCY_CONFLICT')], 'UnknownOutcomeError', 1],
+  [
+    'a 200 that is only for now',
+    [answer(200, undefined, { 'idempotency-status': 'unknown' })],
+    'UnknownOutcomeError',
+    3,
+  ],
+  ['a reset, then 400', [RESET, answer(400)], 'UnknownOutcomeError', 2],
+  ['in flight, then 401', [answer(409), answer(401)], 'UnknownOutcomeError', 2],
+  [
+    'Stripe-Should-Retry: false',
+    [answer(500, undefined, { 'stripe-should-retry': 'false' })],
+    'UnknownOutcomeError',
+    1,
+  ],
+  [
+    'Stripe-Should-Retry: true',
+    [answer(400, undefined, { 'stripe-should-retry': 'true' }), answer(201)],
+    'answer 201',
+    2,
+  ],
+  ['a Retry-After past the deadline', [answer(429, undefined, { 'retry-after': '3600' })], 'rejection 429', 1],
+])('after %s', async (_name, script, ending, attempts) => {
+  const { call, seen } = await scripted(...script)
+  expect([await endingOf(call()), seen.length, new Set(seen.map(({ key }) => key)).size]).toEqual([ending, attempts, 1])
+})
+
+test.each([401, 429])('a timeout and then %i is unknown, with the key', async (status) => {
+  const { call, seen } = await scripted(HANG, answer(status))
+  const error = await call({ attemptTimeoutMs: 500 }).catch((thrown) => thrown)
+  expect(error).toBeInstanceOf(UnknownOutcomeError)
+  expect([error.idempotencyKey, error.response.status]).toEqual([seen[0].key, status])
+})
+
+test.each([
+  [{ headers: { 'IDEMPOTENCY-key': 'mine' } }],
+  [{ headers: [['Idempotency-Key', 'mine']] }],
+  [{ idempotencyKey: 'mine' }],
+  [{ headers: { 'X-Idempotency-Key': 'mine' } }],
+])("the caller's key %j goes once on every attempt, and the next call gets another", async (init) => {
+  const { call, seen } = await scripted(RESET, REPLAY)
+  await call(init)
+  const { idempotencyKey } = await call()
+  expect(seen.map(({ key }) => key)).toEqual(['mine', 'mine', idempotencyKey])
+  expect(idempotencyKey).toMatch(/^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}$/)
+})
+
+test('a key that is missing by accident, or given twice, sends nothing', async () => {
+  const { call, seen } = await scripted(REPLAY)
+  for (const init of [
+    { headers: { 'Idempotency-Key': undefined } },
+    { idempotencyKey: '' },
+    { idempotencyKey: 'a', headers: { 'Idempotency-Key': 'b' } },
+  ]) {
+    await expect(call(init)).rejects.toThrow(TypeError)
+  }
+  expect(seen).toEqual([])
+})
+
+test('every attempt sends the same bytes, signed afresh', async () => {
+  const form = new FormData()
+  form.set('file', new Blob(['content']))
+  for (const body of [form, new Blob(['content']).stream()]) {
+    const { pay, url, seen } = await scripted(RESET, REPLAY)
+    await pay(new Request(url, { method: 'POST', body, duplex: 'half' }), {
+      sign: ({ number, body: bytes }) => ({ signature: `${number}:${bytes.length}` }),
+    })
+    const [first, second] = seen
+    expect([second.body, second.headers['content-type']]).toEqual([first.body, first.headers['content-type']])
+    expect([first.body.includes('content'), first.headers.signature, second.headers.signature]).toEqual([
+      true,
+      `1:${first.body.length}`,
+      `2:${first.body.length}`,
+    ])
+  }
+})
+
+test('an abort is an abort before the first attempt, and unknown after it', async () => {
+  const controller = new AbortController()
+  const { call, seen } = await scripted(() => controller.abort())
+  expect([await endingOf(call({ signal: AbortSignal.abort() })), seen.length]).toEqual(['AbortError', 0])
+  expect([await endingOf(call({ signal: controller.signal })), seen.length]).toEqual(['UnknownOutcomeError', 1])
+})
+
+test('the deadline ends a call that hangs', async () => {
+  expect(await endingOf((await scripted(HANG)).call({ deadlineMs: 100 }))).toBe('UnknownOutcomeError')
+})
+
+test('a signer that fails is its own error at first, and unknown after an attempt', async () => {
+  const { call } = await scripted(RESET)
+  const failingAt = (at) => ({ sign: ({ number }) => (number === at ? JSON.parse('{') : {}) })
+  expect([await endingOf(call(failingAt(1))), await endingOf(call(failingAt(2)))]).toEqual([
+    'SyntaxError',
+    'UnknownOutcomeError',
+  ])
+})
+
+test('a connection that never opens is a clear failure', async () => {
+  await expect(
+    createFetch({ backoffMs: 1, maxAttempts: 2 })(`http://127.0.0.1:${await freePort()}`, { method: 'POST' }),
+  ).rejects.toBeInstanceOf(NotSentError)
+})
+
+test('the look-up gets the last word, but finding nothing proves nothing', async () => {
+  const { call } = await scripted(RESET)
+  const found = await call({ lookup: async () => Response.json({ id: 1 }) })
+  expect([found.ending, found.replayed, await found.json()]).toEqual(['answer', true, { id: 1 }])
+  for (const lookup of [
+    async () => undefined,
+    async () => new Response(null, { status: 404 }),
+    async () => JSON.parse('{'),
+  ]) {
+    expect(await endingOf(call({ lookup }))).toBe('UnknownOutcomeError')
+  }
+})
+
+test('pauses double, with jitter, on top of Retry-After', async () => {
+  vi.useFakeTimers()
+  onTestFinished(() => void vi.useRealTimers())
+  const times = []
+  const fetch = async () =>
+    new Response(null, { status: 429, headers: times.push(Date.now()) === 3 ? { 'retry-after': '20' } : {} })
+  const ended = latch()
+  let done = false
+  createFetch({ fetch, backoffMs: 1000, maxAttempts: 4, attemptTimeoutMs: 1e6, deadlineMs: 1e6 })('http://api.test', {
+    method: 'POST',
+  }).then(ended.open)
+  ended.then(() => (done = true))
+  while (!done) await vi.advanceTimersByTimeAsync(10)
+  const pauses = times.slice(1).map((time, index) => time - times[index])
+  expect(
+    [
+      [500, 1100],
+      [1000, 2100],
+      [22_000, 24_100],
+    ].map(([least, most], index) => pauses[index] >= least && pauses[index] <= most),
+  ).toEqual([true, true, true])
+  expect(
+    retryAfterMs(new Response(null, { headers: { 'retry-after': new Date(Date.now() + 60_000).toUTCString() } })),
+  ).toBeGreaterThan(58_000)
+})
+
+describe('keyFor', () => {
+  test('is the version 5 UUID of its parts, at any length', () => {
+    const property = fc.property(
+      fc.array(fc.string({ unit: 'binary', minLength: 1, maxLength: 80 }), { minLength: 1, maxLength: 3 }),
+      (parts) => {
+        const digest = createHash('sha1').update(Buffer.alloc(16)).update(JSON.stringify(parts)).digest()
+        digest[6] = (digest[6] & 0x0f) | 0x50
+        digest[8] = (digest[8] & 0x3f) | 0x80
+        return keyFor(...parts).replaceAll('-', '') === digest.toString('hex', 0, 16)
+      },
+    )
+    fc.assert(property, { seed: 1, numRuns: 300 })
+    expect([keyFor('payout', 7) === keyFor('payout', '7'), keyFor('a', 'bc') === keyFor('ab', 'c')]).toEqual([
+      true,
+      false,
+    ])
+  })
+
+  test.each([undefined, null, '', {}, 2 ** 53, Number.NaN])('refuses %j', (part) =>
+    expect(() => keyFor('payout', part)).toThrow(TypeError),
+  )
+})
+
+test('1,000 payouts over a lossy link are each paid at most once, and every ending agrees with the book', {
+  timeout: 300_000,
+}, async () => {
+  const api = await startDeployment('sqlite', { LOG_LEVEL: 'error', SETTLE_DELAY_MS: '1', PROVIDER_TIMEOUT_MS: '1500' })
+  const link = await startLink(() => api.servers[0].port, lossy(new Random(6), 0.2, 1200))
+  onTestFinished(link.close)
+  const client = new PaymentsClient(link.url, api.partners[0], { attemptTimeoutMs: 800, backoffMs: 10, maxAttempts: 4 })
+  const endings = new Map()
+  const orders = Array.from({ length: 1000 }, (_, index) => index).values()
+  const caller = async () => {
+    for (const index of orders) {
+      const reference = `order-${index}`
+      const order = {
+        reference,
+        externalId: index % 2 ? reference : undefined,
+        amount: 100,
+        phoneNumber: `3000000${[400, 500, 503][index % 40] ?? '001'}`,
+      }
+      const ending = await client
+        .create('PAYOUT', order, { idempotencyKey: keyFor('payout', index) })
+        .catch((error) => error)
+      endings.set(reference, ending.payment?.status ?? ending.ending ?? ending.name)
+    }
+  }
+  await Promise.all(Array.from({ length: 40 }, caller))
+  await until('nothing is held', async () => (await api.audit()).length === 0)
+  const paid = (await bookAt(api.providerUrl())).filter((line) => line.paid).map(({ reference }) => reference)
+  const allowed = { COMPLETED: [1], FAILED: [0], rejection: [0], UnknownOutcomeError: [0, 1] }
+  expect(
+    [...endings].filter(
+      ([reference, ending]) => !allowed[ending]?.includes(paid.filter((one) => one === reference).length),
+    ),
+  ).toEqual([])
+  expect([
+    endings.size,
+    link.faults > 300,
+    [...endings.values()].filter((ending) => ending === 'COMPLETED').length > 800,
+  ]).toEqual([1000, true, true])
+})
+
+test.skipIf(!has('chromium'))("it works in Chromium across origins, with the manual's CORS headers", async () => {
+  const block = /```http\n(Access-Control[^`]+)```/.exec(readFileSync(`${ROOT}/docs/client.md`, 'utf8'))[1]
+  const site = await serve((req, res) => {
+    if (req.url.endsWith('.js'))
+      res.writeHead(200, { 'content-type': 'text/javascript' }).end(readFileSync(`${ROOT}/dist/client${req.url}`))
+    else res.writeHead(200, { 'content-type': 'text/html' }).end('<title>shop</title>')
+  })
+  const keys = []
+  const script = [HALF, answer(200, undefined, { 'idempotency-status': 'unknown' }), REPLAY]
+  const api = await serve((req, res) => {
+    for (const line of block.trim().replace('https://shop.example', site.url).split('\n'))
+      res.setHeader(...line.split(': '))
+    if (req.method === 'OPTIONS') res.end()
+    else script[keys.push(req.headers['idempotency-key']) - 1](res)
+  })
+  const browser = await launchBrowser()
+  onTestFinished(() => browser.close())
+  const page = await browser.newPage()
+  await page.goto(site.url)
+  const result = await page.evaluate(`import('/index.js').then(async ({ createFetch, keyFor }) => {
+    const init = { method: 'POST', body: '{}', headers: { 'Content-Type': 'application/json' }, idempotencyKey: keyFor('payout', 7) }
+    const { ending, replayed, status } = await createFetch({ backoffMs: 1 })('${api.url}', init)
+    return { ending, replayed, status }
+  })`)
+  expect([result, keys]).toEqual([
+    { ending: 'answer', replayed: true, status: 201 },
+    Array(3).fill(keyFor('payout', 7)),
+  ])
+})

@@ -1,0 +1,181 @@
+import { readFileSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { parse } from 'yaml'
+import { CLI, Process, ROOT, scratchFolder } from '../harness/processes.js'
+import { has } from '../harness/programs.js'
+import { launchBrowser } from './support/browser.js'
+import { post, startGateway, startUpstream } from './support/http.js'
+
+const TOKEN = 'a-token-for-these-tests'
+
+/** A gateway whose upstream fails each key's first request after paying. */
+async function failingOnce(env = { UNAVEZ_ADMIN_TOKEN: TOKEN }) {
+  const upstream = await startUpstream((_req, res, { key }) =>
+    res.writeHead(upstream.runs(key) === 1 ? 500 : 201).end('{"id":"second"}'),
+  )
+  const config = join(scratchFolder(), 'config.yaml')
+  writeFileSync(config, 'adminPort: 0\nlabels: { order: /order }\nroutes: [POST /pay]')
+  const gateway = await startGateway(upstream.url, ['--config', config], env)
+  return { upstream, gateway, pay: (key, order) => post(`${gateway.url}/pay`, key, JSON.stringify({ order })) }
+}
+
+describe('the admin port', () => {
+  test('needs the token, and refuses other sites and host names', async () => {
+    const { gateway } = await failingOnce()
+    const status = async (headers) =>
+      (await post(`${gateway.admin}/api/keys`, undefined, '', headers, { method: 'GET' })).status
+    const authorization = `Bearer ${TOKEN}`
+    const tries = [
+      {},
+      { authorization: 'Bearer wrong' },
+      { authorization, origin: 'https://evil.test' },
+      { authorization, 'sec-fetch-site': 'cross-site' },
+      { authorization, host: 'evil.test' },
+      { authorization },
+    ]
+    expect(await Promise.all(tries.map(status))).toEqual([401, 401, 403, 403, 403, 200])
+  })
+
+  test('makes a token if it has none, and keeps it out of the log', async () => {
+    const { gateway } = await failingOnce({})
+    const file = await gateway.process.printed(/"tokenFile":"([^"]+)/)
+    const token = readFileSync(file, 'utf8')
+    expect([statSync(file).mode & 0o777, gateway.process.output.includes(token)]).toEqual([0o600, false])
+    expect(
+      (await fetch(`${gateway.admin}/api/summary`, { headers: { authorization: `Bearer ${token}` } })).status,
+    ).toBe(200)
+  })
+
+  test('names what is wrong with a verdict', async () => {
+    const { gateway, pay } = await failingOnce()
+    await pay('k', 'A')
+    const resolve = (changes) =>
+      post(
+        `${gateway.admin}/api/resolve`,
+        undefined,
+        JSON.stringify({ tenant: 'shop', key: 'k', by: 'ana', reason: 'r', outcome: 'not-executed', ...changes }),
+        { authorization: `Bearer ${TOKEN}` },
+      )
+    const answers = await Promise.all([{ reason: '' }, { outcome: 'executed' }, { key: 'other' }, {}].map(resolve))
+    expect(answers.map(({ status, code }) => `${status} ${code}`)).toEqual([
+      '400 invalid',
+      '400 invalid',
+      '404 not-found',
+      '409 too-early',
+    ])
+  })
+
+  test('has metrics with no key or tenant, for every name in the example alerts', async () => {
+    const { gateway, pay } = await failingOnce()
+    await pay('secret-key', 'A')
+    await Promise.all([pay('secret-key', 'A'), pay(undefined, 'A'), post(`${gateway.url}/secret-path`)])
+    const metrics = await (await fetch(`${gateway.admin}/metrics`)).text()
+    expect(metrics.split('\n')).toEqual(
+      expect.arrayContaining([
+        'unavez_outcomes_total{route="POST /pay",outcome="unknown"} 1',
+        'unavez_answers_total{route="POST /pay",answer="IDEMPOTENCY_CONFLICT"} 1',
+        'unavez_requests_without_key_total{route="POST /pay"} 1',
+        'unavez_requests_without_key_total{route="POST *"} 1',
+        'unavez_store_call_seconds_count{call="swap"} 1',
+        'unavez_unknown_keys 1',
+        'unavez_contradictions_total 0',
+      ]),
+    )
+    expect(metrics).not.toMatch(/secret|shop/)
+    const { rules } = parse(readFileSync(`${ROOT}/docs/alerts.yml`, 'utf8')).groups[0]
+    for (const name of rules.flatMap(({ expr }) => expr.match(/unavez_\w+/g))) expect(metrics).toContain(name)
+  })
+})
+
+describe.skipIf(!has('chromium'))('in Chromium', () => {
+  let browser
+  beforeAll(async () => {
+    browser = await launchBrowser()
+  })
+  afterAll(() => browser.close())
+
+  async function open(url) {
+    const page = await browser.newPage()
+    const [problems, origins] = [[], new Set()]
+    page
+      .on('pageerror', (error) => problems.push(error.message))
+      .on('dialog', (dialog) => problems.push(dialog.message()) && dialog.dismiss())
+    page.on('request', (request) => origins.add(new URL(request.url()).origin))
+    onTestFinished(async () => {
+      await page.close()
+      expect([problems, [...origins]]).toEqual([[], [new URL(url).origin]])
+    })
+    await page.goto(url)
+    return page
+  }
+  async function sign(page, reason) {
+    await page.getByLabel('Reason').fill(reason)
+    await page.getByLabel('Your name').fill('Ana')
+  }
+
+  test('an unknown payment is found by its label, by keyboard, and its retry gets the settled answer', async () => {
+    const { gateway, pay, upstream } = await failingOnce()
+    for (const order of ['A-100', 'A-200', 'A-300']) await pay(`key-${order[2]}`, order)
+    const page = await open(gateway.admin)
+    await page.getByLabel('Admin token').fill('wrong')
+    await page.keyboard.press('Enter')
+    await page.getByText('not accepted').waitFor()
+    await page.getByLabel('Admin token').fill(TOKEN)
+    await page.keyboard.press('Enter')
+    await page.getByText('3 shown').waitFor()
+    expect(await page.locator('tbody a').allTextContents()).toEqual(['key-1', 'key-2', 'key-3'])
+    await page.keyboard.press('/')
+    await page.keyboard.type('a-200')
+    await page.getByText('1 shown').waitFor()
+    await page.keyboard.press('ArrowDown')
+    await page.keyboard.press('Enter')
+    await page.getByRole('button', { name: 'It was executed' }).press('Enter')
+    await page.getByLabel('Response body').fill('{"id":"settled"}')
+    await page.getByRole('button', { name: 'Settle as executed' }).click()
+    expect((await pay('key-2', 'A-200')).status).toBe(409)
+    await sign(page, 'The bank shows it')
+    await page.getByRole('button', { name: 'Settle as executed' }).click()
+    await page.getByText('Settled as executed by Ana').waitFor()
+    expect([await pay('key-2', 'A-200'), upstream.runs('key-2')]).toMatchObject([
+      { status: 201, json: { id: 'settled' } },
+      1,
+    ])
+  })
+
+  test('"not executed" is refused too early, and then forced, from the console command', async () => {
+    const { gateway, pay, upstream } = await failingOnce()
+    await pay('k', 'A')
+    const command = new Process(process.execPath, [CLI, 'console', '--store', gateway.store, '--port', '0'])
+    onTestFinished(() => command.kill())
+    const page = await open(await command.printed(/http:\S+/))
+    await page.locator('tbody a').click()
+    expect(page.url()).not.toContain('token')
+    await page.getByRole('button', { name: 'It was not executed' }).click()
+    await sign(page, 'The bank has no trace')
+    await page.getByRole('button', { name: 'Free the key' }).click()
+    await page.getByText('Too early').waitFor()
+    expect((await pay('k', 'A')).status).toBe(409)
+    await page.getByLabel('Force it').check()
+    await page.getByRole('button', { name: 'Free the key' }).click()
+    await page.getByText('by Ana, forced').waitFor()
+    expect((await pay('k', 'A')).json).toEqual({ id: 'second' })
+    expect(new Set(upstream.calls.map(({ headers }) => headers['idempotency-operation-id'])).size).toBe(1)
+  })
+
+  test('markup in a key, a label and a reason stays text', async () => {
+    const { gateway, pay } = await failingOnce()
+    const markup = '<img/src=x/onerror=alert(1)>&#"'
+    await pay(markup, markup)
+    const page = await open(`${gateway.admin}/#token=${TOKEN}`)
+    await page.getByRole('link', { name: markup }).click()
+    await page.getByRole('button', { name: 'It was executed' }).click()
+    await sign(page, markup)
+    await page.getByRole('button', { name: 'Settle as executed' }).click()
+    await page.getByText('Settled as executed by Ana').waitFor()
+    expect([
+      await page.locator('main').getByText(markup, { exact: true }).count(),
+      await page.locator('main img').count(),
+    ]).toEqual([3, 0])
+  })
+})

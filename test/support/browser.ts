@@ -1,0 +1,13 @@
+import { chromium } from 'playwright-core'
+import { program } from '../../harness/programs.js'
+
+export function launchBrowser() {
+  const args = [
+    '--disable-quic',
+    '--disable-background-networking',
+    '--disable-component-update',
+    '--disable-sync',
+    '--no-proxy-server',
+  ]
+  return chromium.launch({ executablePath: program('chromium'), args })
+}
