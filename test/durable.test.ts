@@ -211,9 +211,10 @@ for (const kind of STORE_KINDS) {
     test('a claim that commits after its request gave up is released', async () => {
       const [key, arrive] = [randomUUID(), latch()]
       let late
-      const slow = intercepted(store, (call, perform) =>
-        call === 'insert' && !late ? (late = arrive.then(perform)) : late.then(perform),
-      )
+      const slow = intercepted(store, (_call, perform) => {
+        late = (late ?? arrive).then(perform)
+        return late
+      })
       const [gaveUp, other] = [guarded({ store: slow, storeTimeout: 300 }), guarded({ store })]
       expect((await gaveUp.send(key)).status).toBe(503)
       arrive.open()

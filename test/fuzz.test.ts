@@ -74,7 +74,8 @@ test('any bytes under any type get a fingerprint, the same one twice', () => {
         { method: 'POST', url, contentType, body: bytes },
         { maxDepth: 200, ignored: compileIgnored(['a']) },
       )
-    return /^[0-9a-f]{40}$/.test(print()) && print() === print()
+    const first = print()
+    return /^[0-9a-f]{40}$/.test(first) && first === print()
   })
   fc.assert(property, seeded)
 })

@@ -1,0 +1,47 @@
+// npm run bench -- [--rounds 5] [--seconds 3] [--stored 10000000] [--chart FILE] [PART…]
+import { writeFileSync } from 'node:fs'
+import { cpus, totalmem } from 'node:os'
+import { parseArgs } from 'node:util'
+import { cleanUp } from '../harness/processes.js'
+import { chartOf } from './chart.js'
+import { bytesPerKey, fullStore } from './growth.js'
+import { fastifyOnRedis, gateway } from './http.js'
+import { gatewayMemory } from './memory.js'
+import type { Verdict } from './rounds.js'
+import { groupCommit } from './stores.js'
+
+const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
+const options = {
+  rounds: number(5),
+  seconds: number(3),
+  stored: number(10_000_000),
+  chart: { type: 'string' },
+} as const
+const { values, positionals } = parseArgs({ allowPositionals: true, options })
+const timing = { rounds: Number(values.rounds), roundMs: 1000 * Number(values.seconds) }
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130))
+
+const PARTS: Record<string, () => Promise<Verdict[]>> = {
+  redis: () => fastifyOnRedis(timing),
+  commit: () => groupCommit(timing),
+  gateway: () => gateway(timing),
+  full: () => fullStore(timing, Number(values.stored)),
+  size: bytesPerKey,
+  memory: gatewayMemory,
+}
+
+console.log(
+  `${cpus().length} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`,
+)
+const verdicts: Verdict[] = []
+for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
+  const part = PARTS[name]
+  if (!part) throw new Error(`There is no part ${name}. There are: ${Object.keys(PARTS).join(', ')}`)
+  verdicts.push(...(await part()))
+  cleanUp()
+}
+console.log('\n| Measure | Target | Measured | |\n|---|---|---|---|')
+for (const { measure, target, measured, met } of verdicts)
+  console.log(`| ${measure} | ${target} | ${measured} | ${met ? 'met' : '**missed**'} |`)
+if (values.chart) writeFileSync(values.chart, chartOf(verdicts))
+process.exit(0)
