@@ -26,7 +26,7 @@ const MUTATIONS: readonly (readonly [name: string, file: string, right: string, 
     'previous?.pinned ? previous.operationId',
     'false ? previous.operationId',
   ],
-  ['a throw taken for its status', 'http/run.ts', 'this.thrown ||= !isDeliberate(error)', ''],
+  ['a throw taken for its status', 'http/run.ts', 'this.isAccidental(response.status)', 'false'],
 ]
 
 let missed = 0

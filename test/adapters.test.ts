@@ -9,7 +9,7 @@ import { intercepted } from './support/guarded.js'
 import { latch, post, silent } from './support/http.js'
 import { REPLIES } from './support/replies.js'
 
-describe.each(Object.entries(frameworks))('%s', (_name, framework) => {
+describe.each(Object.entries(frameworks))('%s', (name, framework) => {
   const app = { work: undefined, beforeSave: undefined }
   const store = intercepted(openMemory(), async (call, perform) => {
     if (call === 'swap') await app.beforeSave?.()
@@ -111,6 +111,13 @@ describe.each(Object.entries(frameworks))('%s', (_name, framework) => {
   test.runIf(framework.httpError)("takes the framework's own HTTP error as its status", async () => {
     const { send, runs } = payment(() => Promise.reject(framework.httpError(429)))
     expect([(await send()).status, (await send()).status, runs.length]).toEqual([429, 429, 2])
+  })
+
+  test.runIf(name.startsWith('Nest'))('holds the key when an outer interceptor throws after the handler', async () => {
+    const { send, runs } = payment(() => ({ json: {} }))
+    expect([(await send(undefined, { 'fail-outside': '1' })).status, (await send()).status, runs.length]).toEqual([
+      429, 409, 1,
+    ])
   })
 
   test('holds the key when a stream breaks', async () => {

@@ -9,7 +9,7 @@ import { bookAt } from '../harness/payments.js'
 import { freePort, ROOT, until } from '../harness/processes.js'
 import { has } from '../harness/programs.js'
 import { Random } from '../harness/random.js'
-import { createFetch, keyFor, NotSentError, UnknownOutcomeError } from '../src/client/index.js'
+import { createFetch, keyFor, UnavailableError, UnknownOutcomeError } from '../src/client/index.js'
 import { retryAfterMs } from '../src/client/reading.js'
 import { launchBrowser } from './support/browser.js'
 import { latch, serve } from './support/http.js'
@@ -50,7 +50,7 @@ test.each([
   ['a 400', [answer(400)], 'rejection 400', 1],
   ['a reused key', [answer(422, 'IDEMPOTENCY_KEY_REUSED')], 'rejection 422', 1],
   ['only 429s', [answer(429)], 'rejection 429', 3],
-  ['only a store that is down', [answer(503, 'IDEMPOTENCY_STORE_UNAVAILABLE')], 'rejection 503', 3],
+  ['only a store that is down', [answer(503, 'IDEMPOTENCY_STORE_UNAVAILABLE')], 'UnavailableError', 3],
   [
     'a reset, then a stored decline',
     [RESET, answer(402, undefined, { 'idempotent-replayed': 'true' })],
@@ -58,6 +58,12 @@ test.each([
     2,
   ],
   ['a redirect to another address', [answer(301, undefined, { location: '/elsewhere' })], 'rejection 301', 1],
+  [
+    'a 302, which may lead to a receipt or to a login',
+    [answer(302, undefined, { location: '/login' })],
+    'UnknownOutcomeError',
+    3,
+  ],
   ['only 500s', [answer(500)], 'UnknownOutcomeError', 3],
   ['a held key', [answer(409, 'IDEMPOTENCY_CONFLICT')], 'UnknownOutcomeError', 1],
   [
@@ -159,7 +165,7 @@ test('a signer that fails is its own error at first, and unknown after an attemp
 test('a connection that never opens is a clear failure', async () => {
   await expect(
     createFetch({ backoffMs: 1, maxAttempts: 2 })(`http://127.0.0.1:${await freePort()}`, { method: 'POST' }),
-  ).rejects.toBeInstanceOf(NotSentError)
+  ).rejects.toBeInstanceOf(UnavailableError)
 })
 
 test('the look-up gets the last word, but finding nothing proves nothing', async () => {

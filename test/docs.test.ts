@@ -44,7 +44,7 @@ function start({ language, code }, env = {}) {
 async function serving(block = blocksOf('README.md', 'js')[0]) {
   const port = await freePort()
   start({ ...block, code: block.code.replace('3000', port) })
-  await until('it listens', () => fetch(`http://localhost:${port}`))
+  await until('it listens', () => fetch(`http://localhost:${port}`, { method: 'POST' }))
   return port
 }
 
@@ -59,7 +59,7 @@ for (const page of PAGES) {
     const needsPostgres = code.includes('DATABASE_URL')
     test.skipIf(needsPostgres && !has('postgres'))(`${page}, program ${index + 1}`, async () => {
       const served = code.includes('export const POST')
-        ? `${code}(await import('@hono/node-server')).serve({ fetch: POST, port: 3000 })`
+        ? `${code};(await import('@hono/node-server')).serve({ fetch: POST, port: 3000 })`
         : code
       if (/listen\(3000|port: 3000/.test(served))
         return expectReplay(`http://localhost:${await serving({ language, code: served })}`)

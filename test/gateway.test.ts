@@ -258,6 +258,21 @@ describe('unguarded traffic', () => {
     expect((await once(new WebSocket(`${gateway.url}/other`), 'error'))[0].message).toContain('400')
   })
 
+  test('an upgrade that is pipelined behind a payment costs only its own connection', async () => {
+    const { port, send } = await guarding()
+    const upgrade = 'GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n'
+    await raw(port, `POST / HTTP/1.1\r\nhost: a\r\nidempotency-key: a\r\n\r\n${upgrade}`)
+    expect((await send('k')).status).toBe(201)
+  })
+
+  test("a file's name keeps its bytes, guarded or not", async () => {
+    const name = Buffer.from('attachment; filename="año-€.pdf"').toString('latin1')
+    const head = `HTTP/1.1 200 OK\r\ncontent-length: 1\r\nconnection: close\r\ncontent-disposition: ${name}\r\n\r\nx`
+    const { send, gateway } = await guarding((req) => req.socket.end(head, 'latin1'))
+    const answers = [await send('k'), await send('k'), await post(gateway.url, undefined, '', {}, { method: 'GET' })]
+    expect(answers.map(({ headers }) => headers['content-disposition'])).toEqual([name, name, name])
+  })
+
   test('gets a 502 in the shape of the profile when the upstream is down', async () => {
     const { url } = await startGateway(`http://127.0.0.1:${await freePort()}`, ['--profile', 'stripe'])
     expect(await post(url, undefined, '{}', {}, { method: 'PUT' })).toMatchObject({

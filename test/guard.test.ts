@@ -353,6 +353,7 @@ test('closing waits for running work, and refuses new work', async () => {
 test('a listener that throws changes nothing', async () => {
   const { send, guard } = guarded()
   guard.subscribe(() => JSON.parse('{'))
+  guard.subscribe(async () => JSON.parse('{'))
   expect([(await send('k')).status, (await send('k')).replayed]).toEqual([201, true])
 })
 

@@ -1,13 +1,15 @@
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
+import createError from 'http-errors'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { sql, startPgBouncer, startPostgres } from '../harness/postgres.js'
 import { Process, until } from '../harness/processes.js'
 import { has } from '../harness/programs.js'
-import { createOnce } from '../src/index.js'
+import { idempotent } from '../src/adapters/node.js'
+import { createGuard, createOnce } from '../src/index.js'
 import { openPostgres } from '../src/stores/postgres.js'
 import { guarded } from './support/guarded.js'
-import { latch, post, silent } from './support/http.js'
+import { latch, post, serve, silent } from './support/http.js'
 
 for (const pooled of [false, true]) {
   describe.skipIf(!has('postgres') || (pooled && !has('pgbouncer')))(
@@ -105,6 +107,15 @@ for (const pooled of [false, true]) {
         const declining = ({ transaction }) =>
           transaction.query('select 1/0').catch(() => new Response('declined', { status: 402 }))
         expect((await guarded({ store, transaction: true }, declining).send(randomUUID())).status).toBe(503)
+      })
+
+      test("a framework's own HTTP error rolls back too", async () => {
+        const key = randomUUID()
+        const guard = createGuard({ store, logger: silent, transaction: true })
+        const handler = (req) => transfer(guard.operationOf(req)).then(() => Promise.reject(createError(404)))
+        const server = await serve(idempotent(guard, { tenant: 'shop' }, handler))
+        expect([(await post(server.url, key)).status, await rowsOf(key)]).toEqual([404, 0])
+        await guard.close()
       })
 
       test('past its timeout the work is rolled back, and its late success is not passed on', async () => {

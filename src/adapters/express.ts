@@ -1,4 +1,4 @@
-import type { Request, RequestHandler } from 'express'
+import type { NextFunction, Request, RequestHandler } from 'express'
 import type { Guard } from '../http/guard.js'
 import { Run } from '../http/run.js'
 import { checkHandler, hold } from './node-flow.js'
@@ -36,13 +36,23 @@ export function idempotent<Params = Request['params']>(
     begin(req, translate(req, req, req.originalUrl, req.route && `${req.route.path}`))
       .then((step) => {
         if (!(step instanceof Run)) return send(res, step)
-        const held = hold(step, { request: req, raw: req, res, outerHeaders: res.getHeaders() })
+        const held = hold(step, { request: req, res, outerHeaders: res.getHeaders() })
         if (!held) return
-        runFrom(0, (error) => {
-          if (error && error !== 'route' && error !== 'router') return void held.threw(error).then(() => next(error))
+        const leaveBy =
+          (onward: NextFunction) =>
+          (error?: unknown): void => {
+            if (error && error !== 'route' && error !== 'router')
+              return void held.threw(error).then(() => onward(error))
+            step.lostSight()
+            onward(error)
+          }
+        // `render`, `sendFile` and `format` report there, with statuses that the handler never chose.
+        const leaveByRequest = leaveBy(req.next ?? next)
+        req.next = (error) => {
           step.lostSight()
-          next(error)
-        })
+          leaveByRequest(error)
+        }
+        runFrom(0, leaveBy(next))
       })
       .catch(next)
   }

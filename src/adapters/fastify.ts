@@ -17,7 +17,8 @@ type Route<Types extends RouteGenericInterface> = RouteShorthandOptions & { hand
 
 /** What one request's hooks leave for each other. */
 interface Notes {
-  readonly payload: Readable
+  /** Undefined if something read from it before we listened. */
+  readonly payload: Readable | undefined
   readonly chunks: Buffer[]
   size: number
   held: HeldResponse | undefined
@@ -55,7 +56,13 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     preParsing: [
       ...[preParsing].flat(),
       (request, _reply, payload, done) => {
-        const notes: Notes = { payload, chunks: [], size: 0, held: undefined, answer: undefined }
+        const notes: Notes = {
+          payload: payload.readableDidRead ? undefined : payload,
+          chunks: [],
+          size: 0,
+          held: undefined,
+          answer: undefined,
+        }
         ;(request as Noted)[NOTES] = notes
         // Unlike `on`, this does not start the flow: it only overhears the parser.
         payload.prependListener('data', (data: Buffer | string) => {
@@ -83,16 +90,13 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
       if (!notes)
         throw new Error('unavez lost its hooks on this route: pass your own hooks to idempotent(), beside `handler`')
       if (!isSafeMethod(request.method)) {
-        const rawBody = notes.payload.readableEnded ? Buffer.concat(notes.chunks) : undefined
-        const step = await begin(
-          request,
-          translate(request.raw, { rawBody }, request.originalUrl, request.routeOptions.url),
-        )
+        const parsed = notes.payload?.readableEnded ? { rawBody: Buffer.concat(notes.chunks) } : request
+        const step = await begin(request, translate(request.raw, parsed, request.originalUrl, request.routeOptions.url))
         if (!(step instanceof Run)) {
           notes.answer = step
           return sendReply(reply, step)
         }
-        notes.held = hold(step, { request, raw: request.raw, res: reply.raw, outerHeaders: reply.getHeaders() })
+        notes.held = hold(step, { request, res: reply.raw, outerHeaders: reply.getHeaders() })
         if (!notes.held) return reply.hijack()
       }
       try {
@@ -100,6 +104,8 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
         // A plain function that returns nothing will answer later. An async one has answered, or means an empty body.
         if (result === undefined) return reply
         const value = await result
+        // What a later hook throws is not the handler's answer.
+        if (value !== undefined && !(value instanceof Error)) notes.held?.run.lostSight(reply.statusCode)
         return value === undefined && !reply.raw.headersSent && !reply.sent && request.socket.destroyed
           ? reply.send()
           : value

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { finished } from 'node:stream/promises'
 import type { NestInterceptor } from '@nestjs/common'
 import type { FastifyReply } from 'fastify'
-import { catchError, of } from 'rxjs'
+import { catchError, of, tap } from 'rxjs'
 import type { Guard } from '../http/guard.js'
 import { Run } from '../http/run.js'
 import { sendReply } from './fastify-reply.js'
@@ -41,8 +41,13 @@ export function idempotent<Request extends object>(guard: Guard, options: RouteO
       const pattern = request.routeOptions?.url ?? request.route?.path
       const step = await begin(request, translate(raw, request, request.originalUrl, pattern))
       if (step instanceof Run) {
-        const held = hold(step, { request, raw, res, outerHeaders: response.getHeaders() })
-        if (held) return next.handle().pipe(catchError((error) => held.threw(error).then(() => Promise.reject(error))))
+        const held = hold(step, { request, res, outerHeaders: response.getHeaders() })
+        if (held) {
+          const seen = catchError((error) => held.threw(error).then(() => Promise.reject(error)))
+          // Outer interceptors come next, and what they throw is out of sight.
+          const leave = (): void => step.lostSight(res.statusCode)
+          return next.handle().pipe(seen, tap({ next: leave, unsubscribe: leave }))
+        }
       } else if ('raw' in response) sendReply(response, step)
       else send(response, step)
 

@@ -1,23 +1,21 @@
-import type { IncomingMessage, OutgoingHttpHeader, ServerResponse } from 'node:http'
+import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
 import { OPERATION } from '../http/guard.js'
 import type { Run } from '../http/run.js'
-import { lostItsBody } from './node-request.js'
 import { HeldResponse } from './node-response.js'
 
 /** Node's objects, under whichever framework. */
 export interface Exchange {
   /** What the handler will pass to `operationOf`. */
   readonly request: object
-  readonly raw: IncomingMessage
   readonly res: ServerResponse
   readonly outerHeaders: Readonly<Record<string, OutgoingHttpHeader | undefined>>
 }
 
 /** Readies a run for its handler. Undefined if the handler must not start after all. */
-export function hold(run: Run, { request, raw, res, outerHeaders }: Exchange): HeldResponse | undefined {
-  if (lostItsBody(raw)) {
+export function hold(run: Run, { request, res, outerHeaders }: Exchange): HeldResponse | undefined {
+  // Outer middleware, such as a timeout, has answered while the key was being claimed.
+  if (res.headersSent) {
     void run.cancel()
-    res.destroy()
     return undefined
   }
   Object.assign(request, { [OPERATION]: run.operation })

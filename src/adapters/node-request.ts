@@ -1,5 +1,4 @@
 import type { IncomingMessage } from 'node:http'
-import type { Readable } from 'node:stream'
 import { mediaTypeOf } from '../http/fingerprint.js'
 import type { BodyReading } from '../http/route.js'
 import { type Translation, unseenBody } from './options.js'
@@ -35,8 +34,8 @@ function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number):
     throw unseenBody('put the upload parser inside idempotent()')
   }
   // Express 4's parsers leave `{}` on a body that they pass over.
-  const placeholder =
-    JSON.stringify(body) === '{}' && !('_body' in raw) && !raw.headers['content-type']?.includes('json')
+  const empty = body?.constructor === Object && Object.keys(body).length === 0
+  const placeholder = empty && !('_body' in raw) && !raw.headers['content-type']?.includes('json')
   if (body === undefined || placeholder || !raw.readableEnded) {
     throw unseenBody('put what reads it inside idempotent(), or have it set req.rawBody')
   }
@@ -44,9 +43,10 @@ function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number):
 }
 
 /** Reads the whole body and puts it back, so that the handler or a parser can still read it. */
-function peek(stream: Readable, limit: number): Promise<BodyReading> {
+function peek(stream: IncomingMessage, limit: number): Promise<BodyReading> {
   // No public property tells "all has arrived" before 'end', and after 'end' nothing can be put back.
-  const arrived = (): boolean => (stream as Readable & { _readableState: { ended: boolean } })._readableState.ended
+  const arrived = (): boolean =>
+    (stream as IncomingMessage & { _readableState: { ended: boolean } })._readableState.ended
   return new Promise((resolve) => {
     const chunks: Buffer[] = []
     let size = 0
@@ -67,16 +67,28 @@ function peek(stream: Readable, limit: number): Promise<BodyReading> {
       } else if (arrived()) {
         const body = Buffer.concat(chunks)
         if (size > 0) stream.unshift(body, stream.readableEncoding ?? undefined)
+        keepThroughHangUp(stream)
         done(body)
       }
     }
-    if (stream.destroyed) hungUp()
+    // A parser before us passes over a request whose caller has gone, and the handler would get no body.
+    if (stream.destroyed || stream.socket?.readable === false) hungUp()
     else if (arrived()) read()
     else stream.on('readable', read).on('close', hungUp)
   })
 }
 
-/** A body that was put back is lost if its caller hangs up, and the handler would run without it. */
-export function lostItsBody(raw: IncomingMessage): boolean {
-  return !raw.readableEnded && (raw.destroyed || raw.socket?.readable === false)
+/** Node destroys a request whose caller hangs up, and parsers pass over one whose socket has closed. Not until it is read. */
+function keepThroughHangUp(raw: IncomingMessage): void {
+  const { destroy } = raw
+  let { socket } = raw
+  const orphaned = (): boolean => socket?.readable === false && !raw.readableEnded
+  raw.destroy = (error) => (orphaned() ? raw : destroy.call(raw, error))
+  Object.defineProperty(raw, 'socket', {
+    configurable: true,
+    get: () => (orphaned() ? Object.create(socket, { readable: { value: true } }) : socket),
+    set(value) {
+      socket = value
+    },
+  })
 }

@@ -43,7 +43,7 @@ export class HeldResponse {
   /** `outer` are the headers from before the handler. They are not stored, so that a replay gets fresh ones. */
   constructor(
     private readonly res: ServerResponse,
-    private readonly run: Run,
+    readonly run: Run,
     private readonly outer: Readonly<Record<string, OutgoingHttpHeader | undefined>>,
   ) {
     const methods = res as unknown as Methods

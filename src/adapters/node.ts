@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Guard } from '../http/guard.js'
-import { isDeliberate, Run } from '../http/run.js'
+import { deliberateStatusOf, Run } from '../http/run.js'
 import { checkHandler, hold } from './node-flow.js'
 import { type Parsed, translate } from './node-request.js'
 import { type HeldResponse, send } from './node-response.js'
@@ -30,7 +30,7 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
       if (!isSafeMethod(req.method)) {
         const step = await begin(req, translate(req, req as Parsed, req.url))
         if (!(step instanceof Run)) return send(res, step)
-        held = hold(step, { request: req, raw: req, res, outerHeaders: res.getHeaders() })
+        held = hold(step, { request: req, res, outerHeaders: res.getHeaders() })
         if (!held) return
       }
       await handler(req, res)
@@ -42,7 +42,7 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
 }
 
 function answerError(error: unknown, _req: IncomingMessage, res: ServerResponse): void {
-  const status = isDeliberate(error) ? (error as { status: number }).status : 500
+  const status = deliberateStatusOf(error) ?? 500
   // A message may quote the request, so only the frames are shown, unless the error is our own advice.
   if (status >= 500 && error instanceof Error) {
     console.error(error.message.startsWith('unavez ') ? error.stack : error.stack?.replace(error.message, '…'))

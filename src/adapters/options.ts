@@ -1,6 +1,6 @@
 import type { LabelsInput } from '../core/key-info.js'
 import type { Body } from '../http/fingerprint.js'
-import type { Guard } from '../http/guard.js'
+import { type Guard, OPERATION } from '../http/guard.js'
 import { textOf } from '../http/json-text.js'
 import type { GuardedRequest, Policy, Route } from '../http/route.js'
 import { type Tenant, tenantResolver } from '../http/tenant.js'
@@ -28,8 +28,9 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
   const tenantOf = tenantResolver(options?.tenant)
   const route = guard.route(options)
   const { labels } = options
-  return async (request, { method, url, header, body, pattern }) =>
-    route.begin({
+  return async (request, { method, url, header, body, pattern }) => {
+    if (OPERATION in (request as object)) throw new Error('unavez guards this request twice: wrap its route once')
+    return route.begin({
       tenant: await tenantOf(request),
       method,
       url,
@@ -38,6 +39,7 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
       route: options.route ?? `${method} ${pattern ?? '*'}`,
       labels: labels && ((read) => labels(request, jsonIn(read))),
     })
+  }
 }
 
 /** These change nothing, so they need no key. */

@@ -1,4 +1,4 @@
-import { NotSentError, UnknownOutcomeError } from './errors.js'
+import { UnavailableError, UnknownOutcomeError } from './errors.js'
 import { isReplay, type Reading, readError, readResponse, retryAfterMs } from './reading.js'
 import type { Attempt, CallInit, KnownResponse } from './types.js'
 
@@ -69,8 +69,8 @@ export class Call {
     }
 
     if (doubt) return this.lookUp(attemptTimeoutMs, cause)
-    if (this.response) return this.known(this.response, false, 'rejection')
-    throw new NotSentError(this.key, cause)
+    if (this.response && this.response.status < 500) return this.known(this.response, false, 'rejection')
+    throw new UnavailableError(this.key, this.response, cause)
   }
 
   private async lookUp(timeoutMs: number, cause: unknown): Promise<KnownResponse> {

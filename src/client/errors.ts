@@ -16,14 +16,18 @@ export class UnknownOutcomeError extends Error {
   }
 }
 
-/** No connection ever opened, so this call had no effect. */
-export class NotSentError extends Error {
-  override readonly name = 'NotSentError'
+/** The API could not be reached, or could not serve. This call had no effect; an earlier one with its key may have. */
+export class UnavailableError extends Error {
+  override readonly name = 'UnavailableError'
 
   constructor(
     readonly idempotencyKey: string,
+    /** The last response, if any came. */
+    readonly response: Response | undefined,
     cause: unknown,
   ) {
-    super('The request was never sent, because no connection opened.', { cause })
+    super(`The API is unavailable, and this call had no effect. Try later with the same key, ${idempotencyKey}.`, {
+      cause,
+    })
   }
 }

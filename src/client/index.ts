@@ -2,7 +2,7 @@ import { Call } from './call.js'
 import { randomKey } from './keys.js'
 import type { CallInit, ClientOptions, IdempotentFetch } from './types.js'
 
-export { NotSentError, UnknownOutcomeError } from './errors.js'
+export { UnavailableError, UnknownOutcomeError } from './errors.js'
 export { keyFor } from './keys.js'
 export type { Attempt, CallInit, ClientOptions, IdempotentFetch, KnownResponse } from './types.js'
 

@@ -77,6 +77,10 @@ export class Attempt<Client = unknown> implements Operation<Client> {
     return this.aborter.signal
   }
 
+  get isTransactional(): boolean {
+    return this.terms.transactional
+  }
+
   get transaction(): Client {
     if (this.opened) return this.opened.client
     throw new TypeError('This operation has no transaction: set `transaction: true`, on a PostgreSQL store')

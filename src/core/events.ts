@@ -69,9 +69,10 @@ export class Events {
   emit(event: UnavezEvent): void {
     for (const listener of this.listeners) {
       try {
-        listener(event)
+        const result: unknown = listener(event)
+        if (result instanceof Promise) result.catch(this.listenerFailed)
       } catch (error) {
-        this.log({ type: 'fault', source: 'listener', message: messageOf(error), id: undefined })
+        this.listenerFailed(error)
       }
     }
     this.log(event)
@@ -82,6 +83,9 @@ export class Events {
     const message = source === 'classify' && error instanceof Error ? error.name : messageOf(error)
     this.emit({ type: 'fault', source, message, id: id && { tenant: id.tenant, key: id.key } })
   }
+
+  private readonly listenerFailed = (error: unknown): void =>
+    this.log({ type: 'fault', source: 'listener', message: messageOf(error), id: undefined })
 
   private log(event: UnavezEvent): void {
     if (event.type === 'contradiction') this.logger.error(event, 'a late result contradicts a verdict')

@@ -20,6 +20,9 @@ export interface Gateway {
   close(): Promise<void>
 }
 
+/** Node keeps there the response that is being written. */
+type HttpSocket = Socket & { _httpMessage?: ServerResponse }
+
 /** How long streams and slow readers get after the last attempt has ended. */
 const LINGER_MS = 5000
 
@@ -71,7 +74,9 @@ export async function startGateway(settings: Settings, store: Store, logger: Log
     proxy.handle(req, res)
   }
   server.on('request', handle).on('checkContinue', handle)
-  server.on('upgrade', (req: IncomingMessage, socket: Socket, head: Buffer) => {
+  server.on('upgrade', (req: IncomingMessage, socket: HttpSocket, head: Buffer) => {
+    // Pipelined behind a request that is still being answered.
+    if (socket._httpMessage) return void socket.destroy()
     tunnels.add(socket)
     socket.on('error', () => {}).on('close', () => tunnels.delete(socket))
     socket.unshift(head)
@@ -81,7 +86,7 @@ export async function startGateway(settings: Settings, store: Store, logger: Log
     res.on('finish', () => socket.destroySoon())
     proxy.handle(req, res, 'websocket')
   })
-  server.on('clientError', (error: NodeJS.ErrnoException, socket: Socket & { _httpMessage?: ServerResponse }) => {
+  server.on('clientError', (error: NodeJS.ErrnoException, socket: HttpSocket) => {
     // A refusal written now would be taken for the answer to an earlier request, which may be running.
     if (!socket.writable || socket._httpMessage) return void socket.destroy()
     const refusal =

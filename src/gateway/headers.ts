@@ -13,7 +13,14 @@ export function endToEnd(headers: IncomingHttpHeaders | Record<string, string | 
     const value = headers[name]
     if (value !== undefined && !FOR_ONE_HOP.has(name) && !named.includes(name)) kept[name] = value
   }
-  return kept
+  return lengthLast(kept)
+}
+
+/** Once Node has seen the length, it re-encodes a Content-Disposition, and refuses some. */
+function lengthLast(headers: HeaderMap): HeaderMap {
+  if (!headers['content-disposition']) return headers
+  const { 'content-length': length, ...others } = headers
+  return length === undefined ? others : { ...others, 'content-length': length }
 }
 
 /** Returns what makes the headers that the upstream sees. */

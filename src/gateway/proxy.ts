@@ -55,10 +55,23 @@ export class ReverseProxy {
   }
 
   handle(req: IncomingMessage, res: ServerResponse, upgrade?: string): void {
+    // One request's fault must not end the process, which would leave every running key unknown.
+    const fail = (error: Error): void => {
+      this.logger.error({ cause: error.name }, 'gateway fault')
+      res.destroy()
+    }
+    try {
+      this.route(req, res, upgrade)?.catch(fail)
+    } catch (error) {
+      fail(error as Error)
+    }
+  }
+
+  private route(req: IncomingMessage, res: ServerResponse, upgrade: string | undefined): Promise<void> | void {
     const url = originForm(req.url ?? '')
     if (!url.startsWith('/')) return send(req, res, renderRefusal(this.profile, GATEWAY_REFUSALS.malformed))
     const rule = this.router.ruleFor(req, url)
-    if (rule) return void this.guard(req, res, url, rule)
+    if (rule) return this.guard(req, res, url, rule)
     askForBody(req, res)
     const options = {
       path: this.prefix + url,

@@ -17,7 +17,8 @@ export type Delivery = { readonly headers: ResponseHeaders | undefined } | { rea
 /** A request whose work may run. An adapter ends it with `finish`, `fail` or `cancel`; the first one counts. */
 export class Run<Client = unknown> {
   private thrown = false
-  private watched = true
+  /** Once the handler has thrown or let go: the status that it meant, or 0 for none. */
+  private meant: number | undefined
 
   constructor(
     readonly operation: Attempt<Client>,
@@ -31,28 +32,36 @@ export class Run<Client = unknown> {
     return this.context.settings.limits.responseBytes
   }
 
-  /** The handler threw. Whatever the framework now renders, the outcome is unknown, unless it was its own HTTP error. */
+  /** The handler threw. The outcome is unknown, unless it was the framework's own HTTP error and is rendered as such. */
   threw(error: unknown): void {
-    this.thrown ||= !isDeliberate(error)
+    this.thrown = true
+    const status = deliberateStatusOf(error)
+    this.meant = status === undefined ? 0 : (this.meant ?? status)
   }
 
-  /** The request has gone where a throw cannot be seen, so any error status may be a rendered one. */
-  lostSight(): void {
-    this.watched = false
+  /** The request has gone where a throw cannot be seen, so any error status but `meant` may be a rendered one. */
+  lostSight(meant = 0): void {
+    this.meant ??= meant
   }
 
   /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
   async finish(response: StoredResponse): Promise<Delivery> {
-    const kept = response.body.length <= this.responseLimit ? response : undefined
-    const [outcome, cause] = this.judge(response, this.classify && (await this.ask(this.classify, response)))
-    // A saved 429 would tell a retry that nothing had happened.
-    const savedError = outcomeOfStatus(this.profile, response.status) === 'unknown' ? kept : undefined
-    const standing = await this.operation.finish(
-      outcome === 'unknown' ? { outcome, cause, response: savedError } : { outcome, response: kept },
+    const { operation, profile } = this
+    const accidental = this.isAccidental(response.status)
+    const [outcome, cause] = this.judge(
+      response,
+      accidental,
+      this.classify && (await this.ask(this.classify, response)),
     )
-    if (standing === 'in-doubt') return { instead: renderRefusal(this.profile, REFUSALS.running) }
-    if (standing === 'rolled-back') return { instead: renderRefusal(this.profile, REFUSALS.unavailable) }
-    return { headers: this.operation.held ? HELD : undefined }
+    // A 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
+    const truthful = outcome === 'unknown' ? outcomeOfStatus(profile, response.status) === 'unknown' : !accidental
+    const kept = truthful && response.body.length <= this.responseLimit ? response : undefined
+    const standing = await operation.finish(
+      outcome === 'unknown' ? { outcome, cause, response: kept } : { outcome, response: kept },
+    )
+    if (standing === 'in-doubt') return { instead: renderRefusal(profile, REFUSALS.running) }
+    if (standing === 'rolled-back') return { instead: renderRefusal(profile, REFUSALS.unavailable) }
+    return { headers: operation.held || (outcome === 'executed' && accidental) ? HELD : undefined }
   }
 
   /** The work ended with no whole response. */
@@ -70,13 +79,26 @@ export class Run<Client = unknown> {
     await this.operation.finish({ outcome: 'not-executed' })
   }
 
-  /** The work's own word comes first, then `classify`, then the profile. A hook can always hold the key. */
-  private judge(response: StoredResponse, classified: Outcome | 'failed' | undefined): [Outcome, Cause] {
+  /** Whether the status was made of an error, rather than chosen by the handler. */
+  private isAccidental(status: number): boolean {
+    const { meant, profile } = this
+    // No throw may commit half of a transaction.
+    if (this.thrown && this.operation.isTransactional) return true
+    if (meant === undefined || meant === status || (status < 400 && !this.thrown)) return false
+    return meant < 400 || outcomeOfStatus(profile, meant) !== outcomeOfStatus(profile, status)
+  }
+
+  /** The work's own word comes first, then `classify`, then the profile. */
+  private judge(
+    response: StoredResponse,
+    accidental: boolean,
+    classified: Outcome | 'failed' | undefined,
+  ): [Outcome, Cause] {
     const header = response.headers['idempotency-outcome']?.toString().trim().toLowerCase()
     const declared = this.operation.declared ?? (header === undefined || isOutcome(header) ? header : 'unknown')
     if (classified === 'failed') return declared === 'executed' ? [declared, 'declared'] : ['unknown', 'hook-failed']
     if (declared) return [declared, 'declared']
-    if (this.thrown || (!this.watched && response.status >= 400)) return ['unknown', 'throw']
+    if (accidental) return ['unknown', 'throw']
     if (classified) return [classified, 'declared']
     return [outcomeOfStatus(this.profile, response.status), `status-${response.status}`]
   }
@@ -94,16 +116,16 @@ export class Run<Client = unknown> {
 }
 
 /**
- * Whether the error is a framework's own way to answer with a status: `http-errors`, Nest's `HttpException` or
- * Hono's `HTTPException`. An HTTP client's error has a `status` too, but it is somebody else's.
+ * The status of a framework's own way to answer by throwing: `http-errors`, Nest's `HttpException` or Hono's
+ * `HTTPException`. An HTTP client's error has a `status` too, but it is somebody else's.
  */
-export function isDeliberate(error: unknown): boolean {
-  if (!(error instanceof Error)) return false
-  if ('expose' in error && typeof error.expose === 'boolean' && 'statusCode' in error && 'status' in error) {
-    return error.statusCode === error.status
-  }
+export function deliberateStatusOf(error: unknown): number | undefined {
+  if (!(error instanceof Error) || !('status' in error) || typeof error.status !== 'number') return undefined
+  const { status } = error
+  if ('expose' in error && typeof error.expose === 'boolean' && 'statusCode' in error && error.statusCode === status)
+    return status
   for (let kind = Object.getPrototypeOf(error); kind; kind = Object.getPrototypeOf(kind)) {
-    if (/^_?(HttpException|HTTPException)$/.test(kind.constructor?.name) && 'getResponse' in error) return true
+    if (/^_?(HttpException|HTTPException)$/.test(kind.constructor?.name) && 'getResponse' in error) return status
   }
-  return false
+  return undefined
 }

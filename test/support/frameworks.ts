@@ -26,6 +26,7 @@ import { cors as honoCors } from 'hono/cors'
 import { HTTPException } from 'hono/http-exception'
 import createError from 'http-errors'
 import next from 'next'
+import { tap } from 'rxjs'
 import { ROOT } from '../../harness/processes.js'
 import { idempotent as forExpress } from '../../src/adapters/express.js'
 import { idempotent as forFastify } from '../../src/adapters/fastify.js'
@@ -107,6 +108,11 @@ const onNest = (Platform) => ({
     class Root {}
     Module({ controllers: [Payouts] })(Root)
     const nest = await NestFactory.create(Root, new Platform(), { rawBody: true, logger: false })
+    const audit = (context) => () => {
+      if (context.switchToHttp().getRequest().headers['fail-outside'])
+        throw Object.assign(new Error('audit'), { statusCode: 429 })
+    }
+    nest.useGlobalInterceptors({ intercept: (context, handler) => handler.handle().pipe(tap(audit(context))) })
     if (Platform === ExpressAdapter) nest.use(outerNode)
     else {
       nest.use((req, res, then) => {
