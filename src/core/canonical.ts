@@ -59,7 +59,9 @@ export function canonicalValue(value: unknown, maxDepth: number, ignored?: Ignor
     throw new TypeError(`A ${prototype.constructor.name} cannot be compared between retries: pass plain data`)
   }
   const members = entries.filter(([, item]) => item !== undefined)
-  return joinMembers(new Map(members.map(([name, item]) => [JSON.stringify(name), child(name, item)])))
+  return joinMembers(
+    members.map(([name, item]) => ({ name: JSON.stringify(name), value: child(name, item) })),
+  ) as string
 }
 
 /** Where the string that opens at `start` ends, past its quote; 0 if it never does. */
@@ -72,12 +74,8 @@ export function endOfString(text: string, start: number): number {
   return 0
 }
 
-const QUOTE = 0x22
-const BACKSLASH = 0x5c
-const ZERO = 0x30
+const [QUOTE, BACKSLASH, ZERO] = [0x22, 0x5c, 0x30]
 const NUMBER = /(-?)(0|[1-9]\d*)(?:\.(\d+))?(?:[eE]([+-]?\d+))?/y
-// biome-ignore lint/suspicious/noControlCharactersInRegex: JSON forbids them in a string
-const PLAIN_STRING = /"[^"\\\x00-\x1f]*"/y
 
 /** A long stretch is folded into its hash, so memory stays near the size of the input however it nests. */
 function append(all: string, item: string): string {
@@ -86,13 +84,33 @@ function append(all: string, item: string): string {
 }
 
 /** An ignored member has an empty value. */
-function joinMembers(members: Map<string, string>): string {
+interface Member {
+  readonly name: string
+  readonly value: string
+}
+
+/** Undefined if a name is repeated. */
+function joinMembers(members: Member[]): string | undefined {
   let all = '{'
-  for (const name of [...members.keys()].sort()) {
-    const value = members.get(name)
+  let previous = ''
+  for (const { name, value } of sortByName(members)) {
+    if (name === previous) return undefined
     if (value) all = append(all, `${name}:${value}`)
+    previous = name
   }
   return `${all}}`
+}
+
+/** By insertion while they are few, as they nearly always are: `sort` takes longer to start than that takes to finish. */
+function sortByName(members: Member[]): Member[] {
+  if (members.length > 16) return members.sort((a, b) => (a.name < b.name ? -1 : Number(a.name > b.name)))
+  for (let next = 1; next < members.length; next++) {
+    const member = members[next] as Member
+    let at = next
+    for (; at > 0 && (members[at - 1] as Member).name > member.name; at--) members[at] = members[at - 1] as Member
+    members[at] = member
+  }
+  return members
 }
 
 /** Each method returns the canonical text of what it read, or undefined where the input is not JSON. */
@@ -124,27 +142,28 @@ class Parser {
     const match = NUMBER.exec(this.text)
     if (!match) return undefined
     this.at = NUMBER.lastIndex
-    const [spelling, sign, whole, fraction = '', exponent = '0'] = match
-    const digits = whole + fraction
+    const fraction = match[3] ?? ''
+    const exponent = Number(match[4] ?? 0)
+    const digits = match[2] + fraction
     let start = 0
     let end = digits.length
     while (digits.charCodeAt(start) === ZERO) start++
     if (start === end) return '0'
     while (digits.charCodeAt(end - 1) === ZERO) end--
     // An exponent too long to add to exactly is compared as it was spelled.
-    if (Math.abs(Number(exponent)) > 1e15) return `~${spelling}`
-    return `${sign}${digits.slice(start, end)}e${Number(exponent) - fraction.length + digits.length - end}`
+    if (Math.abs(exponent) > 1e15) return `~${match[0]}`
+    return `${match[1]}${digits.slice(start, end)}e${exponent - fraction.length + digits.length - end}`
   }
 
   private object(depth: number, ignored: Ignored | undefined): string | undefined {
-    const members = new Map<string, string>()
+    const members: Member[] = []
     if (this.take('}')) return '{}'
     do {
       const name = this.peek() === '"' ? this.string() : undefined
-      if (name === undefined || members.has(name) || !this.take(':')) return undefined
+      if (name === undefined || !this.take(':')) return undefined
       const value = this.value(depth, ignored?.get(JSON.parse(name)))
       if (value === undefined) return undefined
-      members.set(name, value)
+      members.push({ name, value })
     } while (this.take(','))
     return this.take('}') ? joinMembers(members) : undefined
   }
@@ -162,16 +181,15 @@ class Parser {
   }
 
   private string(): string | undefined {
-    const start = this.at
-    PLAIN_STRING.lastIndex = start
-    if (PLAIN_STRING.test(this.text)) {
-      this.at = PLAIN_STRING.lastIndex
-      return this.text.slice(start, this.at)
-    }
-    this.at = endOfString(this.text, start)
+    const { text, at: start } = this
+    let at = start + 1
+    let code = text.charCodeAt(at)
+    while (code >= 0x20 && code !== QUOTE && code !== BACKSLASH) code = text.charCodeAt(++at)
+    this.at = code === QUOTE ? at + 1 : endOfString(text, start)
+    const spelled = text.slice(start, this.at)
     try {
       // Writing it again escapes lone surrogates, which UTF-8 would make all alike.
-      return JSON.stringify(JSON.parse(this.text.slice(start, this.at)))
+      return code === QUOTE ? spelled : JSON.stringify(JSON.parse(spelled))
     } catch {
       return undefined
     }

@@ -2,7 +2,9 @@
  * A record as the body of a row. Format 1:
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
- *     length of the details 4 | details (JSON; empty for most completed keys) | response
+ *     attempt (JSON) | newline | details (JSON) | NUL | response
+ *
+ * Most completed keys have neither an attempt nor details. JSON holds no raw newline or NUL.
  */
 import { crc32 } from 'node:zlib'
 import { FINGERPRINT_METHOD } from './fingerprint.js'
@@ -11,7 +13,7 @@ import type { Row } from './store.js'
 
 const FORMAT = 1
 const STATES: readonly State[] = ['running', 'completed', 'unknown', 'released']
-const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, length: 43, details: 47 } as const
+const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
 
 /** A key exists but cannot be understood. It is never taken for an absent one. */
 export class UnreadableRecordError extends Error {
@@ -21,52 +23,50 @@ export class UnreadableRecordError extends Error {
 /** Positional, since every claim writes one. */
 type PackedTerms = [string, AttemptTerms['kind'], string, string, number, number, number, number, 0 | 1, string]
 
-interface Details {
-  a?: PackedTerms
-  l?: KeyRecord['labels']
-  h?: KeyRecord['history']
-  q?: NonNullable<KeyRecord['asked']>
-  p?: 1
-}
+type Details = Partial<Pick<KeyRecord, 'labels' | 'history' | 'asked' | 'pinned'>>
 
 export function encodeRecord(record: KeyRecord): Buffer {
-  const details = detailsOf(record)
-  const length = Buffer.byteLength(details)
-  const body = Buffer.allocUnsafe(AT.details + length + (record.response?.length ?? 0))
+  const { attempt, response } = record
+  const text = `${attempt ? termsText(attempt) : ''}\n${detailsText(record)}\0`
+  const end = AT.text + Buffer.byteLength(text)
+  const body = Buffer.allocUnsafe(end + (response?.length ?? 0))
   body[AT.format] = FORMAT
   body[AT.state] = STATES.indexOf(record.state)
   body[AT.method] = FINGERPRINT_METHOD
-  body.write(record.fingerprint + record.operationId.replaceAll('-', ''), AT.fingerprint, 'hex')
-  body.writeUInt32BE(length, AT.length)
-  body.write(details, AT.details)
-  if (record.response) body.set(record.response, AT.details + length)
+  writeHex(record.fingerprint, body, AT.fingerprint)
+  writeHex(record.operationId, body, AT.operationId)
+  body.write(text, AT.text)
+  if (response) body.set(response, end)
   body.writeUInt32BE(crc32(body.subarray(AT.format)))
   return body
 }
 
 export function decodeRecord(row: Row): KeyRecord {
   const body = asBuffer(row.body)
-  if (body.length < AT.details || body.readUInt32BE(0) !== crc32(body.subarray(AT.format))) {
+  if (body.length < AT.text || body.readUInt32BE(0) !== crc32(body.subarray(AT.format))) {
     throw new UnreadableRecordError('The stored record is damaged: its checksum does not match')
   }
   const state = STATES[body.readUInt8(AT.state)]
   if (body[AT.format] !== FORMAT || body[AT.method] !== FINGERPRINT_METHOD || !state) {
     throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
   }
-  const end = AT.details + body.readUInt32BE(AT.length)
-  const details = end === AT.details ? {} : parseDetails(body.toString('utf8', AT.details, end))
+  const end = body.indexOf(0, AT.text)
+  const text = body.toString('utf8', AT.text, end)
+  const split = text.indexOf('\n')
+  const terms = parse<PackedTerms>(text.slice(0, split))
+  const details = parse<Details>(text.slice(split + 1))
   return {
     tenant: row.tenant,
     key: row.key,
     state,
     fingerprint: body.toString('hex', AT.fingerprint, AT.operationId),
-    operationId: uuidOf(body.toString('hex', AT.operationId, AT.length)),
-    attempt: details.a && unpackTerms(details.a),
-    pinned: details.p === 1,
-    labels: details.l ?? {},
-    history: details.h ?? [],
-    response: end < body.length ? body.subarray(end) : undefined,
-    asked: details.q,
+    operationId: uuidOf(body.toString('hex', AT.operationId, AT.text)),
+    attempt: Array.isArray(terms) ? unpackTerms(terms) : undefined,
+    pinned: details?.pinned === true,
+    labels: details?.labels ?? {},
+    history: details?.history ?? [],
+    response: end + 1 < body.length ? body.subarray(end + 1) : undefined,
+    asked: details?.asked,
     revision: row.revision,
     claimedAt: row.claimedAt,
     writtenAt: row.writtenAt,
@@ -78,32 +78,47 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
 }
 
+/** Without a copy where there is only one. */
+export function joined(chunks: readonly Buffer[]): Buffer {
+  return chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)
+}
+
 export function uuidOf(hex: string): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`
 }
 
-function detailsOf({ attempt, labels, history, asked, pinned }: KeyRecord): string {
-  const details: Details = {}
-  if (attempt) details.a = packTerms(attempt)
-  if (Object.keys(labels).length > 0) details.l = labels
-  if (history.length > 0) details.h = history
-  if (asked) details.q = asked
-  if (pinned) details.p = 1
-  const text = JSON.stringify(details)
-  return text === '{}' ? '' : text
+/** Lower-case hex, whose dashes are passed over. For a few bytes this beats a call into Node. */
+export function writeHex(hex: string, bytes: Uint8Array, from: number): void {
+  const digit = (code: number): number => (code & 15) + 9 * (code >> 6)
+  for (let at = 0, to = from; at < hex.length; at += 2) {
+    if (hex[at] === '-') at++
+    bytes[to++] = (digit(hex.charCodeAt(at)) << 4) | digit(hex.charCodeAt(at + 1))
+  }
 }
 
-function parseDetails(text: string): Details {
+function detailsText({ labels, history, asked, pinned }: KeyRecord): string {
+  const labelled = Object.keys(labels).length > 0
+  if (history.length === 0 && !asked && !pinned) return labelled ? JSON.stringify({ labels }) : ''
+  return JSON.stringify({ labels, history, asked, pinned })
+}
+
+function parse<Value>(text: string): Value | undefined {
   try {
-    return { ...JSON.parse(text) }
+    return text ? JSON.parse(text) : undefined
   } catch {
     throw new UnreadableRecordError('The stored record is damaged: its details are not JSON')
   }
 }
 
-function packTerms(terms: AttemptTerms): PackedTerms {
-  const { id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional, secretId } = terms
-  return [id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional ? 1 : 0, secretId]
+/** The claims of one route differ only in their id, so the rest is spelled once. */
+let spelled: { readonly terms: unknown[]; readonly text: string } | undefined
+
+function termsText(attempt: AttemptTerms): string {
+  const { id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional, secretId } = attempt
+  const terms = [kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, +transactional, secretId]
+  if (!spelled?.terms.every((term, index) => term === terms[index]))
+    spelled = { terms, text: JSON.stringify(terms).slice(1) }
+  return `["${id}",${spelled.text}`
 }
 
 function unpackTerms(packed: PackedTerms): AttemptTerms {

@@ -43,7 +43,8 @@ export class Engine<Client = unknown> {
   private readonly source: string
   private readonly waiters: Waiters
   private readonly sweeper: Sweeper
-  private readonly running = new Map<string, Attempt<Client>>()
+  /** The attempt id of each key that runs here and may be waited for. Its waiters need not poll. */
+  private readonly running = new Map<string, string>()
   /** Attempts whose claim may have been written, and whose work never ran. */
   private readonly abandoned = new Set<string>()
   private busy = 0
@@ -110,7 +111,7 @@ export class Engine<Client = unknown> {
     try {
       while (runtime.now() < deadline && inDoubt.length < CLAIM_TRIES) {
         // Found by its attempt id, a claim is ours even if its acknowledgement was lost.
-        if (seen.record && isRunBy(seen.record, terms.id)) return this.own(seen.record, terms)
+        if (seen.record && isRunBy(seen.record, terms.id)) return this.own(seen.record, terms, request.wait)
         if (seen.record?.attempt?.id === terms.id) break
         const record = this.withoutAbandoned(seen)
         if (!isClaimable(record, request.fingerprint)) return record
@@ -132,18 +133,17 @@ export class Engine<Client = unknown> {
     }
   }
 
-  private own(record: KeyRecord, terms: AttemptTerms): Attempt<Client> {
-    const name = nameOf(record)
+  private own(record: KeyRecord, terms: AttemptTerms, awaited: boolean): Attempt<Client> {
+    const name = awaited ? nameOf(record) : undefined
     let counted = true
-    const attempt: Attempt<Client> = new Attempt(this.context, record, terms, (seen) => {
-      if (this.running.get(name) === attempt) this.running.delete(name)
-      if (seen) this.waiters.notify(name, seen)
+    if (name) this.running.set(name, terms.id)
+    this.busy++
+    return new Attempt(this.context, record, terms, (seen) => {
+      if (name && this.running.get(name) === terms.id) this.running.delete(name)
+      if (name && seen) this.waiters.notify(name, seen)
       if (counted) this.rest()
       counted = false
     })
-    this.running.set(name, attempt)
-    this.busy++
-    return attempt
   }
 
   private async start(attempt: Attempt<Client>, { route, transactional }: ClaimRequest): Promise<Decision<Client>> {

@@ -1,7 +1,7 @@
 import { decodeRecord, encodeRecord, UnreadableRecordError } from './codec.js'
 import type { Events, UnavezEvent } from './events.js'
 import { isOpen, type KeyRecord, type Snapshot } from './record.js'
-import { type Runtime, within } from './runtime.js'
+import type { Runtime } from './runtime.js'
 import type { KeyId, Reading, Row, RowWrite, Store } from './store.js'
 
 export interface Written extends Snapshot {
@@ -53,23 +53,34 @@ export class Records<Client = unknown> {
     }
   }
 
-  async call<T>(
+  /** One promise and one timer, since this is on every request's path. */
+  call<T>(
     call: Extract<UnavezEvent, { type: 'store-call' }>['call'],
     start: () => Promise<T>,
     timeoutMs = this.timeoutMs,
   ): Promise<T> {
-    const startedAt = this.runtime.now()
-    let ok = false
-    try {
-      const result = await within(this.runtime, timeoutMs, 'The store', start())
-      ok = true
-      return result
-    } catch (error) {
-      this.events.fault('store', error)
-      throw error
-    } finally {
-      this.events.emit({ type: 'store-call', call, durationMs: this.runtime.now() - startedAt, ok })
-    }
+    const { runtime, events } = this
+    const startedAt = runtime.now()
+    return new Promise((resolve, reject) => {
+      const started = start()
+      let ended = false
+      const end = (ok: boolean): void => {
+        ended = true
+        cancel()
+        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok })
+      }
+      const fail = (error: unknown): void => {
+        if (ended) return
+        end(false)
+        events.fault('store', error)
+        reject(error)
+      }
+      const cancel = runtime.after(timeoutMs, () => fail(new Error('The store did not answer in time')))
+      started.then((result) => {
+        if (!ended) end(true)
+        resolve(result)
+      }, fail)
+    })
   }
 
   private async write(

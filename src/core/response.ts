@@ -64,27 +64,27 @@ export function toResponse({ status, headers = {}, body = '' }: ResponseInput): 
   return { status, headers: checked, body: Buffer.from(raw ? body : JSON.stringify(body)) }
 }
 
-/** `0 | status 2 | length of the headers 4 | headers (JSON) | body`. The first byte says "not encrypted". */
+/** `0 | status 2 | headers (JSON) | NUL | body`. The first byte says "not encrypted". */
 export function packResponse({ status, headers, body }: StoredResponse): Buffer {
   const forOneHop = namedByConnection(headers.connection)
-  const kept = Object.entries(headers).filter(([name]) => !NEVER_STORED.has(name) && !forOneHop.includes(name))
-  const text = JSON.stringify(Object.fromEntries(kept))
-  const length = Buffer.byteLength(text)
-  const packed = Buffer.allocUnsafe(7 + length + body.length)
+  const kept: Record<string, unknown> = {}
+  for (const name in headers) if (!NEVER_STORED.has(name) && !forOneHop.includes(name)) kept[name] = headers[name]
+  const text = `${JSON.stringify(kept)}\0`
+  const end = 3 + Buffer.byteLength(text)
+  const packed = Buffer.allocUnsafe(end + body.length)
   packed[0] = 0
   packed.writeUInt16BE(status, 1)
-  packed.writeUInt32BE(length, 3)
-  packed.write(text, 7)
-  packed.set(body, 7 + length)
+  packed.write(text, 3)
+  packed.set(body, end)
   return packed
 }
 
 export function unpackResponse(bytes: Uint8Array): StoredResponse {
   const packed = asBuffer(bytes)
-  const end = 7 + packed.readUInt32BE(3)
+  const end = packed.indexOf(0, 3)
   return {
     status: packed.readUInt16BE(1),
-    headers: JSON.parse(packed.toString('utf8', 7, end)),
-    body: packed.subarray(end),
+    headers: JSON.parse(packed.toString('utf8', 3, end)),
+    body: packed.subarray(end + 1),
   }
 }

@@ -16,6 +16,8 @@ interface Queued {
 /** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
 export const SERVER_TIMEOUT_MS = 3000
 
+/** So many calls go at once if a lane is free, rather than at the end of the turn. */
+const WORTH_A_LANE = 24
 const MOST_CALLS = 512
 const MOST_BYTES = 4 * 1024 * 1024
 
@@ -25,38 +27,53 @@ const MOST_BYTES = 4 * 1024 * 1024
  */
 export class Batcher {
   private queue: Queued[] = []
-  private flushing: Promise<void> | undefined
+  private underWay = 0
+  private scheduled: NodeJS.Immediate | undefined
+  private onIdle: (() => void)[] = []
 
-  constructor(private readonly commit: (calls: Call[]) => Promise<readonly Answer[]>) {}
+  /** With several `lanes`, this process works on one batch's answers while the server works on another. */
+  constructor(
+    private readonly lanes: number,
+    private readonly commit: (calls: Call[]) => Promise<readonly Answer[]>,
+  ) {}
 
   submit(call: Call): Promise<WriteResult> {
     return new Promise((resolve, reject) => {
       this.queue.push({ call, at: performance.now(), resolve, reject })
-      this.flushing ??= this.flush()
+      this.schedule()
     })
   }
 
   async idle(): Promise<void> {
-    await this.flushing
+    if (this.underWay > 0 || this.queue.length > 0) await new Promise<void>((resolve) => this.onIdle.push(resolve))
   }
 
-  private async flush(): Promise<void> {
-    while (this.queue.length > 0) {
-      // Whatever else this turn of the event loop brings joins the batch.
-      await new Promise(setImmediate)
-      const batch = this.take()
-      try {
-        const answers = batch.length > 0 ? await this.commit(batch.map(({ call }) => call)) : []
-        batch.forEach(({ resolve, reject }, index) => {
-          const answer = answers[index] ?? new Error('The store gave no answer')
-          if (answer instanceof Error) reject(answer)
-          else resolve(answer)
-        })
-      } catch (error) {
-        for (const { reject } of batch) reject(error)
-      }
+  private schedule(): void {
+    if (this.underWay === this.lanes || this.queue.length === 0) return
+    if (this.lanes > 1 && this.queue.length >= WORTH_A_LANE) return void this.send()
+    // Whatever else this turn of the event loop brings joins the batch.
+    this.scheduled ??= setImmediate(() => void this.send())
+  }
+
+  private async send(): Promise<void> {
+    clearImmediate(this.scheduled)
+    this.scheduled = undefined
+    const batch = this.take()
+    this.underWay++
+    this.schedule()
+    try {
+      const answers = batch.length > 0 ? await this.commit(batch.map(({ call }) => call)) : []
+      batch.forEach(({ resolve, reject }, index) => {
+        const answer = answers[index] ?? new Error('The store gave no answer')
+        if (answer instanceof Error) reject(answer)
+        else resolve(answer)
+      })
+    } catch (error) {
+      for (const { reject } of batch) reject(error)
     }
-    this.flushing = undefined
+    this.underWay--
+    this.schedule()
+    if (this.underWay === 0 && this.queue.length === 0) for (const resolve of this.onIdle.splice(0)) resolve()
   }
 
   private take(): Queued[] {

@@ -1,4 +1,4 @@
-import { uuidOf } from '../core/codec.js'
+import { uuidOf, writeHex } from '../core/codec.js'
 
 const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
 
@@ -7,7 +7,11 @@ const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
  * which UTF-8 never has, and its 16 bytes. Any other key is kept as UTF-8.
  */
 export function packKey(key: string): Buffer {
-  return UUID.test(key) ? Buffer.from(`ff${key.replaceAll('-', '')}`, 'hex') : Buffer.from(key)
+  if (!UUID.test(key)) return Buffer.from(key)
+  const packed = Buffer.allocUnsafe(17)
+  packed[0] = 0xff
+  writeHex(key, packed, 1)
+  return packed
 }
 
 export function unpackKey(packed: Buffer): string {

@@ -2,9 +2,10 @@ import type pg from 'pg'
 import { nameOf, type WriteResult } from '../core/store.js'
 import type { Call } from './batcher.js'
 import { packKey } from './packed-key.js'
-import { rowOf, type SqlRow } from './sql.js'
 
-/** Any number of calls as one statement, so one round trip and one commit. */
+const NOTHING = new Uint8Array()
+
+/** Any number of calls as one statement, so one round trip and one commit. `unavez_apply` defines the formats. */
 export async function apply(
   via: pg.Pool | pg.PoolClient,
   schema: string,
@@ -12,26 +13,46 @@ export async function apply(
 ): Promise<WriteResult[]> {
   // Two batches that lock their rows in the same order cannot deadlock.
   const sorted = calls
-    .map((call, index) => ({ ...call, index, name: nameOf(call.id) }))
+    .map((call, index) => ({ call, index, name: nameOf(call.id) }))
     .sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name))
-  const { rows } = await via.query<SqlRow & { n: number }>(
-    `select * from ${schema}.unavez_apply($1, $2, $3, $4, $5, $6, $7, $8)`,
-    [
-      sorted.map(({ id }) => packKey(id.key)),
-      sorted.map(({ id }) => id.tenant),
-      sorted.map(({ expected }) => expected),
-      sorted.map(({ write }) => write?.revision),
-      sorted.map(({ write }) => write?.open),
-      sorted.map(({ write }) => write?.claimedAt),
-      sorted.map(({ write }) => write?.lifetime),
-      sorted.map(({ write }) => write?.body),
-    ],
-  )
-  const now = Number(rows.pop()?.written_at)
-  const results = calls.map((): WriteResult => ({ written: true, now }))
-  for (const row of rows) {
-    const { id, index } = sorted[row.n - 1] as (typeof sorted)[number]
-    results[index] = { written: false, now, row: row.body ? rowOf(row, id.key, id.tenant) : undefined }
+  const bytes: Uint8Array[] = []
+  const numbers = sorted.map(({ call: { id, write, expected } }) => {
+    const [key, tenant, body] = [packKey(id.key), Buffer.from(id.tenant), write?.body ?? NOTHING]
+    bytes.push(key, tenant, body)
+    const values = write
+      ? `${write.revision},${expected ?? null},${+write.open},${write.claimedAt ?? null},${write.lifetime}`
+      : 'null,null,0,0,0'
+    return `${values},${key.length},${tenant.length},${body.length}`
+  })
+  const { rows } = await via.query(`select ${schema}.unavez_apply($1, $2) as answers`, [
+    `{${numbers}}`,
+    Buffer.concat(bytes),
+  ])
+
+  const answers = Buffer.from(rows[0].answers, 'hex')
+  let at = 0
+  const take = (length: number): number => {
+    at += length
+    return at - length
+  }
+  const integer = (): number => Number(answers.readBigInt64BE(take(8)))
+  const now = integer()
+  const results: WriteResult[] = []
+  for (const { call, index } of sorted) {
+    const kind = String.fromCharCode(answers.readUInt8(take(1)))
+    if (kind !== 'R') {
+      results[index] = kind === 'W' ? { written: true, now } : { written: false, now, row: undefined }
+      continue
+    }
+    const [revision, claimedAt, writtenAt, expiresAt] = [integer(), integer(), integer(), integer()]
+    const open = answers[take(1)] === 1
+    const body = answers.subarray(take(answers.readUInt32BE(take(4))), at)
+    const { tenant, key } = call.id
+    results[index] = {
+      written: false,
+      now,
+      row: { tenant, key, revision, open, body, claimedAt, writtenAt, expiresAt },
+    }
   }
   return results
 }

@@ -18,54 +18,52 @@ create index unavez_keys_open on unavez_keys (claimed_at, key, tenant) where ope
 create index unavez_keys_expiry on unavez_keys (expires_at);
 select set_config('search_path', quote_ident(current_schema()), true);
 
--- A batch of calls, in the order given. A null revision reads; a null expected revision inserts.
--- It returns a row for each call that did not write, and last a row with n = 0 whose written_at is the time.
+-- A batch of calls, in the order given. Each has eight numbers: the revision to write (null to read), the revision
+-- expected (null to insert), open, the claim's time, the lifetime, and the lengths of its key, tenant and body in bytes.
+-- It returns, in hex, the time, then for each call W (written), N (no row), or R and the row that is there.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
-create function unavez_apply(
-  keys bytea[], tenants text[], expected bigint[], revisions bigint[],
-  opens boolean[], claims bigint[], lifetimes bigint[], bodies bytea[]
-) returns table (
-  n int, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
-) language plpgsql
+create function unavez_apply(numbers bigint[], bytes bytea) returns text language plpgsql
 set search_path from current set lock_timeout = '100ms' set enable_seqscan = off
 as $$
 declare
-  at bigint := floor(extract(epoch from clock_timestamp()) * 1000);
+  now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
+  answers text[] := array[encode(int8send(now_ms), 'hex')];
+  at int := 1;
+  its_key bytea;
+  its_tenant text collate "C";
+  its_body bytea;
+  claim bigint;
+  found_row bytea;
 begin
   if current_setting('synchronous_commit') in ('off', 'local') then
     perform set_config('synchronous_commit', 'on', true);
   end if;
-  -- Copies are expanded in memory, so an element is found without walking the array.
-  declare
-    ks bytea[] := keys;
-    ts text[] := tenants;
-    bs bytea[] := bodies;
-  begin
-    for i in 1 .. cardinality(ks) loop
-      if expected[i] is not null then
-        update unavez_keys k
-        set revision = revisions[i], open = opens[i], body = bs[i], written_at = at,
-            claimed_at = coalesce(claims[i], at), expires_at = coalesce(claims[i], at) + lifetimes[i]
-        where k.key = ks[i] and k.tenant = ts[i] and k.revision = expected[i];
-        continue when found;
-      elsif revisions[i] is not null then
-        insert into unavez_keys
-        values (revisions[i], coalesce(claims[i], at), at, coalesce(claims[i], at) + lifetimes[i],
-                opens[i], ks[i], ts[i], bs[i])
-        on conflict do nothing;
-        continue when found;
-      end if;
-      n := i;
-      select k.revision, k.open, k.claimed_at, k.written_at, k.expires_at, k.body
-      into revision, open, claimed_at, written_at, expires_at, body
-      from unavez_keys k where k.key = ks[i] and k.tenant = ts[i];
-      return next;
-    end loop;
-  end;
-  n := 0;
-  written_at := at;
-  body := null;
-  return next;
+  for i in 1 .. cardinality(numbers) by 8 loop
+    its_key := substr(bytes, at, numbers[i + 5]::int);
+    its_tenant := convert_from(substr(bytes, at + numbers[i + 5]::int, numbers[i + 6]::int), 'UTF8');
+    its_body := substr(bytes, at + (numbers[i + 5] + numbers[i + 6])::int, numbers[i + 7]::int);
+    at := at + numbers[i + 5] + numbers[i + 6] + numbers[i + 7];
+    claim := coalesce(numbers[i + 3], now_ms);
+    if numbers[i + 1] is not null then
+      update unavez_keys
+      set revision = numbers[i], open = numbers[i + 2] = 1, body = its_body,
+          claimed_at = claim, written_at = now_ms, expires_at = claim + numbers[i + 4]
+      where key = its_key and tenant = its_tenant and revision = numbers[i + 1];
+    elsif numbers[i] is not null then
+      insert into unavez_keys
+      values (numbers[i], claim, now_ms, claim + numbers[i + 4], numbers[i + 2] = 1, its_key, its_tenant, its_body)
+      on conflict do nothing;
+    end if;
+    if numbers[i] is not null and found then
+      answers := array_append(answers, '57');
+    else
+      select 'R' || int8send(revision) || int8send(claimed_at) || int8send(written_at) || int8send(expires_at)
+             || boolsend(open) || int4send(length(body)) || body
+      into found_row from unavez_keys where key = its_key and tenant = its_tenant;
+      answers := array_append(answers, encode(coalesce(found_row, 'N'), 'hex'));
+    end if;
+  end loop;
+  return array_to_string(answers, '');
 end $$;`,
 ]
 

@@ -50,10 +50,10 @@ export async function openPostgres(
         query_timeout: SERVER_TIMEOUT_MS,
       }),
     )
-  const [batches, chores] = [ownPool(1), ownPool(4)]
+  const [batches, chores] = [ownPool(2), ownPool(3)]
   const table = `${schema}.unavez_keys`
 
-  const batcher = new Batcher(async (calls): Promise<Answer[]> => {
+  const batcher = new Batcher(2, async (calls): Promise<Answer[]> => {
     try {
       return await apply(batches, schema, calls)
     } catch (error) {

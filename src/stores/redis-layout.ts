@@ -7,7 +7,7 @@
  */
 import { hash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
-import { type KeyId, nameOf, type Row } from '../core/store.js'
+import { type KeyId, nameOf, type Row, type WriteResult } from '../core/store.js'
 import type { Call } from './batcher.js'
 import { packKey, unpackKey } from './packed-key.js'
 
@@ -39,7 +39,7 @@ export function rowPattern({ tenant, key }: Partial<Record<keyof KeyId, string |
   return Buffer.from(`unavez:{*}${ofTenant}\0${key === undefined ? '*' : literal(packKey(key))}`, 'latin1')
 }
 
-export function rowIn(id: KeyId, value: Buffer): Row {
+function rowIn(id: KeyId, value: Buffer): Row {
   // Padded, so that a damaged value is still a row, which fails its checksum.
   const head = value.length < 25 ? Buffer.alloc(25) : value
   return {
@@ -54,18 +54,48 @@ export function rowIn(id: KeyId, value: Buffer): Row {
   }
 }
 
-/** `kind 1 | expected 6 | revision 6 | open 1 | claimedAt 6, or 0 for now | lifetime 6 | body`; empty for a read. */
-export function argumentOf({ write, expected }: Call): Buffer | string {
-  if (!write) return ''
-  const argument = Buffer.allocUnsafe(26 + write.body.length)
-  argument[0] = expected === undefined ? 0 : 1
-  argument.writeUIntBE(expected ?? 0, 1, 6)
-  argument.writeUIntBE(write.revision, 7, 6)
-  argument[13] = +write.open
-  argument.writeUIntBE(write.claimedAt ?? 0, 14, 6)
-  argument.writeUIntBE(write.lifetime, 20, 6)
-  argument.set(write.body, 26)
-  return argument
+const KINDS = { read: 0, insert: 1, swap: 2 }
+const HEAD = 32
+
+/**
+ * A batch as one argument, since the driver's cost is per argument. Each call is
+ * `kind 1 | expected 6 | revision 6 | open 1 | claimedAt 6, or 0 for now | lifetime 6 | 2 lengths: 2, 4 | name | body`.
+ */
+export function packCalls(calls: readonly Call[], names: readonly Buffer[]): Buffer {
+  const packed = Buffer.alloc(
+    calls.reduce((size, { write }, index) => size + HEAD + (names[index]?.length ?? 0) + (write?.body.length ?? 0), 0),
+  )
+  let at = 0
+  calls.forEach(({ write, expected }, index) => {
+    const name = names[index] as Buffer
+    packed.writeUInt16BE(name.length, at + 26)
+    packed.set(name, at + HEAD)
+    if (write) {
+      packed[at] = expected === undefined ? KINDS.insert : KINDS.swap
+      packed.writeUIntBE(expected ?? 0, at + 1, 6)
+      packed.writeUIntBE(write.revision, at + 7, 6)
+      packed[at + 13] = +write.open
+      packed.writeUIntBE(write.claimedAt ?? 0, at + 14, 6)
+      packed.writeUIntBE(write.lifetime, at + 20, 6)
+      packed.writeUInt32BE(write.body.length, at + 28)
+      packed.set(write.body, at + HEAD + name.length)
+    }
+    at += HEAD + name.length + (write?.body.length ?? 0)
+  })
+  return packed
+}
+
+/** `now 6`, then for each call `W` (written), `N` (no row), or `R | length 4 | the row that is there`. */
+export function unpackAnswers(calls: readonly Call[], packed: Buffer): WriteResult[] {
+  const now = packed.readUIntBE(0, 6)
+  let at = 6
+  return calls.map(({ id }) => {
+    const kind = String.fromCharCode(packed.readUInt8(at++))
+    if (kind !== 'R') return kind === 'W' ? { written: true, now } : { written: false, now, row: undefined }
+    const start = at + 4
+    at = start + packed.readUInt32BE(at)
+    return { written: false, now, row: rowIn(id, packed.subarray(start, at)) }
+  })
 }
 
 export interface Script {
@@ -75,37 +105,41 @@ export interface Script {
 
 const script = (source: string): Script => ({ source, sha: hash('sha1', source) })
 
-/** A batch of calls. Answers the time, then for each call 1 (written), 0 (no row) or the row that is there. */
+/** Applies packed calls. If WAIT will follow, the second argument names an index to touch. */
 export const APPLY = script(`
-local time = redis.call('TIME')
+local call, calls, time = redis.call, ARGV[1], redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local answers = { now }
-for i, name in ipairs(KEYS) do
-  local call = ARGV[i]
-  local old = redis.call('GET', name)
-  answers[i + 1] = old or 0
-  if call ~= '' and (call:byte(1) == 1) == (old ~= false) and (not old or old:sub(1, 6) == call:sub(2, 7)) then
-    local open, claimedAt, lifetime = struct.unpack('>BI6I6', call, 14)
+local answers, at = { struct.pack('>I6', now) }, 1
+while at <= #calls do
+  local kind, expected, revision, open, claimedAt, lifetime, nameLength, bodyLength, from = struct.unpack('>Bc6c6BI6I6I2I4', calls, at)
+  local name = calls:sub(from, from + nameLength - 1)
+  at = from + nameLength + bodyLength
+  local old = call('GET', name)
+  if (kind == ${KINDS.insert} and not old) or (kind == ${KINDS.swap} and old and old:sub(1, 6) == expected) then
     if claimedAt == 0 then claimedAt = now end
-    local times = struct.pack('>I6I6I6', claimedAt, now, claimedAt + lifetime)
-    redis.call('SET', name, call:sub(8, 14) .. times .. call:sub(27), 'PXAT', string.format('%d', claimedAt + lifetime))
+    local head = struct.pack('>c6BI6I6I6', revision, open, claimedAt, now, claimedAt + lifetime)
+    call('SET', name, head .. calls:sub(from + nameLength, at - 1), 'PXAT', string.format('%d', claimedAt + lifetime))
     local before = old and old:byte(7) == 1 and old:sub(8, 13)
-    local after = open == 1 and times:sub(1, 6)
+    local after = open == 1 and head:sub(8, 13)
     if before ~= after then
-      local index = name:sub(1, (name:find('}', 1, true)))
-      if before then redis.call('ZREM', index, before .. name) end
-      if after then redis.call('ZADD', index, '0', after .. name) end
+      local index = name:match('^[^}]*}')
+      if before then call('ZREM', index, before .. name) end
+      if after then call('ZADD', index, '0', after .. name) end
     end
-    answers[i + 1] = 1
+    answers[#answers + 1] = 'W'
+  elseif old then
+    answers[#answers + 1] = struct.pack('>c1I4', 'R', #old)
+    answers[#answers + 1] = old
+  else
+    answers[#answers + 1] = 'N'
   end
 end
-if ARGV[#KEYS + 1] then
+if ARGV[2] then
   -- WAIT covers only this connection's writes, and what was read here must have reached the replicas too.
-  local index = KEYS[1]:sub(1, (KEYS[1]:find('}', 1, true)))
-  redis.call('ZADD', index, '0', '')
-  redis.call('ZREM', index, '')
+  call('ZADD', ARGV[2], '0', '')
+  call('ZREM', ARGV[2], '')
 end
-return answers`)
+return table.concat(answers)`)
 
 /** Redis expires the rows itself. This drops the oldest index entries that they leave behind. */
 export const PRUNE = script(`

@@ -34,7 +34,7 @@ export async function openRedis(url: string, options: RedisOptions = {}): Promis
   // A script's keys must share a slot, so a cluster has a batch for each bucket. The driver pipelines them.
   const batchers = Array.from(
     { length: cluster ? layout.BUCKETS : 1 },
-    () => new Batcher((calls) => session.use((link) => apply(link, calls, replicas))),
+    () => new Batcher(cluster ? 1 : 8, (calls) => session.use((link) => apply(link, calls, replicas))),
   )
   const calls = batched((call) => (batchers[cluster ? layout.bucketOf(call.id) : 0] as Batcher).submit(call))
 
@@ -84,18 +84,14 @@ async function checkSchema(link: Link): Promise<boolean> {
 
 async function apply(link: Link, calls: readonly Call[], replicas: number): Promise<WriteResult[]> {
   const names = calls.map(({ id }) => layout.rowName(id))
-  const send = link.to(names[0] ?? '')
-  const args = [`${calls.length}`, ...names, ...calls.map(layout.argumentOf), ...(replicas > 0 ? ['wait'] : [])]
-  const [now, ...answers] = await evaluate<[number, ...(number | Buffer)[]]>(send, layout.APPLY, args)
-  if (replicas > 0) {
-    const reached = await link.wait(names[0] ?? '', ['WAIT', `${replicas}`, `${WAIT_MS}`])
-    if (reached < replicas) throw new Error(`The write reached ${reached} of the ${replicas} replicas that it needs`)
-  }
-  return calls.map(({ id }, index) => {
-    const answer = answers[index]
-    if (answer === 1) return { written: true, now }
-    return { written: false, now, row: answer instanceof Buffer ? layout.rowIn(id, answer) : undefined }
-  })
+  const index = layout.indexName(layout.bucketOf((calls[0] as Call).id))
+  // A cluster must know every key, or it could take one that is moving to another node for absent.
+  const keys = link.cluster ? [index, ...names] : []
+  const args = [`${keys.length}`, ...keys, layout.packCalls(calls, names), ...(replicas > 0 ? [index] : [])]
+  const answers = await evaluate<Buffer>(link.to(index), layout.APPLY, args)
+  const reached = replicas > 0 ? await link.wait(index, ['WAIT', `${replicas}`, `${WAIT_MS}`]) : 0
+  if (reached < replicas) throw new Error(`The write reached ${reached} of the ${replicas} replicas that it needs`)
+  return layout.unpackAnswers(calls, answers)
 }
 
 async function evaluate<Reply>(send: Send, script: layout.Script, args: Command): Promise<Reply> {

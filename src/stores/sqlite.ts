@@ -78,7 +78,7 @@ export async function openSqlite(file: string): Promise<Store> {
     const at = now()
     return calls.map((call) => apply(call, at))
   })
-  const batcher = new Batcher((calls) =>
+  const batcher = new Batcher(1, (calls) =>
     whenFree(() => (calls.some((call) => call.write) ? applyAll.immediate(calls) : applyAll.deferred(calls))),
   )
 
