@@ -171,6 +171,7 @@ describe.skipIf(!has('chromium'))('in Chromium', () => {
     await page.getByRole('link', { name: markup }).click()
     await page.getByRole('button', { name: 'It was executed' }).click()
     await sign(page, markup)
+    await page.getByLabel('Response body').fill('{}')
     await page.getByRole('button', { name: 'Settle as executed' }).click()
     await page.getByText('Settled as executed by Ana').waitFor()
     expect([

@@ -49,14 +49,9 @@ export class Server {
   async handle(asked: Asked): Promise<StoredResponse> {
     const { machine, route } = this
     const { world, profile } = this.setup
-    const step = await route.begin({
-      tenant: asked.tenant,
-      method: 'POST',
-      url: '/pay',
-      route: 'POST /pay',
-      header: (name) => (name === profile.header.toLowerCase() ? asked.key : undefined),
-      body: () => Buffer.from(`{"amount":${asked.amount}}`),
-    })
+    const header = (name: string): string | undefined => (name === profile.header.toLowerCase() ? asked.key : undefined)
+    const body = (): Buffer => Buffer.from(`{"amount":${asked.amount}}`)
+    const step = await route.begin({ method: 'POST', url: '/pay', header, body }, asked.tenant, 'POST /pay')
     if (!(step instanceof Run)) return step
     world.note(machine.name, () => `runs request ${asked.id}`)
     const response = await this.pay(machine, asked, step).catch((error) => {

@@ -2,7 +2,7 @@ import type { NextFunction, Request, RequestHandler } from 'express'
 import type { Guard } from '../http/guard.js'
 import { Run } from '../http/run.js'
 import { checkHandler, hold } from './node-flow.js'
-import { translate } from './node-request.js'
+import { NodeRequest } from './node-request.js'
 import { send } from './node-response.js'
 import { isSafeMethod, prepare, type RouteOptions } from './options.js'
 
@@ -33,10 +33,10 @@ export function idempotent<Params = Request['params']>(
     }
     if (isSafeMethod(req.method)) return runFrom(0, next)
 
-    begin(req, translate(req, req, req.originalUrl, req.route && `${req.route.path}`))
+    begin(req, new NodeRequest(req, req, req.originalUrl), req.route && `${req.route.path}`)
       .then((step) => {
         if (!(step instanceof Run)) return send(res, step)
-        const held = hold(step, { request: req, res, outerHeaders: res.getHeaders() })
+        const held = hold(step, req, res, res.getHeaders())
         if (!held) return
         const leaveBy =
           (onward: NextFunction) =>

@@ -1,11 +1,12 @@
 import type { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest, RouteGenericInterface, RouteShorthandOptions } from 'fastify'
+import { joined } from '../core/codec.js'
 import type { StoredResponse } from '../core/response.js'
 import type { Guard } from '../http/guard.js'
 import { Run } from '../http/run.js'
 import { sendReply } from './fastify-reply.js'
 import { checkHandler, hold } from './node-flow.js'
-import { translate } from './node-request.js'
+import { NodeRequest } from './node-request.js'
 import type { HeldResponse } from './node-response.js'
 import { isSafeMethod, prepare, type RouteOptions } from './options.js'
 
@@ -16,13 +17,27 @@ type Handler<Types extends RouteGenericInterface> = (
 type Route<Types extends RouteGenericInterface> = RouteShorthandOptions & { handler: Handler<Types> }
 
 /** What one request's hooks leave for each other. */
-interface Notes {
-  /** Undefined if something read from it before we listened. */
-  readonly payload: Readable | undefined
-  readonly chunks: Buffer[]
-  size: number
+class Notes {
   held: HeldResponse | undefined
   answer: StoredResponse | undefined
+  private readonly payload: Readable | undefined
+  private readonly chunks: Buffer[] = []
+
+  constructor(payload: Readable, limit: number) {
+    this.payload = payload.readableDidRead ? undefined : payload
+    let size = 0
+    // Unlike `on`, this does not start the flow: it only overhears the parser.
+    payload.prependListener('data', (data: Buffer | string) => {
+      const chunk = typeof data === 'string' ? Buffer.from(data, payload.readableEncoding ?? 'utf8') : data
+      if (size <= limit) this.chunks.push(chunk)
+      size += chunk.length
+    })
+  }
+
+  /** Undefined unless all of it was overheard. */
+  get rawBody(): Buffer | undefined {
+    return this.payload?.readableEnded ? joined(this.chunks) : undefined
+  }
 }
 
 const NOTES = Symbol('unavez.notes')
@@ -56,20 +71,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     preParsing: [
       ...[preParsing].flat(),
       (request, _reply, payload, done) => {
-        const notes: Notes = {
-          payload: payload.readableDidRead ? undefined : payload,
-          chunks: [],
-          size: 0,
-          held: undefined,
-          answer: undefined,
-        }
-        ;(request as Noted)[NOTES] = notes
-        // Unlike `on`, this does not start the flow: it only overhears the parser.
-        payload.prependListener('data', (data: Buffer | string) => {
-          const chunk = typeof data === 'string' ? Buffer.from(data, payload.readableEncoding ?? 'utf8') : data
-          if (notes.size <= requestBytes) notes.chunks.push(chunk)
-          notes.size += chunk.length
-        })
+        ;(request as Noted)[NOTES] = new Notes(payload, requestBytes)
         done(null, payload)
       },
     ],
@@ -90,13 +92,14 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
       if (!notes)
         throw new Error('unavez lost its hooks on this route: pass your own hooks to idempotent(), beside `handler`')
       if (!isSafeMethod(request.method)) {
-        const parsed = notes.payload?.readableEnded ? { rawBody: Buffer.concat(notes.chunks) } : request
-        const step = await begin(request, translate(request.raw, parsed, request.originalUrl, request.routeOptions.url))
+        const { rawBody } = notes
+        const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl)
+        const step = await begin(request, translated, request.routeOptions.url)
         if (!(step instanceof Run)) {
           notes.answer = step
           return sendReply(reply, step)
         }
-        notes.held = hold(step, { request, res: reply.raw, outerHeaders: reply.getHeaders() })
+        notes.held = hold(step, request, reply.raw, reply.getHeaders())
         if (!notes.held) return reply.hijack()
       }
       try {

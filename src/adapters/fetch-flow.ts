@@ -1,9 +1,9 @@
 import type { StoredResponse } from '../core/response.js'
-import type { BodyReading } from '../http/route.js'
+import type { BodyReading, GuardedRequest } from '../http/route.js'
 import type { Run } from '../http/run.js'
-import { type Translation, unseenBody } from './options.js'
+import { unseenBody } from './options.js'
 
-export function translate(request: Request): Translation {
+export function translate(request: Request): GuardedRequest {
   const { pathname, search } = new URL(request.url)
   return {
     method: request.method,

@@ -16,8 +16,12 @@ export function idempotent<E extends Env = any>(guard: Guard, options: RouteOpti
   const begin = prepare(guard, options)
   return async (c, next) => {
     if (isSafeMethod(c.req.method)) return next()
-    const translation = { ...translate(c.req.raw), pattern: c.req.routePath }
-    const step = await begin(c, c.req.raw.bodyUsed ? { ...translation, body: () => cachedBody(c) } : translation)
+    const translated = translate(c.req.raw)
+    const step = await begin(
+      c,
+      c.req.raw.bodyUsed ? { ...translated, body: () => cachedBody(c) } : translated,
+      c.req.routePath,
+    )
     if (!(step instanceof Run)) {
       const answer = toFetchResponse(step)
       return c.newResponse(answer.body, answer)

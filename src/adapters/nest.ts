@@ -7,7 +7,7 @@ import type { Guard } from '../http/guard.js'
 import { Run } from '../http/run.js'
 import { sendReply } from './fastify-reply.js'
 import { hold } from './node-flow.js'
-import { type Parsed, translate } from './node-request.js'
+import { NodeRequest, type Parsed } from './node-request.js'
 import { send } from './node-response.js'
 import { isSafeMethod, prepare, type RouteOptions } from './options.js'
 
@@ -39,9 +39,9 @@ export function idempotent<Request extends object>(guard: Guard, options: RouteO
       if (isSafeMethod(raw.method)) return next.handle()
 
       const pattern = request.routeOptions?.url ?? request.route?.path
-      const step = await begin(request, translate(raw, request, request.originalUrl, pattern))
+      const step = await begin(request, new NodeRequest(raw, request, request.originalUrl), pattern)
       if (step instanceof Run) {
-        const held = hold(step, { request, res, outerHeaders: response.getHeaders() })
+        const held = hold(step, request, res, response.getHeaders())
         if (held) {
           const seen = catchError((error) => held.threw(error).then(() => Promise.reject(error)))
           // Outer interceptors come next, and what they throw is out of sight.

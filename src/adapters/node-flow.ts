@@ -1,24 +1,24 @@
-import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
+import type { ServerResponse } from 'node:http'
 import { OPERATION } from '../http/guard.js'
 import type { Run } from '../http/run.js'
-import { HeldResponse } from './node-response.js'
+import { HeldResponse, type OuterHeaders } from './node-response.js'
 
-/** Node's objects, under whichever framework. */
-export interface Exchange {
-  /** What the handler will pass to `operationOf`. */
-  readonly request: object
-  readonly res: ServerResponse
-  readonly outerHeaders: Readonly<Record<string, OutgoingHttpHeader | undefined>>
-}
-
-/** Readies a run for its handler. Undefined if the handler must not start after all. */
-export function hold(run: Run, { request, res, outerHeaders }: Exchange): HeldResponse | undefined {
+/**
+ * Readies a run for its handler, which will pass `request` to `operationOf`. Undefined if the handler must not start
+ * after all.
+ */
+export function hold(
+  run: Run,
+  request: object,
+  res: ServerResponse,
+  outerHeaders: OuterHeaders,
+): HeldResponse | undefined {
   // Outer middleware, such as a timeout, has answered while the key was being claimed.
   if (res.headersSent) {
     void run.cancel()
     return undefined
   }
-  Object.assign(request, { [OPERATION]: run.operation })
+  ;(request as { [OPERATION]?: unknown })[OPERATION] = run.operation
   return new HeldResponse(res, run, outerHeaders)
 }
 

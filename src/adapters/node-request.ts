@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http'
 import { mediaTypeOf } from '../http/fingerprint.js'
-import type { BodyReading } from '../http/route.js'
-import { type Translation, unseenBody } from './options.js'
+import type { BodyReading, GuardedRequest } from '../http/route.js'
+import { unseenBody } from './options.js'
 
 /** Where body parsers leave their results, on the framework's request. */
 export interface Parsed {
@@ -9,18 +9,27 @@ export interface Parsed {
   readonly rawBody?: unknown
 }
 
-export function translate(
-  raw: IncomingMessage,
-  parsed: Parsed,
-  url: string | undefined,
-  pattern?: string,
-): Translation {
-  return {
-    method: raw.method ?? '',
-    url: url ?? '',
-    pattern,
-    header: (name) => raw.headers[name]?.toString(),
-    body: (limit) => bodyOf(raw, parsed, limit),
+/**
+ * A class, because V8 may come to allocate an object literal that outlives a store call in its old space. Pointing at
+ * the request from there would keep every request alive until a full collection.
+ */
+export class NodeRequest implements GuardedRequest {
+  readonly method: string
+
+  constructor(
+    private readonly raw: IncomingMessage,
+    private readonly parsed: Parsed,
+    readonly url = '',
+  ) {
+    this.method = raw.method ?? ''
+  }
+
+  header(name: string): string | undefined {
+    return this.raw.headers[name]?.toString()
+  }
+
+  body(limit: number): BodyReading | Promise<BodyReading> {
+    return bodyOf(this.raw, this.parsed, limit)
   }
 }
 

@@ -1,4 +1,5 @@
 import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http'
+import { joined } from '../core/codec.js'
 import type { Cause } from '../core/record.js'
 import type { StoredResponse } from '../core/response.js'
 import type { Run } from '../http/run.js'
@@ -8,6 +9,8 @@ export function send(res: ServerResponse, { status, headers, body }: StoredRespo
   for (const [name, value] of Object.entries(headers)) res.setHeader(name, value)
   res.end(body)
 }
+
+export type OuterHeaders = Readonly<Record<string, OutgoingHttpHeader | undefined>>
 
 type Method = (this: ServerResponse, ...args: unknown[]) => unknown
 const HELD_METHODS = ['writeHead', 'flushHeaders', 'setHeader', 'write', 'end', 'destroy', 'emit'] as const
@@ -36,7 +39,7 @@ export class HeldResponse {
   private holding = true
   private hungUp = false
   private delivered: Promise<void> | undefined
-  private readonly chunks: Uint8Array[] = []
+  private readonly chunks: Buffer[] = []
   private size = 0
   private readonly real = {} as Methods
 
@@ -44,7 +47,7 @@ export class HeldResponse {
   constructor(
     private readonly res: ServerResponse,
     readonly run: Run,
-    private readonly outer: Readonly<Record<string, OutgoingHttpHeader | undefined>>,
+    private readonly outer: OuterHeaders,
   ) {
     const methods = res as unknown as Methods
     for (const name of HELD_METHODS) {
@@ -158,7 +161,7 @@ export class HeldResponse {
     for (const [name, value] of Object.entries(res.getHeaders())) {
       if (`${value}` !== `${outer[name]}`) headers[name] = Array.isArray(value) ? value : `${value}`
     }
-    const body = chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)
+    const body = joined(chunks)
     chunks.splice(0, chunks.length, body)
     const delivery = await this.run.finish({ status, headers, body })
 
@@ -177,7 +180,7 @@ export class HeldResponse {
     res.statusCode = status
     res.removeHeader('idempotency-outcome')
     for (const name in delivery.headers) res.setHeader(name, delivery.headers[name] ?? '')
-    const all = chunks.length === 1 ? body : Buffer.concat(chunks)
+    const all = joined(chunks)
     chunks.length = 0
     if (ended) real.end.call(res, all)
     else if (real.write.call(res, all)) res.emit('drain')

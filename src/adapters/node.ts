@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Guard } from '../http/guard.js'
 import { deliberateStatusOf, Run } from '../http/run.js'
 import { checkHandler, hold } from './node-flow.js'
-import { type Parsed, translate } from './node-request.js'
+import { NodeRequest, type Parsed } from './node-request.js'
 import { type HeldResponse, send } from './node-response.js'
 import { isSafeMethod, prepare, type RouteOptions } from './options.js'
 
@@ -28,9 +28,9 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
     let held: HeldResponse | undefined
     try {
       if (!isSafeMethod(req.method)) {
-        const step = await begin(req, translate(req, req as Parsed, req.url))
+        const step = await begin(req, new NodeRequest(req, req as Parsed, req.url))
         if (!(step instanceof Run)) return send(res, step)
-        held = hold(step, { request: req, res, outerHeaders: res.getHeaders() })
+        held = hold(step, req, res, res.getHeaders())
         if (!held) return
       }
       await handler(req, res)

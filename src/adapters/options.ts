@@ -15,12 +15,12 @@ export interface RouteOptions<Request> extends Policy {
   readonly route?: string | undefined
 }
 
-/** What an adapter must tell about its framework's request. */
-export interface Translation extends Pick<GuardedRequest, 'method' | 'url' | 'header' | 'body'> {
-  readonly pattern?: string | undefined
-}
-
-export type Begin<Request> = (request: Request, translation: Translation) => ReturnType<Route['begin']>
+/** `pattern` is the framework's own for the route's path. */
+export type Begin<Request> = (
+  request: Request,
+  translated: GuardedRequest,
+  pattern?: string,
+) => ReturnType<Route['begin']>
 
 /** Checks a route's options once, and returns what starts each of its requests. */
 export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): Begin<Request> {
@@ -28,17 +28,15 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
   const tenantOf = tenantResolver(options?.tenant)
   const route = guard.route(options)
   const { labels } = options
-  return async (request, { method, url, header, body, pattern }) => {
+  return async (request, translated, pattern = '*') => {
     if (OPERATION in (request as object)) throw new Error('unavez guards this request twice: wrap its route once')
-    return route.begin({
-      tenant: await tenantOf(request),
-      method,
-      url,
-      header,
-      body,
-      route: options.route ?? `${method} ${pattern ?? '*'}`,
-      labels: labels && ((read) => labels(request, jsonIn(read))),
-    })
+    const name = options.route ?? `${translated.method} ${pattern}`
+    return await route.begin(
+      translated,
+      await tenantOf(request),
+      name,
+      labels && ((body) => labels(request, jsonIn(body))),
+    )
   }
 }
 

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
+import { setFlagsFromString } from 'node:v8'
 import type { Command } from 'commander'
 import type { Logger } from '../core/events.js'
 import type { Store } from '../core/store.js'
@@ -69,6 +70,8 @@ async function run({
   adminAllowedHost,
   ...flags
 }: Record<string, string | undefined>): Promise<void> {
+  // V8 would take what waits for a commit for long-lived data, and then keep each request until a full collection.
+  setFlagsFromString('--no-allocation-site-pretenuring')
   const { loadSettings } = await import('../gateway/config.js')
   const lists = {
     routes: route,

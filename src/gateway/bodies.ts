@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { joined } from '../core/codec.js'
 import type { BodyReading } from '../http/route.js'
 
 /** The gateway has no memory left for this body just now. */
@@ -35,7 +36,7 @@ export class Bodies {
         if (size > this.limit) end('too-large')
         else if (this.held > this.budget && this.held > size) end(new BusyError())
       }
-      const whole = (): void => end(chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks))
+      const whole = (): void => end(joined(chunks))
       const giveUp = (): void => end('incomplete')
       const timer = setTimeout(giveUp, this.timeoutMs)
       req.on('data', keep).on('end', whole).on('close', giveUp)

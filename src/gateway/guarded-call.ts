@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
+import { joined } from '../core/codec.js'
 import type { Refusal } from '../http/refusals.js'
 import type { Run } from '../http/run.js'
 import { endToEnd, type HeaderMap } from './headers.js'
@@ -83,7 +84,7 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
   /** Saves the outcome, sets the head, and returns what there is of the body. Undefined if the caller is gone. */
   private async deliver(): Promise<Buffer | undefined> {
     const { status, headers, res } = this
-    const body = this.chunks.length === 1 && this.chunks[0] ? this.chunks[0] : Buffer.concat(this.chunks)
+    const body = joined(this.chunks)
     this.chunks = []
     const delivery = await this.run.finish({ status, headers, body })
     if (this.timedOut || res.destroyed) return undefined

@@ -105,15 +105,18 @@ export class ReverseProxy {
       } else {
         Object.assign(headers, identity.forUpstream)
         const override = overrideOf(req)
-        step = await route.begin({
-          tenant: identity.tenant,
+        const request = {
           method: override ? `${method} ${JSON.stringify(override)}` : method,
           url,
-          route: name,
-          header: (header) => req.headers[header]?.toString(),
+          header: (header: string) => req.headers[header]?.toString(),
           body: body.read,
-          labels: labels && ((read) => labelsIn(read, req.headers['content-type'], labels)),
-        })
+        }
+        step = await route.begin(
+          request,
+          identity.tenant,
+          name,
+          labels && ((read) => labelsIn(read, req.headers['content-type'], labels)),
+        )
       }
     } catch (error) {
       if (!(error instanceof BusyError))

@@ -30,8 +30,9 @@ export function fingerprintRequest(
   return fingerprintOf(`${method} ${JSON.stringify(path)} ${query}\n${canonicalBody(body, contentType, comparison)}`)
 }
 
-export function mediaTypeOf(contentType: string | undefined): string {
-  return (contentType?.split(';', 1)[0] ?? '').trim().toLowerCase()
+export function mediaTypeOf(contentType = ''): string {
+  const end = contentType.indexOf(';')
+  return (end < 0 ? contentType : contentType.slice(0, end)).trim().toLowerCase()
 }
 
 export const FORM = 'application/x-www-form-urlencoded'

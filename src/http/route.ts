@@ -30,18 +30,16 @@ export type BodyReading = Body | 'too-large' | 'incomplete'
 
 /** A request, as an adapter translates it. */
 export interface GuardedRequest {
-  readonly tenant: TenantName
   readonly method: string
   /** The path and the query. */
   readonly url: string
-  /** For metrics and operators: a pattern such as `POST /payouts/:id`, never the caller's own path. */
-  readonly route: string
   /** By lower-case name. Repeated values are joined by ", ". */
   header(name: string): string | undefined
   /** Called only once the tenant and the key are in order. */
   body(limit: number): BodyReading | Promise<BodyReading>
-  labels?: ((body: Body) => LabelsInput | undefined | Promise<LabelsInput | undefined>) | undefined
 }
+
+export type Labeller = (body: Body) => LabelsInput | undefined | Promise<LabelsInput | undefined>
 
 /** The one HTTP flow, which every adapter and the gateway call. */
 export class Route<Client = unknown> {
@@ -66,13 +64,21 @@ export class Route<Client = unknown> {
     this.transactional = checkTransactional(engine.context, policy.transaction)
   }
 
-  /** Either the work may run, or here is the answer. */
-  async begin(request: GuardedRequest): Promise<Run<Client> | StoredResponse> {
+  /**
+   * Either the work may run, or here is the answer. `route` is for metrics and operators: a pattern such as
+   * `POST /payouts/:id`, never the caller's own path.
+   */
+  async begin(
+    request: GuardedRequest,
+    caller: TenantName,
+    route: string,
+    labels?: Labeller,
+  ): Promise<Run<Client> | StoredResponse> {
     const { profile, engine } = this
     const { requestBytes, jsonDepth } = engine.context.settings.limits
-    const { route, header } = request
+    const header = (name: string): string | undefined => request.header(name)
 
-    const tenant = tenantOf(request.tenant, this.accountHeaders, header)
+    const tenant = tenantOf(caller, this.accountHeaders, header)
     if (tenant === undefined) return this.refuse(route, REFUSALS.noTenant)
     const spelledKey = header(this.keyHeader)
     if (spelledKey === undefined) return this.refuse(route, REFUSALS.keyRequired(profile))
@@ -99,7 +105,7 @@ export class Route<Client = unknown> {
       key,
       fingerprint,
       route,
-      labels: toLabels(request.labels && (await request.labels(body))),
+      labels: toLabels(labels && (await labels(body))),
       wait: profile.waits,
       retentionMs: this.retentionMs,
       transactional: this.transactional,

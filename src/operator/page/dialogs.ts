@@ -17,7 +17,11 @@ interface Question {
 export function askExecuted(key: KeyJson, refresh: () => void): void {
   const isOnce = key.kind === 'once'
   const status = h('input', { type: 'number', min: '200', max: '599', value: isOnce ? '200' : '201', required: true })
-  const body = h('textarea', { className: 'code', rows: 4, spellcheck: false })
+  const body = h('textarea', { className: 'code', rows: 4, spellcheck: false, required: !isOnce })
+  // An empty body would be replayed for good, so it must be meant.
+  status.oninput = () => {
+    body.required = status.valueAsNumber !== 204
+  }
   ask(key, refresh, {
     title: 'Settle as executed',
     consequence:

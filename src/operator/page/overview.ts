@@ -28,7 +28,7 @@ export function overview(): HTMLElement {
   return h(
     'div',
     { className: 'overview' },
-    card('Unknown keys', count, h('small', {}, 'Money may have moved. Nothing runs again until each is settled.')),
+    card('Unknown keys', count, h('small', {}, 'Held until each is settled.')),
     card('Oldest', oldest, h('small', {}, 'Since its first request.')),
     card('Unknown keys by age', chart),
   )
