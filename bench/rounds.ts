@@ -22,7 +22,7 @@ export interface Verdict {
 
 export const IN_FLIGHT = 64
 
-export function quantile(values: ArrayLike<number>, share: number): number {
+function quantile(values: ArrayLike<number>, share: number): number {
   return Float64Array.from(values).sort()[Math.floor(share * (values.length - 1))] ?? Number.NaN
 }
 

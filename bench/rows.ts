@@ -7,7 +7,7 @@ import { pay, TENANT } from './payment.js'
 const built: typeof import('../src/core/engine.js') = await import(`${'../dist/core/engine.js'}`)
 const { openMemory }: typeof import('../src/index.js') = await import(`${'../dist/index.js'}`)
 
-export const RESPONSE: StoredResponse = {
+const RESPONSE: StoredResponse = {
   status: 201,
   headers: { 'content-type': 'application/json; charset=utf-8' },
   body: Buffer.from(JSON.stringify(pay({ reference: randomUUID(), amount: 125_000 }))),
