@@ -197,7 +197,7 @@ for (const kind of STORE_KINDS) {
       const key = randomUUID()
       const { send, runs, info } = guarded({
         store: intercepted(store, (_call, perform) =>
-          ++calls === 1 || calls === 3 ? perform().then(down) : perform(),
+          ++calls === 1 || calls === 4 ? perform().then(down) : perform(),
         ),
       })
       expect([(await send(key)).status, (await send(key)).replayed, runs.length, (await info(key)).history]).toEqual([

@@ -128,9 +128,11 @@ for (const kind of STORE_KINDS) {
       const [old, fresh] = [randomBytes(32).toString('base64'), randomBytes(32).toString('base64')]
       await service('rotor', { secrets: [old] }).pay('secret', 201)
       expect((await keys('show', 'secret', '--tenant', 'rotor')).stdout).toContain('not among the secrets')
-      await unavez(['keys', 'reencrypt', '--tenant', 'rotor', '--store', url], {
+      await service('rotor', { secrets: [randomBytes(32).toString('hex')] }).pay('foreign', 201)
+      const moved = await unavez(['keys', 'reencrypt', '--tenant', 'rotor', '--store', url], {
         env: { UNAVEZ_SECRETS: `${fresh},${old}` },
       })
+      expect(moved).toMatchObject({ code: 1, stderr: expect.stringContaining('key foreign, tenant rotor') })
       expect((await service('rotor', { secrets: [fresh] }).pay('secret', 201)).text).toBe('own')
     })
 

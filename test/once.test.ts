@@ -40,6 +40,10 @@ test('what cannot be compared, or has no key or tenant, is refused before any wo
   const circular = {}
   circular.self = circular
   await expect(once('e', new Map([[1, 2]]), work)).rejects.toThrow(/Map cannot be compared/)
+  class Money {
+    currency = 'usd'
+  }
+  await expect(once('e', { price: new Money() }, work)).rejects.toThrow(/Money cannot be compared/)
   await expect(once('e', circular, work)).rejects.toThrow(/contains itself/)
   await expect(once(undefined, {}, work)).rejects.toThrow(/needs a key/)
   await expect(once('e', {}, work, { tenant: undefined })).rejects.toThrow(/needs a tenant/)

@@ -146,7 +146,7 @@ for (const [kind, installed] of [
         [PAYOUT, payout(key, '6011234567'), 'phoneNumber'],
         [PAYOUT, { amount: 1 }, 'phoneNumber'],
         [PAYOUT, payout('a\0b'), 'reference'],
-        ...['{', '[]', ''].map((text) => [PAYOUT, text, 'body']),
+        ...['{', '[]', '', '{"amount":1,"amount":9,"phoneNumber":"3001234567"}'].map((text) => [PAYOUT, text, 'body']),
         ['/v1/co/breb/payout', { brebKey: '@ana', amount: 12_110_001 }, 'amount'],
         ['/v1/co/breb/payout', { brebKey: '@', amount: 1 }, 'brebKey'],
         [CHARGES, { amount: 1, currency: 'dollars' }, 'currency'],

@@ -6,10 +6,11 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { sql, startPgBouncer, startPostgres } from '../harness/postgres.js'
 import { scratchFolder, until } from '../harness/processes.js'
 import { has } from '../harness/programs.js'
-import { redis, startCluster, startRedis } from '../harness/redis.js'
+import { clusterIsUp, redis, startCluster, startRedis } from '../harness/redis.js'
 import { isInstalled, STORE_KINDS, startStore } from '../harness/stores.js'
 import { openMemory, openStore } from '../src/index.js'
 import { openPostgres, postgresMigrations } from '../src/stores/postgres.js'
+import { bucketOf, indexName, rowName } from '../src/stores/redis-layout.js'
 import { listClauses } from '../src/stores/sql.js'
 import { storeSuite } from '../src/stores/suite.js'
 import { guarded } from './support/guarded.js'
@@ -131,6 +132,32 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
     await expect(openPostgres((await startPostgres({ fsync: 'off' })).url)).rejects.toThrow(/set fsync = on/)
   })
 
+  test("refuses a database that cannot hold every tenant's name", async () => {
+    await sql(server.url, "create database latin encoding 'LATIN1' template template0")
+    await expect(openPostgres(server.url.replace(/postgres$/, 'latin'))).rejects.toThrow(/use a UTF8 database/)
+  })
+
+  test("does not use up the server's connections while a standby is missing", async () => {
+    const { url } = await startPostgres()
+    const store = await opened(openPostgres(url))
+    const standbys = (names) =>
+      sql(url, `alter system set synchronous_standby_names = '${names}'`).then(() =>
+        sql(url, 'select pg_reload_conf()'),
+      )
+    await standbys('absent')
+    await until('a write times out', () =>
+      store.insert(row(crypto.randomUUID())).then(
+        () => false,
+        () => true,
+      ),
+    )
+    for (const key of ['a', 'b'])
+      await expect(store.insert(row(key))).rejects.toThrow(/waiting for a synchronous standby/)
+    expect(await sql(url, "select from pg_stat_activity where wait_event = 'SyncRep'")).toHaveLength(1)
+    await standbys('')
+    expect((await until('it serves again', () => store.insert(row('a')))).written).toBe(true)
+  })
+
   test('syncs its commits on a server that would not', async () => {
     const url = await newDatabase()
     await sql(url, `alter database db${count} set synchronous_commit = off`)
@@ -221,6 +248,66 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     expect([(await send('second')).status, runs.length]).toEqual([503, 1])
     await redis(primary.url, 'SET', 'unavez:schema', '2')
     await expect(openStore(primary.url)).rejects.toThrow(/upgrade unavez/)
+  })
+
+  test('opens for a restricted user, and is not invented for an operator', async () => {
+    const { url, port } = await startRedis()
+    await redis(url, 'ACL', 'SETUSER', 'app', 'on', '>secret', '~unavez:*', '+@all', '-@dangerous')
+    await expect(openStore(`${url}/5`, { create: false })).rejects.toThrow(/never used/)
+    const store = await opened(openStore(`redis://app:secret@127.0.0.1:${port}/5?durability=vouched`))
+    expect([
+      (await store.insert(row('k', { open: true }))).written,
+      (await store.list({ open: true, limit: 9 })).rows.length,
+    ]).toEqual([true, 1])
+  })
+
+  test('a listing leaves no key out while others go', async () => {
+    const { url } = await startRedis()
+    const store = await opened(openStore(url))
+    const ids = (tenant) => Array.from({ length: 600 }, (_, index) => row(`k${index}`, { tenant }))
+    await Promise.all([...ids('staying'), ...ids('going')].map((write) => store.insert(write)))
+    const first = await store.list({ tenant: 'staying', limit: 100 })
+    await redis(url, 'DEL', ...ids('going').slice(0, 400).map(rowName))
+    const keys = new Set(first.rows.map(({ key }) => key))
+    for (let page = first; page.next; ) {
+      page = await store.list({ tenant: 'staying', limit: 100, after: page.next })
+      for (const { key } of page.rows) keys.add(key)
+    }
+    expect(keys.size).toBe(600)
+  })
+
+  test('a slot that moves keeps its index, and its new node is checked', async () => {
+    const nodes = await startCluster()
+    const store = await opened(openStore(nodes[0].url))
+    await store.insert(row('k', { open: true }))
+    const [index, name] = [indexName(bucketOf(row('k'))), rowName(row('k'))]
+    const slot = await redis(nodes[0].url, 'CLUSTER', 'KEYSLOT', index)
+    const [from, to] = [
+      nodes[Math.floor((slot * 3) / 16_384)],
+      await startRedis({ 'cluster-enabled': 'yes', appendonly: 'no' }),
+    ]
+    const [fromId, toId] = await Promise.all([from, to].map(({ url }) => redis(url, 'CLUSTER', 'MYID')))
+    const other = nodes.find((node) => node !== from)
+    const otherId = await redis(other.url, 'CLUSTER', 'MYID')
+    const setSlot = ({ url }, ...how) =>
+      until('the nodes know each other', () => redis(url, 'CLUSTER', 'SETSLOT', `${slot}`, ...how))
+    const migrate = (source, { port }, key) => redis(source.url, 'MIGRATE', '127.0.0.1', `${port}`, key, '0', '5000')
+
+    await setSlot(other, 'IMPORTING', fromId)
+    await setSlot(from, 'MIGRATING', otherId)
+    await migrate(from, other, index)
+    await store.purge(100).catch(() => {})
+    await migrate(from, other, name)
+    for (const node of [other, ...nodes]) await setSlot(node, 'NODE', otherId)
+    expect((await store.list({ open: true, limit: 9 })).rows).toHaveLength(1)
+
+    await redis(to.url, 'CLUSTER', 'MEET', '127.0.0.1', `${other.port}`)
+    await clusterIsUp([to])
+    await setSlot(to, 'IMPORTING', otherId)
+    await setSlot(other, 'MIGRATING', toId)
+    for (const key of [index, name]) await migrate(other, to, key)
+    for (const node of [to, other, ...nodes]) await setSlot(node, 'NODE', toId)
+    await expect(store.swap(row('k'), 1)).rejects.toThrow(/can forget keys/)
   })
 
   test('lists open keys without a scan', async () => {

@@ -86,12 +86,21 @@ export function check<T>(schema: z.ZodType<T>, value: unknown): T {
   throw new ApiError(400, 'INVALID_REQUEST', [...text].join('; '), problems[0]?.field)
 }
 
+function namesIn(json: string): number {
+  return json.replace(/\\./g, '').replace(/"[^"]*"|[^":]+/g, '').length
+}
+
 export function parseBody<T>(schema: z.ZodType<T>, body: Uint8Array): T {
   let value: unknown
+  let repeated: number
   try {
-    value = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(body))
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(body)
+    value = JSON.parse(text)
+    repeated = namesIn(text) - namesIn(JSON.stringify(value))
   } catch {
     throw new ApiError(400, 'INVALID_REQUEST', 'body must be valid JSON, in UTF-8', 'body')
   }
+  // `JSON.parse` keeps the last of two amounts, and whatever approved the payment may have read the first.
+  if (repeated > 0) throw new ApiError(400, 'INVALID_REQUEST', 'body must not repeat a name', 'body')
   return check(schema, value)
 }

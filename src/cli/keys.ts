@@ -3,12 +3,13 @@ import { readFileSync } from 'node:fs'
 import { userInfo } from 'node:os'
 import { type Command, Option } from 'commander'
 import { toMilliseconds } from '../core/duration.js'
+import { messageOf } from '../core/events.js'
 import type { KeyInfo } from '../core/key-info.js'
 import { createKeys, type KeyChange, type KeyFilter, type Keys, type Signature } from '../core/keys.js'
 import type { KeyId } from '../core/store.js'
 import type { Verdict } from '../core/verdict.js'
 import { type KeyJson, keyJson, refusalText, responseJson, typedResponse } from '../operator/present.js'
-import { everyKey } from '../operator/summary.js'
+import { pagesOf } from '../operator/summary.js'
 import { openStore } from '../stores/open.js'
 import { keysCsv, keysTable, keyText } from './keys-output.js'
 import { collect, headersOf, secretsFromEnvironment, storeOption, wholeNumber } from './options.js'
@@ -96,10 +97,9 @@ async function list(keys: Keys, flags: Flags): Promise<void> {
   if (flags.label?.some((label) => !label.includes('='))) throw new Error('--label needs a value: write name=value')
   const labels = Object.fromEntries((flags.label ?? []).map((label) => label.split(/=(.*)/s, 2)))
   const found: KeyJson[] = []
-  let { after } = flags
+  let after: string | undefined
   let count = 0
-  do {
-    const page = await keys.list({ ...flags, labels, after, limit: Math.min(limit - count, 2000) })
+  for await (const page of pagesOf(keys, { ...flags, labels, limit })) {
     page.unreadable.forEach(reportUnreadable)
     for (const key of page.keys.map(keyJson)) {
       if (flags.json) await write(`${count === 0 ? '[' : ','}\n${printableJson(key)}`)
@@ -107,7 +107,7 @@ async function list(keys: Keys, flags: Flags): Promise<void> {
       count++
     }
     after = page.next
-  } while (after !== undefined && count < limit)
+  }
 
   if (flags.json) await write(count === 0 ? '[]\n' : '\n]\n')
   else if (flags.csv) for (const line of keysCsv(found)) await write(line)
@@ -150,18 +150,21 @@ async function erase(keys: Keys, flags: Flags, key: string): Promise<void> {
 async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {
   if (secretsFromEnvironment().length === 0)
     throw new Error('Set UNAVEZ_SECRETS to the new secret, a comma, and the old ones')
-  let [done, running] = [0, 0]
-  let batch: KeyInfo[] = []
-  const flush = async (): Promise<void> => {
-    for (const change of await Promise.all(batch.map((key) => keys.reencrypt(key)))) {
-      if (change.done) done++
-      else if (change.refusal === 'running') running++
-    }
-    batch = []
+  let [done, left] = [0, 0]
+  const move = async (key: KeyInfo): Promise<void> => {
+    const problem = await keys
+      .reencrypt(key)
+      .then((change) => !change.done && change.refusal === 'running' && 'it is running', messageOf)
+    if (!problem) return void done++
+    left++
+    console.error(printable(`unavez: key ${key.key}, tenant ${key.tenant}: ${problem}`))
   }
-  for await (const { key } of everyKey(keys, { tenant }, reportUnreadable)) if (batch.push(key) === 64) await flush()
-  await flush()
-  console.log(`${done} keys now use the first secret.${running > 0 ? ` ${running} were running: run this again.` : ''}`)
+  for await (const page of pagesOf(keys, { tenant })) {
+    page.unreadable.forEach(reportUnreadable)
+    for (let at = 0; at < page.keys.length; at += 64) await Promise.all(page.keys.slice(at, at + 64).map(move))
+  }
+  console.log(`${done} keys now use the first secret.`)
+  if (left > 0) throw new Error(`${left} keys do not. Keep the old secrets, and run this again.`)
 }
 
 function verdictOf({ executed, notExecuted, status, bodyFile, header }: Flags): Verdict {
@@ -183,7 +186,10 @@ function signatureOf({ by, reason }: Flags): Signature {
 async function find(keys: Keys, key: string, tenant: string | undefined): Promise<KeyInfo[]> {
   if (tenant !== undefined) return [await keys.get({ tenant, key })].filter((found) => found !== undefined)
   const found: KeyInfo[] = []
-  for await (const match of everyKey(keys, { key }, reportUnreadable)) found.push(match.key)
+  for await (const page of pagesOf(keys, { key })) {
+    page.unreadable.forEach(reportUnreadable)
+    found.push(...page.keys)
+  }
   return found
 }
 

@@ -53,12 +53,14 @@ export function canonicalValue(value: unknown, maxDepth: number, ignored?: Ignor
   }
   if (Array.isArray(value))
     return `${Array.from(value).reduce((all, item, at) => append(all, child(`${at}`, item)), '[')}]`
-  const entries = Object.entries(value)
+  // An instance may have private fields, and two that differ only there would look alike.
   const prototype = Object.getPrototypeOf(value)
-  if (entries.length === 0 && prototype && Object.getPrototypeOf(prototype) && prototype.constructor) {
-    throw new TypeError(`A ${prototype.constructor.name} cannot be compared between retries: pass plain data`)
+  if (prototype && Object.getPrototypeOf(prototype) && prototype.constructor) {
+    throw new TypeError(
+      `A ${prototype.constructor.name} cannot be compared between retries: pass plain data, or give it toJSON`,
+    )
   }
-  const members = entries.filter(([, item]) => item !== undefined)
+  const members = Object.entries(value).filter(([, item]) => item !== undefined)
   return joinMembers(
     members.map(([name, item]) => ({ name: JSON.stringify(name), value: child(name, item) })),
   ) as string

@@ -107,18 +107,22 @@ export class Engine<Client = unknown> {
     const inDoubt: (number | undefined)[] = []
     let seen = known ?? { now: 0, record: undefined }
     let draft: KeyRecord | undefined
+    let acknowledged = false
     this.busy++
     try {
       while (runtime.now() < deadline && inDoubt.length < CLAIM_TRIES) {
-        // Found by its attempt id, a claim is ours even if its acknowledgement was lost.
-        if (seen.record && isRunBy(seen.record, terms.id)) return this.own(seen.record, terms, request.wait)
-        if (seen.record?.attempt?.id === terms.id) break
+        const ours = isRunBy(seen.record, terms.id)
+        if (ours && seen.record && acknowledged) return this.own(seen.record, terms, request.wait)
+        if (!ours && seen.record?.attempt?.id === terms.id) break
         const record = this.withoutAbandoned(seen)
-        if (!isClaimable(record, request.fingerprint)) return record
+        if (!ours && !isClaimable(record, request.fingerprint)) return record
         if (this.closed || backlog.size >= LONGEST_BACKLOG) break
-        draft = claim(record, request, terms, runtime.uuid(), seen.now)
+        // A claim of ours whose acknowledgement was lost is written again: to be seen is not yet to be replicated.
+        draft = (ours && seen.record) || claim(record, request, terms, runtime.uuid(), seen.now)
         try {
-          seen = await records.claim(draft, seen.record, deadline - runtime.now())
+          const result = await records.claim(draft, seen.record, deadline - runtime.now())
+          seen = result
+          acknowledged = result.written
         } catch (error) {
           if (error instanceof UnreadableRecordError) throw error
           inDoubt.push(seen.record?.revision)
@@ -168,9 +172,9 @@ export class Engine<Client = unknown> {
     const owner = { attemptId: terms.id, operationId: draft.operationId }
     const undo = (seen: Snapshot): KeyRecord | undefined => {
       // Any row stops a late insert, and any new revision a late swap.
-      if (seen.record && inDoubt.includes(seen.record.revision)) return current(seen) ?? seen.record
       const record = seen.record ? current(seen) : { ...draft, claimedAt: seen.now }
-      return record && finish(record, owner, { outcome: 'not-executed' }, seen.now)
+      const released = record && finish(record, owner, { outcome: 'not-executed' }, seen.now)
+      return released ?? (inDoubt.includes(seen.record?.revision) ? (record ?? seen.record) : undefined)
     }
     this.abandoned.add(terms.id)
     void backlog

@@ -1,6 +1,5 @@
-import type { KeyInfo } from '../core/key-info.js'
-import type { KeyFilter, Keys } from '../core/keys.js'
-import type { KeyId } from '../core/store.js'
+import type { KeyFilter, KeyPage, Keys } from '../core/keys.js'
+import { nameOf } from '../core/store.js'
 
 export interface Summary {
   readonly unknown: number
@@ -20,30 +19,33 @@ const AGES: readonly (readonly [label: string, belowMs: number])[] = [
   ['> 7 d', Infinity],
 ]
 
-/** Every key that matches, a page at a time. */
-export async function* everyKey(
-  keys: Keys,
-  filter: KeyFilter,
-  onUnreadable: (id: KeyId) => void,
-): AsyncGenerator<{ key: KeyInfo; now: number }> {
+/** The pages of a listing, up to `filter.limit` keys. A store may give a key again on the next page; this does not. */
+export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyFilter): AsyncGenerator<KeyPage> {
   let { after } = filter
-  do {
-    const page = await keys.list({ ...filter, after, limit: 2000 })
-    page.unreadable.forEach(onUnreadable)
-    for (const key of page.keys) yield { key, now: page.now }
+  let previous = new Set<string>()
+  for (let left = limit; left > 0; ) {
+    const page = await keys.list({ ...filter, after, limit: Math.min(left, 2000) })
+    const fresh = page.keys.filter((key) => !previous.has(nameOf(key)))
+    yield { ...page, keys: fresh }
+    if (page.next === undefined) return
+    previous = new Set(page.keys.map(nameOf))
+    left -= fresh.length
     after = page.next
-  } while (after !== undefined)
+  }
 }
 
 export async function summarize(keys: Keys): Promise<Summary> {
   const ages = AGES.map(([label]) => ({ label, count: 0 }))
   let [unknown, oldestMs, unreadable] = [0, 0, 0]
-  for await (const { key, now } of everyKey(keys, { state: 'unknown' }, () => unreadable++)) {
-    const age = now - key.claimedAt
-    const bucket = ages[AGES.findIndex(([, belowMs]) => age < belowMs)]
-    if (bucket) bucket.count++
-    oldestMs = Math.max(oldestMs, age)
-    unknown++
+  for await (const page of pagesOf(keys, { state: 'unknown' })) {
+    unknown += page.keys.length
+    unreadable += page.unreadable.length
+    for (const { claimedAt } of page.keys) {
+      const age = page.now - claimedAt
+      const bucket = ages[AGES.findIndex(([, belowMs]) => age < belowMs)]
+      if (bucket) bucket.count++
+      oldestMs = Math.max(oldestMs, age)
+    }
   }
   return { unknown, oldestMs, ages, unreadable }
 }

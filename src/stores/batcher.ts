@@ -3,8 +3,11 @@ import type { KeyId, Row, RowWrite, Store, WriteResult } from '../core/store.js'
 /** One of the calls that are batched. A write with no `expected` revision is an insert. */
 export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
 
-/** A read is answered like a write that lost. An `Error` fails that call alone. */
-export type Answer = WriteResult | Error | Promise<WriteResult>
+/** The call did not write, and its batch has no room for its row, which is read again in a later one. */
+export const LATER: unique symbol = Symbol('later')
+
+/** A read is answered like a write that lost. */
+export type Answer = WriteResult | Promise<WriteResult> | typeof LATER
 
 interface Queued {
   readonly call: Call
@@ -19,7 +22,8 @@ export const SERVER_TIMEOUT_MS = 3000
 /** So many calls go at once if a lane is free, rather than at the end of the turn. */
 const WORTH_A_LANE = 24
 const MOST_CALLS = 512
-const MOST_BYTES = 4 * 1024 * 1024
+/** Of a batch's rows, in either direction, but for the last one. */
+export const MOST_BYTES = 4 * 1024 * 1024
 
 /**
  * Group commit. Calls that arrive while a batch is under way form the next one, so there is one sync for many and
@@ -63,10 +67,9 @@ export class Batcher {
     this.schedule()
     try {
       const answers = batch.length > 0 ? await this.commit(batch.map(({ call }) => call)) : []
-      batch.forEach(({ resolve, reject }, index) => {
-        const answer = answers[index] ?? new Error('The store gave no answer')
-        if (answer instanceof Error) reject(answer)
-        else resolve(answer)
+      batch.forEach(({ call, resolve }, index) => {
+        const answer = answers[index] as Answer
+        resolve(answer === LATER ? this.submit({ id: call.id }) : answer)
       })
     } catch (error) {
       for (const { reject } of batch) reject(error)

@@ -10,7 +10,7 @@ import type { Store } from '../core/store.js'
  */
 export async function openStore(url: string, { create = true }: { readonly create?: boolean } = {}): Promise<Store> {
   if (/^postgres(ql)?:\/\//.test(url)) return (await import('./postgres.js')).openPostgres(url, { migrate: create })
-  if (/^rediss?:\/\//.test(url)) return (await import('./redis.js')).openRedis(url)
+  if (/^rediss?:\/\//.test(url)) return (await import('./redis.js')).openRedis(url, { create })
   const file = /^sqlite:(?:\/\/)?(.+)$/.exec(url)?.[1]
   // The URL may hold a password, so it is not repeated.
   if (!file) throw new RangeError('store is not a URL that unavez knows: write sqlite:FILE, postgres://… or redis://…')

@@ -1,6 +1,6 @@
 import type pg from 'pg'
 import { nameOf, type WriteResult } from '../core/store.js'
-import type { Call } from './batcher.js'
+import { type Call, LATER } from './batcher.js'
 import { packKey } from './packed-key.js'
 
 const NOTHING = new Uint8Array()
@@ -10,7 +10,7 @@ export async function apply(
   via: pg.Pool | pg.PoolClient,
   schema: string,
   calls: readonly Call[],
-): Promise<WriteResult[]> {
+): Promise<(WriteResult | typeof LATER)[]> {
   // Two batches that lock their rows in the same order cannot deadlock.
   const sorted = calls
     .map((call, index) => ({ call, index, name: nameOf(call.id) }))
@@ -37,11 +37,12 @@ export async function apply(
   }
   const integer = (): number => Number(answers.readBigInt64BE(take(8)))
   const now = integer()
-  const results: WriteResult[] = []
+  const results: (WriteResult | typeof LATER)[] = []
   for (const { call, index } of sorted) {
     const kind = String.fromCharCode(answers.readUInt8(take(1)))
     if (kind !== 'R') {
-      results[index] = kind === 'W' ? { written: true, now } : { written: false, now, row: undefined }
+      results[index] =
+        kind === 'L' ? LATER : kind === 'W' ? { written: true, now } : { written: false, now, row: undefined }
       continue
     }
     const [revision, claimedAt, writtenAt, expiresAt] = [integer(), integer(), integer(), integer()]

@@ -20,7 +20,7 @@ select set_config('search_path', quote_ident(current_schema()), true);
 
 -- A batch of calls, in the order given. Each has eight numbers: the revision to write (null to read), the revision
 -- expected (null to insert), open, the claim's time, the lifetime, and the lengths of its key, tenant and body in bytes.
--- It returns, in hex, the time, then for each call W (written), N (no row), or R and the row that is there.
+-- It returns, in hex, the time, then for each call W (written), N (no row), L (later: no room), or R and the row that is there.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
 create function unavez_apply(numbers bigint[], bytes bytea) returns text language plpgsql
 set search_path from current set lock_timeout = '100ms' set enable_seqscan = off
@@ -34,6 +34,7 @@ declare
   its_body bytea;
   claim bigint;
   found_row bytea;
+  size bigint := 0;
 begin
   if current_setting('synchronous_commit') in ('off', 'local') then
     perform set_config('synchronous_commit', 'on', true);
@@ -56,10 +57,13 @@ begin
     end if;
     if numbers[i] is not null and found then
       answers := array_append(answers, '57');
+    elsif size > 4194304 then
+      answers := array_append(answers, '4c');
     else
       select 'R' || int8send(revision) || int8send(claimed_at) || int8send(written_at) || int8send(expires_at)
              || boolsend(open) || int4send(length(body)) || body
       into found_row from unavez_keys where key = its_key and tenant = its_tenant;
+      size := size + coalesce(length(found_row), 0);
       answers := array_append(answers, encode(coalesce(found_row, 'N'), 'hex'));
     end if;
   end loop;
@@ -82,10 +86,12 @@ export function postgresMigrations(from = 0): string {
 export async function prepareDatabase(client: PoolClient, migrate: boolean): Promise<string> {
   const { rows } = await client.query(
     `select pg_is_in_recovery() as replica, current_setting('fsync') as fsync,
-            current_setting('transaction_read_only') as read_only`,
+            current_setting('transaction_read_only') as read_only, current_setting('server_encoding') as encoding`,
   )
   if (rows[0].replica) throw new Error('it is a replica: connect to the primary')
   if (rows[0].read_only === 'on') throw new Error('it is read-only: set default_transaction_read_only = off')
+  if (!['UTF8', 'SQL_ASCII'].includes(rows[0].encoding))
+    throw new Error(`its encoding is ${rows[0].encoding}, which cannot hold every tenant's name: use a UTF8 database`)
   if (rows[0].fsync === 'off') throw new Error('it runs with fsync = off and could forget keys: set fsync = on')
 
   let found = await installed(client)

@@ -36,10 +36,6 @@ export async function openPostgres(
     typeof source === 'string' ? { connectionString: source } : { ...source.options, password: source.options.password }
   const users =
     typeof source === 'string' ? quiet(new pg.Pool({ ...config, connectionTimeoutMillis: SERVER_TIMEOUT_MS })) : source
-  const schema = await prepare(users, options.migrate ?? true).catch(async (error) => {
-    if (users !== source) await users.end()
-    throw new Error(`Cannot open the PostgreSQL store: ${messageOf(error)}`, { cause: error })
-  })
   const ownPool = (max: number): pg.Pool =>
     quiet(
       new pg.Pool({
@@ -51,11 +47,18 @@ export async function openPostgres(
       }),
     )
   const [batches, chores] = [ownPool(2), ownPool(3)]
+  const endPools = (): Promise<unknown> =>
+    Promise.all([batches, chores, users].map((pool) => pool === source || pool.ending || pool.end()))
+  const schema = await prepare(users, chores, options.migrate ?? true).catch(async (error) => {
+    await endPools()
+    throw new Error(`Cannot open the PostgreSQL store: ${messageOf(error)}`, { cause: error })
+  })
   const table = `${schema}.unavez_keys`
+  const writing = standbyWatch(chores)
 
   const batcher = new Batcher(2, async (calls): Promise<Answer[]> => {
     try {
-      return await apply(batches, schema, calls)
+      return await writing(() => apply(batches, schema, calls))
     } catch (error) {
       if (calls.length === 1 || !CONTENTION.has((error as pg.DatabaseError).code ?? '')) throw error
       // One locked row must not fail its whole batch, nor hold up the next.
@@ -79,12 +82,15 @@ export async function openPostgres(
     },
     async purge(limit) {
       const expired = `select ctid from ${table} where expires_at <= ${NOW} order by expires_at limit $1 for update skip locked`
-      return (await chores.query(`delete from ${table} where ctid = any (array(${expired}))`, [limit])).rowCount ?? 0
+      return (
+        (await writing(() => chores.query(`delete from ${table} where ctid = any (array(${expired}))`, [limit])))
+          .rowCount ?? 0
+      )
     },
     begin: () => begin(users, schema),
     async close() {
       await batcher.idle()
-      await Promise.all([batches, chores, users].map((pool) => pool === source || pool.ending || pool.end()))
+      await endPools()
     },
   }
 }
@@ -94,13 +100,34 @@ function quiet(pool: pg.Pool): pg.Pool {
   return pool.on('error', () => {})
 }
 
-async function prepare(pool: pg.Pool, migrate: boolean): Promise<string> {
-  const client = await pool.connect()
+async function prepare(users: pg.Pool, own: pg.Pool, migrate: boolean): Promise<string> {
+  const client = await users.connect()
   client.on('error', () => {})
-  try {
-    return await prepareDatabase(client, migrate)
-  } finally {
-    // Closed rather than returned, in case a failed migration left its transaction open.
-    client.release(true)
+  // Closed rather than returned, in case a failed migration left its transaction open.
+  const schema = await prepareDatabase(client, migrate).finally(() => client.release(true))
+  await own.query(`select from ${schema}.unavez_keys limit 0`).catch((error) => {
+    throw new Error(
+      `${messageOf(error)}. The store's own connections take the pool's settings, but not its 'connect' listeners`,
+    )
+  })
+  return schema
+}
+
+/**
+ * A commit that waits for a missing standby outlives its connection, and each new write would take one more of the
+ * server's. So after a timeout, nothing is sent while such commits are waiting.
+ */
+function standbyWatch(pool: pg.Pool): <T>(write: () => Promise<T>) => Promise<T> {
+  const stuck = `select from pg_stat_activity
+    where wait_event = 'SyncRep' and query like '%.unavez\\_%' and query_start < now() - interval '1 s' limit 1`
+  let suspect = false
+  return async (write) => {
+    if (suspect && (await pool.query(stuck)).rowCount)
+      throw new Error('PostgreSQL is waiting for a synchronous standby')
+    suspect = false
+    return write().catch((error) => {
+      suspect ||= !(error instanceof pg.DatabaseError)
+      throw error
+    })
   }
 }

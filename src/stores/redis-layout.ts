@@ -8,7 +8,7 @@
 import { hash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 import { type KeyId, nameOf, type Row, type WriteResult } from '../core/store.js'
-import type { Call } from './batcher.js'
+import { type Call, LATER, MOST_BYTES } from './batcher.js'
 import { packKey, unpackKey } from './packed-key.js'
 
 export const BUCKETS = 128
@@ -85,12 +85,13 @@ export function packCalls(calls: readonly Call[], names: readonly Buffer[]): Buf
   return packed
 }
 
-/** `now 6`, then for each call `W` (written), `N` (no row), or `R | length 4 | the row that is there`. */
-export function unpackAnswers(calls: readonly Call[], packed: Buffer): WriteResult[] {
+/** `now 6`, then for each call `W` (written), `N` (no row), `L` (later), or `R | length 4 | the row that is there`. */
+export function unpackAnswers(calls: readonly Call[], packed: Buffer): (WriteResult | typeof LATER)[] {
   const now = packed.readUIntBE(0, 6)
   let at = 6
   return calls.map(({ id }) => {
     const kind = String.fromCharCode(packed.readUInt8(at++))
+    if (kind === 'L') return LATER
     if (kind !== 'R') return kind === 'W' ? { written: true, now } : { written: false, now, row: undefined }
     const start = at + 4
     at = start + packed.readUInt32BE(at)
@@ -109,7 +110,7 @@ const script = (source: string): Script => ({ source, sha: hash('sha1', source) 
 export const APPLY = script(`
 local call, calls, time = redis.call, ARGV[1], redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local answers, at = { struct.pack('>I6', now) }, 1
+local answers, at, size = { struct.pack('>I6', now) }, 1, 0
 while at <= #calls do
   local kind, expected, revision, open, claimedAt, lifetime, nameLength, bodyLength, from = struct.unpack('>Bc6c6BI6I6I2I4', calls, at)
   local name = calls:sub(from, from + nameLength - 1)
@@ -121,13 +122,14 @@ while at <= #calls do
     call('SET', name, head .. calls:sub(from + nameLength, at - 1), 'PXAT', string.format('%d', claimedAt + lifetime))
     local before = old and old:byte(7) == 1 and old:sub(8, 13)
     local after = open == 1 and head:sub(8, 13)
-    if before ~= after then
-      local index = name:match('^[^}]*}')
-      if before then call('ZREM', index, before .. name) end
-      if after then call('ZADD', index, '0', after .. name) end
-    end
+    local index = name:match('^[^}]*}')
+    if before and before ~= after then call('ZREM', index, before .. name) end
+    if after then call('ZADD', index, '0', after .. name) end
     answers[#answers + 1] = 'W'
+  elseif old and size > ${MOST_BYTES} then
+    answers[#answers + 1] = 'L'
   elseif old then
+    size = size + #old
     answers[#answers + 1] = struct.pack('>c1I4', 'R', #old)
     answers[#answers + 1] = old
   else
@@ -141,11 +143,14 @@ if ARGV[2] then
 end
 return table.concat(answers)`)
 
-/** Redis expires the rows itself. This drops the oldest index entries that they leave behind. */
+/**
+ * Redis expires the rows itself, and this drops the index entries that they leave behind. The rows are among its
+ * keys, so that a cluster does not take one that is moving to another node for gone.
+ */
 export const PRUNE = script(`
 local pruned = 0
-for _, entry in ipairs(redis.call('ZRANGE', KEYS[1], 0, ARGV[1] - 1)) do
-  if redis.call('GETRANGE', entry:sub(7), 6, 12) ~= '\\1' .. entry:sub(1, 6) then
+for i, entry in ipairs(ARGV) do
+  if redis.call('GETRANGE', KEYS[i + 1], 6, 12) ~= '\\1' .. entry:sub(1, 6) then
     pruned = pruned + redis.call('ZREM', KEYS[1], entry)
   end
 end

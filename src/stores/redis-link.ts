@@ -6,6 +6,13 @@ import { SERVER_TIMEOUT_MS } from './batcher.js'
 export type Command = readonly (string | Buffer)[]
 export type Send = <Reply>(command: Command) => Promise<Reply>
 
+export interface Server {
+  readonly address: string
+  readonly master: boolean
+  readonly connected: boolean
+  readonly send: Send
+}
+
 /** A server or a cluster, connected. */
 export interface Link {
   readonly cluster: boolean
@@ -14,8 +21,7 @@ export interface Link {
   /** A command without keys, on the connection that `to(key)` uses. The driver would send WAIT to every server. */
   wait(key: string | Buffer, command: Command): Promise<number>
   /** In a stable order. */
-  masters(): { readonly address: string; readonly send: Send }[]
-  replicas(): { readonly address: string; readonly send: Send }[]
+  servers(): Server[]
   destroy(): void
 }
 
@@ -29,6 +35,12 @@ const ignore = (): void => {}
 
 export function inTime<T>(promise: Promise<T>): Promise<T> {
   return within(systemRuntime, SERVER_TIMEOUT_MS, 'Redis', promise)
+}
+
+/** What a server says of itself. Unlike INFO, this is open to every user. */
+export async function hello(send: Send): Promise<Record<string, string>> {
+  const fields = (await send<unknown[]>(['HELLO'])).map(String)
+  return Object.fromEntries(fields.flatMap((name, at) => (at % 2 ? [] : [[name, fields[at + 1] ?? '']])))
 }
 
 /** Connects to the first of `urls` that answers, and through it to its cluster if it is in one. */
@@ -48,13 +60,12 @@ async function connectOne(url: string): Promise<{ url: string; link: Link; inClu
     cluster: false,
     to: () => send,
     wait: (_key, command) => send(command),
-    masters: () => [{ address: new URL(url).host, send }],
-    replicas: () => [],
+    servers: () => [{ address: new URL(url).host, master: true, connected: true, send }],
     destroy: () => void (client.isOpen && client.destroy()),
   }
   try {
-    const info = await inTime(client.connect().then(() => send<Buffer>(['INFO', 'cluster'])))
-    return { url, link, inCluster: info.includes('cluster_enabled:1') }
+    const { mode } = await inTime(client.connect().then(() => hello(send)))
+    return { url, link, inCluster: mode === 'cluster' }
   } catch (error) {
     link.destroy()
     throw error
@@ -75,19 +86,20 @@ async function connectCluster(url: string): Promise<Link> {
       ...(protocol === 'rediss:' && { socket: { ...CLIENT.socket, tls: true } }),
     },
   }).on('error', ignore)
-  const nodes = (all: typeof cluster.replicas): ReturnType<Link['masters']> =>
-    all
-      .toSorted((a, b) => a.address.localeCompare(b.address))
+  const serversOf = (nodes: typeof cluster.replicas, master: boolean): Server[] =>
+    nodes
+      .toSorted((a, b) => (a.address < b.address ? -1 : 1))
       .map((node) => ({
         address: node.address,
+        master,
+        connected: node.client?.isReady === true,
         send: async (command) => (await cluster.nodeClient(node)).sendCommand(command, AS_BYTES),
       }))
   const link: Link = {
     cluster: true,
     to: (key) => (command) => cluster.sendCommand(key, false, [...command], AS_BYTES),
     wait: async (key, command) => (await cluster.getNodeClientForKey(key)).sendCommand(command, AS_BYTES),
-    masters: () => nodes(cluster.masters),
-    replicas: () => nodes(cluster.replicas),
+    servers: () => [...serversOf(cluster.masters, true), ...serversOf(cluster.replicas, false)],
     destroy: () => void (cluster.isOpen && cluster.destroy()),
   }
   await inTime(cluster.connect()).catch((error) => {

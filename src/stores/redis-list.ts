@@ -56,22 +56,21 @@ async function fromIndexes(link: Link, { after, limit }: RowQuery): Promise<Name
   return { entries, next: horizon || sure.length > limit ? entries.at(-1)?.cursor : undefined }
 }
 
-/** A cursor is a server, its SCAN cursor, and the last name taken from that step. */
+/** A server, its SCAN cursor, and for a step that was left half-way, where it ended and the last name taken. */
+type ScanCursor = [server: number, step: string, end: string, last: string]
+
 async function fromScan(link: Link, query: RowQuery): Promise<Names> {
   const { tenant, key, after, limit } = query
+  const start = (server: number, step = '0'): string => encodeCursor([server, step, '', ''])
   if (tenant !== undefined && key !== undefined) {
-    return {
-      entries: after === undefined ? [{ id: { tenant, key }, cursor: encodeCursor([0, '0', '']) }] : [],
-      next: undefined,
-    }
+    return { entries: after === undefined ? [{ id: { tenant, key }, cursor: start(0) }] : [], next: undefined }
   }
-  const [server, step, last] =
-    after === undefined ? [0, '0', ''] : decodeCursor<[number, string, string]>(after, 0, '', '')
-  const masters = link.masters()
+  const [server, step, earlierEnd, last] = decodeCursor<ScanCursor>(after ?? start(0), 0, '', '', '')
+  const masters = link.servers().filter(({ master }) => master)
   const master = masters[server]
   if (!master) return { entries: [], next: undefined }
-  const count = key === undefined ? '500' : '10000'
-  const [nextStep, found] = await master.send<[Buffer, Buffer[]]>([
+  const count = key === undefined ? '400' : '10000'
+  const [reached, found] = await master.send<[Buffer, Buffer[]]>([
     'SCAN',
     step,
     'MATCH',
@@ -79,12 +78,14 @@ async function fromScan(link: Link, query: RowQuery): Promise<Names> {
     'COUNT',
     count,
   ])
-  const names = found.map((name) => name.toString('hex')).filter((name) => name > last)
+  const end = `${reached}`
+  // A repeated step that covers other ground is given whole: a key may then come twice, but none is left out.
+  const names = found.map((name) => name.toString('hex')).filter((name) => end !== earlierEnd || name > last)
   const entries = names
     .sort()
     .slice(0, limit)
-    .map((name) => ({ id: idIn(Buffer.from(name, 'hex')), cursor: encodeCursor([server, step, name]) }))
+    .map((name) => ({ id: idIn(Buffer.from(name, 'hex')), cursor: encodeCursor([server, step, end, name]) }))
   if (names.length > limit) return { entries, next: entries.at(-1)?.cursor }
-  if (`${nextStep}` !== '0') return { entries, next: encodeCursor([server, `${nextStep}`, '']) }
-  return { entries, next: server + 1 < masters.length ? encodeCursor([server + 1, '0', '']) : undefined }
+  if (end !== '0') return { entries, next: start(server, end) }
+  return { entries, next: server + 1 < masters.length ? start(server + 1) : undefined }
 }

@@ -1,7 +1,7 @@
 import { ErrorReply } from 'redis'
 import { messageOf } from '../core/events.js'
 import { SERVER_TIMEOUT_MS } from './batcher.js'
-import { connect, inTime, type Link, type Send } from './redis-link.js'
+import { connect, hello, inTime, type Link, type Send, type Server } from './redis-link.js'
 
 /**
  * `check` asks each server for its settings. `vouched` is your word for them, where CONFIG is blocked.
@@ -16,10 +16,14 @@ const NEEDED = {
   'maxmemory-policy': 'noeviction',
 }
 
+/** One of a cluster's servers that cannot be reached does not stop the others from serving. */
+const DOWN = Symbol('down')
+
 /** Keeps a checked link: one that fails is replaced, and the new one is checked, since a restart can change settings. */
 export class Session {
   private link: Promise<Link> | undefined
   private readonly retired = new Map<Link, NodeJS.Timeout>()
+  private readonly checked = new WeakMap<Link, Set<string>>()
   private urls: readonly string[]
   private closed = false
 
@@ -37,7 +41,14 @@ export class Session {
     let link: Link | undefined
     try {
       link = await opening
-      return await inTime(work(link))
+      const result = await inTime(work(link))
+      // The driver follows a slot to a node that has joined or come back, and its word counts only once it is checked.
+      if (link.cluster)
+        await this.check(
+          link,
+          link.servers().filter(({ connected }) => connected),
+        )
+      return result
     } catch (error) {
       const serverIsFine = link && error instanceof ErrorReply && !/^(READONLY|CLUSTERDOWN)/.test(error.message)
       if (!serverIsFine && this.link === opening) {
@@ -71,34 +82,33 @@ export class Session {
 
   private async open(): Promise<Link> {
     const link = await connect(this.urls)
-    const servers = [...link.masters(), ...link.replicas()]
-    try {
-      // A replica may be promoted, so it is checked too. A cluster's server that is down is checked when it is back,
-      // since using it fails this link.
-      const problems = await Promise.all(
-        servers.map(({ address, send }) =>
-          inTime(this.problemOf(send, link.cluster)).then(
-            (problem) => problem && `${address} ${problem}`,
-            (error) => (link.cluster ? undefined : Promise.reject(error)),
-          ),
-        ),
-      )
-      const problem = problems.find(Boolean)
-      if (problem) throw new Error(problem)
-    } catch (error) {
+    // A replica may be promoted, so it is checked too.
+    const servers = link.servers()
+    await this.check(link, servers).catch((error) => {
       link.destroy()
       throw error
-    }
+    })
     if (link.cluster) {
       this.urls = [this.url, ...servers.map(({ address }) => Object.assign(new URL(this.url), { host: address }).href)]
     }
     return link
   }
 
-  private async problemOf(send: Send, cluster: boolean): Promise<string | undefined> {
-    if (!cluster && (await send<Buffer>(['INFO', 'replication'])).includes('role:slave')) {
-      return 'is a replica: connect to the primary'
+  private async check(link: Link, servers: readonly Server[]): Promise<void> {
+    const checked = this.checked.get(link) ?? new Set()
+    this.checked.set(link, checked)
+    const checkOne = async ({ address, connected, send }: Server): Promise<void> => {
+      const problem = await inTime(this.problemOf(send, link.cluster)).catch((error) =>
+        connected ? Promise.reject(error) : DOWN,
+      )
+      if (typeof problem === 'string') throw new Error(`${address} ${problem}`)
+      if (problem !== DOWN) checked.add(address)
     }
+    await Promise.all(servers.filter(({ address }) => !checked.has(address)).map(checkOne))
+  }
+
+  private async problemOf(send: Send, cluster: boolean): Promise<string | undefined> {
+    if (!cluster && (await hello(send)).role !== 'master') return 'is a replica: connect to the primary'
     if (this.durability === 'accept-lost-keys') return undefined
     const wrong: string[] = []
     for (const [name, needed] of Object.entries(NEEDED)) {

@@ -1,19 +1,21 @@
 import { toLimit } from '../core/duration.js'
 import { messageOf } from '../core/events.js'
-import type { Store, WriteResult } from '../core/store.js'
-import { Batcher, batched, type Call } from './batcher.js'
+import type { Store } from '../core/store.js'
+import { type Answer, Batcher, batched, type Call } from './batcher.js'
 import * as layout from './redis-layout.js'
 import type { Command, Link, Send } from './redis-link.js'
 import { listNames, readNames } from './redis-list.js'
 import { type Durability, Session } from './redis-session.js'
 import { checkSchemaVersion } from './schema-version.js'
 
-/** Each can also be a query parameter of the URL. */
+/** The first two can also be query parameters of the URL. */
 export interface RedisOptions {
   /** Default `check`. */
   readonly durability?: Durability | undefined
   /** How many replicas must have a write before it counts (WAIT). Default 0. */
   readonly replicas?: number | undefined
+  /** False to refuse a database that unavez has never used. Default true. */
+  readonly create?: boolean | undefined
 }
 
 const WAIT_MS = 1000
@@ -27,10 +29,12 @@ const WAIT_MS = 1000
 export async function openRedis(url: string, options: RedisOptions = {}): Promise<Store> {
   const { address, durability, replicas } = settingsOf(url, options)
   const session = new Session(address, durability)
-  const cluster = await session.use(checkSchema).catch(async (error) => {
-    await session.close()
-    throw new Error(`Cannot open the Redis store: ${messageOf(error)}`, { cause: error })
-  })
+  const cluster = await session
+    .use((link) => checkSchema(link, options.create ?? true))
+    .catch(async (error) => {
+      await session.close()
+      throw new Error(`Cannot open the Redis store: ${messageOf(error)}`, { cause: error })
+    })
   // A script's keys must share a slot, so a cluster has a batch for each bucket. The driver pipelines them.
   const batchers = Array.from(
     { length: cluster ? layout.BUCKETS : 1 },
@@ -44,9 +48,7 @@ export async function openRedis(url: string, options: RedisOptions = {}): Promis
     async purge(limit) {
       let purged = 0
       for (let bucket = 0; bucket < layout.BUCKETS && purged < limit; bucket++) {
-        const index = layout.indexName(bucket)
-        const most = `${Math.min(limit - purged, 16)}`
-        purged += await session.use((link) => evaluate<number>(link.to(index), layout.PRUNE, ['1', index, most]))
+        purged += await session.use((link) => prune(link, layout.indexName(bucket), Math.min(limit - purged, 16)))
       }
       return purged
     },
@@ -74,15 +76,16 @@ function settingsOf(url: string, options: RedisOptions): { address: string; dura
   return { address: address.href, durability, replicas: toLimit('replicas', Number(replicas), 100) }
 }
 
-async function checkSchema(link: Link): Promise<boolean> {
+async function checkSchema(link: Link, create: boolean): Promise<boolean> {
   const send = link.to(layout.SCHEMA_KEY)
   const found = await send<Buffer | null>(['GET', layout.SCHEMA_KEY])
   if (found) checkSchemaVersion(Number(`${found}`), layout.SCHEMA_VERSION)
+  else if (!create) throw new Error('unavez has never used this database: check the host and the database number')
   else await send(['SET', layout.SCHEMA_KEY, `${layout.SCHEMA_VERSION}`, 'NX'])
   return link.cluster
 }
 
-async function apply(link: Link, calls: readonly Call[], replicas: number): Promise<WriteResult[]> {
+async function apply(link: Link, calls: readonly Call[], replicas: number): Promise<Answer[]> {
   const names = calls.map(({ id }) => layout.rowName(id))
   const index = layout.indexName(layout.bucketOf((calls[0] as Call).id))
   // A cluster must know every key, or it could take one that is moving to another node for absent.
@@ -92,6 +95,12 @@ async function apply(link: Link, calls: readonly Call[], replicas: number): Prom
   const reached = replicas > 0 ? await link.wait(index, ['WAIT', `${replicas}`, `${WAIT_MS}`]) : 0
   if (reached < replicas) throw new Error(`The write reached ${reached} of the ${replicas} replicas that it needs`)
   return layout.unpackAnswers(calls, answers)
+}
+
+async function prune(link: Link, index: string, most: number): Promise<number> {
+  const oldest = await link.to(index)<Buffer[]>(['ZRANGE', index, '0', `${most - 1}`])
+  const keys = [index, ...oldest.map((entry) => entry.subarray(6))]
+  return oldest.length === 0 ? 0 : evaluate(link.to(index), layout.PRUNE, [`${keys.length}`, ...keys, ...oldest])
 }
 
 async function evaluate<Reply>(send: Send, script: layout.Script, args: Command): Promise<Reply> {

@@ -138,6 +138,15 @@ const cases: Record<string, StoreCase['run']> = {
     }
   },
 
+  async 'many reads of a large row at once each get it'(store) {
+    const write = newRow({ body: Buffer.alloc(1024 * 1024, 7), open: false })
+    await store.insert(write)
+    for (const result of await Promise.all(Array.from({ length: 20 }, () => store.insert(rowFor(write))))) {
+      assert.ok(!result.written)
+      assertHolds(result.row, write)
+    }
+  },
+
   async 'open rows list oldest first, in pages, and leave the list when closed'(store) {
     const tenant = randomUUID()
     const { now } = await store.get(newRow())
