@@ -193,6 +193,8 @@ test('with routes, a key is required on them however the path is spelled, and ho
     'POST /v1/charges',
     '--route',
     'put /orders/:id/pay',
+    '--route',
+    'POST /next/[id]/[...rest]',
   ])
   const statusOf = async (line, extra = '') =>
     Number((await raw(port, `${line} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n${extra}\r\n`)).slice(9, 12))
@@ -210,6 +212,7 @@ test('with routes, a key is required on them however the path is spelled, and ho
     '/v1/charges%20',
     '/v1/charges#a',
     'http://a/v1/charges',
+    '/next/1/a/b',
   ]
   for (const path of spellings) expect(await statusOf(`POST ${path}`), path).toBe(400)
   expect([
@@ -218,6 +221,7 @@ test('with routes, a key is required on them however the path is spelled, and ho
     upstream.calls,
   ]).toEqual([400, 400, []])
   expect([await statusOf('POST /v1/charges/1/notes'), await statusOf('GET /v1/charges')]).toEqual([201, 201])
+  await gateway.process.printed(/went upstream unguarded/)
   await post(`${gateway.url}/login`, 'k')
   expect((await post(`${gateway.url}/login`, 'k')).replayed).toBe(true)
 })

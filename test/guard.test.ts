@@ -350,6 +350,21 @@ test('closing waits for running work, and refuses new work', async () => {
   expect([(await first).status, await stateAtClose]).toEqual([201, 'completed'])
 })
 
+test('a store that is given as a function opens at the first request, again after a failure, and closes with the guard', async () => {
+  const calls = []
+  let broken = true
+  const store = async () =>
+    broken
+      ? Promise.reject(new Error('down'))
+      : calls.push('open') && { ...openMemory(), close: async () => void calls.push('close') }
+  const { send, guard } = guarded({ store })
+  expect((await send('a')).status).toBe(503)
+  broken = false
+  expect([(await send('k')).status, (await send('k')).replayed]).toEqual([201, true])
+  await guard.close()
+  expect(calls).toEqual(['open', 'close'])
+})
+
 test('a listener that throws changes nothing', async () => {
   const { send, guard } = guarded()
   guard.subscribe(() => JSON.parse('{'))

@@ -17,7 +17,7 @@ export function leavesOf(text: string): Map<string, string> {
 
 /** The same value, with each object's members in reverse order and other white space. */
 export function reordered(json: string): string {
-  return ` ${rebuild(json.trim(), '', true, (source) => source)}\n`
+  return rebuild(json.trim(), '', true, (source) => source).replace(/^[{[]?/, '$&  ')
 }
 
 /** With 1 added to the amount. Undefined if there is no such number. */

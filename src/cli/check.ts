@@ -29,8 +29,8 @@ export function addCheck(program: Command): void {
   program
     .command('check <url>')
     .description('test whether an endpoint is really idempotent, with real requests')
-    .requiredOption('--body <json>', 'a request that succeeds, or @FILE')
-    .option('--header <header>', "as 'Name: value' (repeatable)", collect)
+    .requiredOption('-d, --body <json>', 'a request that succeeds, or @FILE')
+    .option('-H, --header <header>', "as 'Name: value' (repeatable)", collect)
     .option('--other-header <header>', "a second tenant's credential, to look for a leak (repeatable)", collect)
     .addOption(
       new Option('--profile <name>', 'gives the header of the key').choices(Object.keys(profiles)).default('ietf'),
@@ -77,9 +77,9 @@ async function run(address: string, flags: Flags): Promise<void> {
     fault: 'This endpoint has faults.',
     'could-not-tell': 'No fault was found, but some checks could not tell.',
   }
-  console.log(
-    flags.json ? printableJson(report, 2) : `\n${ending[report.result]} ${report.requests} requests were sent.`,
-  )
+  const summary =
+    report.requests === 1 ? 'Nothing was checked.' : `${ending[report.result]} ${report.requests} requests were sent.`
+  console.log(flags.json ? printableJson(report, 2) : `\n${summary}`)
   process.exitCode = EXIT_CODES[report.result]
 }
 

@@ -72,7 +72,7 @@ async function run({
 }: Record<string, string | undefined>): Promise<void> {
   // V8 would take what waits for a commit for long-lived data, and then keep each request until a full collection.
   setFlagsFromString('--no-allocation-site-pretenuring')
-  const { loadSettings } = await import('../gateway/config.js')
+  const { loadSettings, unknownVariables } = await import('../gateway/config.js')
   const lists = {
     routes: route,
     tenantHeaders: tenantHeader,
@@ -83,17 +83,29 @@ async function run({
   const [{ pino }, { startGateway }] = await Promise.all([import('pino'), import('../gateway/gateway.js')])
   const logger = pino({ name: 'unavez', level: settings.logLevel, formatters: { level: (level) => ({ level }) } })
   const stopped = stopSignal()
+  for (const variable of unknownVariables(process.env))
+    logger.warn({ variable }, 'this is not a setting, and is ignored')
 
   const store = await openStore(settings.store)
   const gateway = await startGateway(settings, store, logger)
   if (settings.logLevel === 'debug')
     gateway.guard.subscribe((event) => event.type === 'store-call' || logger.debug(event, event.type))
+  const stopWatching = gateway.guard.subscribe(({ type }) => {
+    if (type !== 'unguarded') return
+    stopWatching()
+    logger.warn(
+      {},
+      'a request with no key matched no route, and went upstream unguarded; check the routes if it moves money',
+    )
+  })
   const admin = await adminFor(settings, store, gateway.guard, logger)
   const [kind = '', file = ''] = settings.store.split(/:(?:\/\/)?(.*)/s, 2)
   const fields = {
     url: gateway.url,
     admin: admin?.url,
     upstream: settings.upstream.origin,
+    keyRequiredOn:
+      settings.routes.map(({ route: { method, path } }) => `${method} ${path}`).join(', ') || 'every POST and PATCH',
     store: kind === 'sqlite' ? resolve(file) : kind,
   }
   logger.info(fields, `gateway listening on ${gateway.url}`)

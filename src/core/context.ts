@@ -1,14 +1,15 @@
 import { Backlog } from './backlog.js'
 import { type Duration, toLimit, toMilliseconds } from './duration.js'
 import { Events, type Logger } from './events.js'
+import { lazyStore } from './lazy-store.js'
 import { Records } from './records.js'
 import { type Runtime, systemRuntime } from './runtime.js'
 import type { Store } from './store.js'
 import { Vault } from './vault.js'
 
 /** What everything that touches keys needs. */
-export interface StoreOptions<Client = unknown> {
-  readonly store: Store<Client>
+export interface StoreOptions {
+  readonly store: Store
   /** Encrypts stored responses. Each is 32 bytes in base64 or hex; the first encrypts, and all decrypt. */
   readonly secrets?: readonly string[] | undefined
   /** How long to wait for the store. Default 4 s. */
@@ -19,7 +20,9 @@ export interface StoreOptions<Client = unknown> {
   readonly runtime?: Runtime | undefined
 }
 
-export interface EngineOptions<Client = unknown> extends StoreOptions<Client> {
+export interface EngineOptions<Client = unknown> extends Omit<StoreOptions, 'store'> {
+  /** Or, where you cannot `await`, a function that opens one at the first request. `close` then closes it too. */
+  readonly store: Store<Client> | (() => Promise<Store<Client>>)
   /** `reconcile` is asked only about keys claimed under the same name. Services that share a store need their own. */
   readonly name?: string | undefined
   /** How long after its last sign of life an attempt reads as unknown. Default 30 s. */
@@ -72,7 +75,8 @@ export interface Context<Client = unknown> {
 const MIB = 1024 * 1024
 
 export function createContext<Client>(options: EngineOptions<Client>): Context<Client> {
-  const { store, limits = {}, runtime = systemRuntime } = options
+  const { limits = {}, runtime = systemRuntime } = options
+  const store = typeof options.store === 'function' ? lazyStore(options.store) : options.store
   if (typeof store?.insert !== 'function') {
     throw new TypeError("store is not a store: pass one, such as `await openSqlite('keys.db')`, and mind the await")
   }

@@ -89,7 +89,7 @@ export class Engine<Client = unknown> {
     }
   }
 
-  /** Refuses new work, and resolves when the running attempts have ended or timed out. The store stays open. */
+  /** Refuses new work, and resolves when the running attempts have ended or timed out. A store that you opened stays open. */
   close(): Promise<void> {
     this.closed ??= this.drain()
     return this.closed
@@ -245,6 +245,7 @@ export class Engine<Client = unknown> {
     )
     backlog.stop()
     await swept
+    if (typeof this.options.store === 'function') await this.context.records.store.close()
   }
 }
 

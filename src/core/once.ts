@@ -43,7 +43,7 @@ export interface Once<Client = unknown> {
     options?: OnceCallOptions,
   ): Promise<Value>
   subscribe(listener: Listener): () => void
-  /** Refuses new work and waits for what is running. The store stays open. */
+  /** Refuses new work and waits for what is running. A store that you opened stays open. */
   close(): Promise<void>
 }
 

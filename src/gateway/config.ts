@@ -52,6 +52,12 @@ export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.U
   throw new Error(result.error.issues.map(describe).join('\n'))
 }
 
+/** They are likely typos, but no error: Kubernetes sets such names for a service called unavez. */
+export function unknownVariables(env: NodeJS.ProcessEnv): string[] {
+  const known = ['config', ...SETTING_NAMES].map(variableFor)
+  return Object.keys(env).filter((name) => name.startsWith('UNAVEZ_') && !known.includes(name))
+}
+
 function fromEnvironment(env: NodeJS.ProcessEnv): Values {
   const values: Values = {}
   for (const name of SETTING_NAMES) {

@@ -25,15 +25,15 @@ export function readingsOf(url: string): string[][] {
   })
 }
 
-/** `:name` and `{name}` stand for one segment, and a last `*` for any number. */
+/** `:name`, `{name}`, `<name>` and `[name]` stand for one segment, and a last `*` for any number. */
 export function matcherFor(pattern: string): (reading: readonly string[]) => boolean {
   const expected = pattern
     .split('/')
     .filter(Boolean)
     .map((segment) => percentDecode(segment).toLowerCase())
-  const openEnded = expected.at(-1) === '*'
+  const openEnded = /^(\*|\[+\.\.\.|\{\*)/.test(expected.at(-1) ?? '')
   if (openEnded) expected.pop()
-  const isParameter = expected.map((segment) => /^(:.+|\{.+\}|<.+>|\*)$/.test(segment))
+  const isParameter = expected.map((segment) => /^(:.+|\{.+\}|<.+>|\[.+\]|\*)$/.test(segment))
   return (reading) =>
     (openEnded ? reading.length >= expected.length : reading.length === expected.length) &&
     expected.every(

@@ -125,7 +125,10 @@ const schema = section({
   tenant,
   port: port.default(8080),
   host: text('an address to listen on, such as 127.0.0.1').default('127.0.0.1'),
-  store: text('sqlite:FILE, postgres://… or redis://…').default('sqlite:unavez.db'),
+  store: written(
+    'sqlite:FILE, postgres://… or redis://…',
+    (value) => /^(sqlite:|postgres(ql)?:\/\/|rediss?:\/\/).+/.exec(value)?.[0],
+  ).default('sqlite:unavez.db'),
   name: text('a name for this service').default('gateway'),
   ...policy,
   routes: list(

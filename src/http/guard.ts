@@ -40,7 +40,7 @@ export class Guard<Client = unknown> {
     return this.engine.context.events.subscribe(listener)
   }
 
-  /** Answers new work with 503, and resolves when the running attempts have ended or timed out. The store stays open. */
+  /** Answers new work with 503, and resolves when the running attempts have ended or timed out. A store that you opened stays open. */
   close(): Promise<void> {
     return this.engine.close()
   }

@@ -11,7 +11,7 @@ import { createMetrics, type Watched } from './metrics.js'
 
 export interface AdminOptions extends StoreOptions {
   /** The console and its API need it. At least 16 characters. */
-  readonly token: string
+  readonly token: string | undefined
   readonly port: number
   /** Default 127.0.0.1. */
   readonly host?: string | undefined
@@ -51,9 +51,9 @@ const ALWAYS = {
  * const admin = await startAdmin({ store, token: process.env.UNAVEZ_ADMIN_TOKEN, port: 9090, watch: [guard] })
  */
 export async function startAdmin(options: AdminOptions): Promise<Admin> {
-  const { token, port, host = '127.0.0.1', allowedHosts = [], watch = [] } = options
-  if (!/^[!-~]{16,}$/.test(token ?? ''))
-    throw new RangeError('The admin token must be at least 16 visible ASCII characters')
+  const { token = '', port, host = '127.0.0.1', allowedHosts = [], watch = [] } = options
+  if (!/^[!-~]{16,}$/.test(token))
+    throw new RangeError('The admin port needs a token of at least 16 visible ASCII characters')
   const keys = createKeys(options)
   const metrics = createMetrics({ keys, watch: [...watch, keys] })
   const page = readPage()

@@ -8,7 +8,11 @@ import type { Store } from '../core/store.js'
  * @example
  * const store = await openStore(process.env.STORE_URL)
  */
-export async function openStore(url: string, { create = true }: { readonly create?: boolean } = {}): Promise<Store> {
+export async function openStore(
+  url: string | undefined,
+  { create = true }: { readonly create?: boolean } = {},
+): Promise<Store> {
+  if (!url) throw new TypeError('The store has no URL: give sqlite:FILE, postgres://… or redis://…')
   if (/^postgres(ql)?:\/\//.test(url)) return (await import('./postgres.js')).openPostgres(url, { migrate: create })
   if (/^rediss?:\/\//.test(url)) return (await import('./redis.js')).openRedis(url, { create })
   const file = /^sqlite:(?:\/\/)?(.+)$/.exec(url)?.[1]

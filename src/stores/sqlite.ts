@@ -1,5 +1,5 @@
 import { closeSync, existsSync, openSync } from 'node:fs'
-import { resolve } from 'node:path'
+import { dirname, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'better-sqlite3'
 import { messageOf } from '../core/events.js'
@@ -107,6 +107,7 @@ async function connect(file: string): Promise<Database.Database> {
   const path = resolve(file)
   let db: Database.Database | undefined
   try {
+    if (!existsSync(dirname(path))) throw new Error('its folder does not exist, so create that first')
     // SQLite gives its WAL the mode of this file. Closing a file that is open here would drop SQLite's locks on it.
     if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600))
     const opened = new Database(path, { timeout: 0 })
