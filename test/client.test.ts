@@ -237,37 +237,36 @@ test('1,000 payouts over a lossy link are each paid at most once, and every endi
   const link = await startLink(() => api.servers[0].port, lossy(new Random(6), 0.2, 1200))
   onTestFinished(link.close)
   const client = new PaymentsClient(link.url, api.partners[0], { attemptTimeoutMs: 800, backoffMs: 10, maxAttempts: 4 })
-  const endings = new Map()
-  const orders = Array.from({ length: 1000 }, (_, index) => index).values()
+  async function ask(through, index) {
+    const reference = `order-${index}`
+    const phoneNumber = `3000000${[400, 500, 503][index % 40] ?? '001'}`
+    const order = { reference, externalId: index % 2 ? reference : undefined, amount: 100, phoneNumber }
+    const ending = await through
+      .create('PAYOUT', order, { idempotencyKey: keyFor('payout', index) })
+      .catch((error) => error)
+    return ending.payment?.status ?? ending.ending ?? ending.name
+  }
+  const endings = []
+  const orders = Array(1000).keys()
   const caller = async () => {
-    for (const index of orders) {
-      const reference = `order-${index}`
-      const order = {
-        reference,
-        externalId: index % 2 ? reference : undefined,
-        amount: 100,
-        phoneNumber: `3000000${[400, 500, 503][index % 40] ?? '001'}`,
-      }
-      const ending = await client
-        .create('PAYOUT', order, { idempotencyKey: keyFor('payout', index) })
-        .catch((error) => error)
-      endings.set(reference, ending.payment?.status ?? ending.ending ?? ending.name)
-    }
+    for (const index of orders) endings[index] = await ask(client, index)
   }
   await Promise.all(Array.from({ length: 40 }, caller))
+  // What ended as unknown is asked about again with its key, as the error advises, over a sound link.
+  const unknown = [...endings.keys()].filter((index) => endings[index] === 'UnknownOutcomeError')
+  for (const index of unknown) endings[index] = await ask(api.client(), index)
   await until('nothing is held', async () => (await api.audit()).length === 0)
+
   const paid = (await bookAt(api.providerUrl())).filter((line) => line.paid).map(({ reference }) => reference)
-  const allowed = { COMPLETED: [1], FAILED: [0], rejection: [0], UnknownOutcomeError: [0, 1] }
-  expect(
-    [...endings].filter(
-      ([reference, ending]) => !allowed[ending]?.includes(paid.filter((one) => one === reference).length),
-    ),
-  ).toEqual([])
-  expect([
-    endings.size,
-    link.faults > 300,
-    [...endings.values()].filter((ending) => ending === 'COMPLETED').length > 800,
-  ]).toEqual([1000, true, true])
+  const completed = [...endings.keys()]
+    .filter((index) => endings[index] === 'COMPLETED')
+    .map((index) => `order-${index}`)
+  expect(paid.sort()).toEqual(completed.sort())
+  expect([new Set(endings), link.faults > 300, unknown.length > 0]).toEqual([
+    new Set(['COMPLETED', 'FAILED', 'rejection']),
+    true,
+    true,
+  ])
 })
 
 test.skipIf(!has('chromium'))("it works in Chromium across origins, with the manual's CORS headers", async () => {
