@@ -1,5 +1,5 @@
 import { UnreadableRecordError } from './codec.js'
-import type { Runtime } from './runtime.js'
+import { type Runtime, sleep } from './runtime.js'
 
 /** Writes that the store did not take at once. Each is tried again until it is taken or the engine closes. */
 export class Backlog {
@@ -34,7 +34,7 @@ export class Backlog {
       } catch (error) {
         if (error instanceof UnreadableRecordError) break
         // In the background, so that a closed store cannot keep the process alive. `close` on the engine waits for it.
-        await new Promise<void>((resolve) => this.runtime.after(pause, resolve, true))
+        await sleep(this.runtime, pause, true)
       }
     }
     return undefined

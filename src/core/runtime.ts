@@ -22,8 +22,8 @@ export const systemRuntime: Runtime = {
   revision: () => randomInt(2 ** 48 - 1),
 }
 
-export function sleep(runtime: Runtime, ms: number): Promise<void> {
-  return new Promise((resolve) => runtime.after(ms, resolve))
+export function sleep(runtime: Runtime, ms: number, background?: boolean): Promise<void> {
+  return new Promise((resolve) => runtime.after(ms, resolve, background))
 }
 
 /** Stops waiting for `promise` after `ms`. What it stands for carries on. */

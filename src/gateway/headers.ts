@@ -6,14 +6,19 @@ export type HeaderMap = Record<string, string | string[]>
 
 const FOR_ONE_HOP = new Set(HOP_BY_HOP)
 
-export function endToEnd(headers: IncomingHttpHeaders | Record<string, string | string[] | undefined>): HeaderMap {
+export function endToEnd(headers: IncomingHttpHeaders): HeaderMap {
+  return lengthLast(without(headers, FOR_ONE_HOP))
+}
+
+/** Also without those that the `Connection` header names. */
+function without(headers: IncomingHttpHeaders, dropped: ReadonlySet<string>): HeaderMap {
   const named = namedByConnection(headers.connection)
   const kept: HeaderMap = {}
   for (const name in headers) {
     const value = headers[name]
-    if (value !== undefined && !FOR_ONE_HOP.has(name) && !named.includes(name)) kept[name] = value
+    if (value !== undefined && !dropped.has(name) && !named.includes(name)) kept[name] = value
   }
-  return lengthLast(kept)
+  return kept
 }
 
 /** Once Node has seen the length, it re-encodes a Content-Disposition, and refuses some. */
@@ -27,6 +32,7 @@ function lengthLast(headers: HeaderMap): HeaderMap {
 export function forwarder(settings: Settings): (req: IncomingMessage) => HeaderMap {
   const trusted = settings.trustProxy ?? settings.tenant.kind === 'header'
   const dropped = new Set([
+    ...HOP_BY_HOP,
     // The gateway answers this itself.
     'expect',
     // The upstream takes these for the gateway's word, so no caller may supply them.
@@ -38,19 +44,14 @@ export function forwarder(settings: Settings): (req: IncomingMessage) => HeaderM
     ...(settings.preserveHost ? [] : ['host']),
   ])
   return (req) => {
-    const { headers: given } = req
-    const named = namedByConnection(given.connection)
-    const headers: HeaderMap = {}
-    for (const name in given) {
-      if (!FOR_ONE_HOP.has(name) && !dropped.has(name) && !named.includes(name)) headers[name] = given[name] ?? ''
-    }
+    const headers = without(req.headers, dropped)
     const append = (name: string, value: string): void => {
       headers[name] = headers[name] ? `${headers[name]}, ${value}` : value
     }
     append('x-forwarded-for', req.socket?.remoteAddress ?? 'unknown')
     append('via', `${req.httpVersion} unavez`)
     headers['x-forwarded-proto'] ??= 'http'
-    if (given.host) headers['x-forwarded-host'] ??= given.host
+    if (req.headers.host) headers['x-forwarded-host'] ??= req.headers.host
     return headers
   }
 }

@@ -1,4 +1,4 @@
-import type { KeyId, Row, RowWrite, Store, WriteResult } from '../core/store.js'
+import type { KeyId, RowWrite, Store, WriteResult } from '../core/store.js'
 
 /** One of the calls that are batched. A write with no `expected` revision is an insert. */
 export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
@@ -109,8 +109,4 @@ export function batched(submit: (call: Call) => Promise<WriteResult>): Pick<Stor
       return { now: result.now, row: result.written ? undefined : result.row }
     },
   }
-}
-
-export function stamp({ lifetime, claimedAt, ...write }: RowWrite, now: number): Row {
-  return { ...write, claimedAt: claimedAt ?? now, writtenAt: now, expiresAt: (claimedAt ?? now) + lifetime }
 }

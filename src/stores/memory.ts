@@ -1,5 +1,4 @@
 import { nameOf, type Row, type RowWrite, type Store, type WriteResult } from '../core/store.js'
-import { stamp } from './batcher.js'
 import { type Position, pageOf, positionOf } from './paging.js'
 
 export interface MemoryOptions {
@@ -47,4 +46,8 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
     },
     close: async () => {},
   }
+}
+
+function stamp({ lifetime, claimedAt, ...write }: RowWrite, now: number): Row {
+  return { ...write, claimedAt: claimedAt ?? now, writtenAt: now, expiresAt: (claimedAt ?? now) + lifetime }
 }
