@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto'
-import type { Engine } from '../src/core/engine.js'
+import type { Engine } from '../src/core/engine/engine.js'
 import type { RowWrite, Store, StoredResponse } from '../src/index.js'
 import { pay, TENANT } from './payment.js'
 
 /** The built engine, with the source's types: those of the package leave out its internals. */
-const built: typeof import('../src/core/engine.js') = await import(`${'../dist/core/engine.js'}`)
+const built: typeof import('../src/core/engine/engine.js') = await import(`${'../dist/core/engine/engine.js'}`)
 const { openMemory }: typeof import('../src/index.js') = await import(`${'../dist/index.js'}`)
 
 const RESPONSE: StoredResponse = {

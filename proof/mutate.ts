@@ -4,25 +4,35 @@ import { join } from 'node:path'
 import { Process, ROOT, scratchFolder } from '../harness/processes.js'
 
 const MUTATIONS: readonly (readonly [name: string, file: string, right: string, wrong: string])[] = [
-  ['a re-run after a lapsed lease', 'core/transitions.ts', 'record.attempt.transactional ? release', 'true ? release'],
+  [
+    'a re-run after a lapsed lease',
+    'core/model/transitions.ts',
+    'record.attempt.transactional ? release',
+    'true ? release',
+  ],
   ['release on 5xx', 'http/profiles.ts', "499: 'unknown',", "499: 'unknown', '5xx': 'not-executed',"],
   [
     'no fencing',
-    'core/records.ts',
+    'core/storage/records.ts',
     'via.swap(row, seen.revision)',
     'this.store.get(row).then((now) => via.swap(row, now.row?.revision ?? 0))',
   ],
-  ['answering before the commit', 'core/attempt.ts', 'saved: await this.save(wanted)', 'saved: void this.save(wanted)'],
+  [
+    'answering before the commit',
+    'core/engine/attempt.ts',
+    'saved: await this.save(wanted)',
+    'saved: void this.save(wanted)',
+  ],
   ['no tenant in the key', 'http/tenant.ts', 'let tenant = String(given)', "let tenant = 'everyone'"],
   [
     'a verdict before the grace period',
-    'core/transitions.ts',
+    'core/model/transitions.ts',
     'ruling.askedAt < graceEndsAt(record, record.attempt)',
     'false',
   ],
   [
     'a new operation id after a verdict',
-    'core/transitions.ts',
+    'core/model/transitions.ts',
     'previous?.pinned ? previous.operationId',
     'false ? previous.operationId',
   ],

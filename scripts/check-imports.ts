@@ -10,17 +10,35 @@ interface Layer {
 const LAYERS: Record<string, Layer> = {
   'src/core': { layers: [], packages: /^node:(crypto|zlib|http)$/ },
   'src/stores': { layers: ['src/core'], packages: /^(node:.*|better-sqlite3|pg|redis)$/ },
-  'src/http': { layers: ['src/core'], packages: /^(node:.*|structured-headers)$/ },
+  'src/fingerprint': { layers: ['src/core'], packages: /^node:crypto$/ },
+  'src/once': { layers: ['src/core', 'src/fingerprint'], packages: /^$/ },
+  'src/keys': { layers: ['src/core', 'src/fingerprint', 'src/http', 'src/once'], packages: /^$/ },
+  'src/http': { layers: ['src/core', 'src/fingerprint'], packages: /^(node:.*|structured-headers)$/ },
   'src/client': { layers: [], packages: /^$/ },
   'src/adapters': {
-    layers: ['src/core', 'src/http'],
+    layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'],
     packages: /^(node:.*|express|fastify|hono|@nestjs\/common|rxjs)$/,
   },
-  'src/check': { layers: ['src/core', 'src/http'], packages: /^node:/ },
-  'src/operator': { layers: ['src/core', 'src/http'], packages: /^(node:.*|prom-client|zod)$/ },
-  'src/gateway': { layers: ['src/core', 'src/http'], packages: /^(node:.*|undici|jose|yaml|zod)$/ },
+  'src/check': { layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'], packages: /^node:/ },
+  'src/operator': {
+    layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'],
+    packages: /^(node:.*|prom-client|zod)$/,
+  },
+  'src/gateway': {
+    layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'],
+    packages: /^(node:.*|undici|jose|yaml|zod)$/,
+  },
   'src/cli': {
-    layers: ['src/core', 'src/http', 'src/stores', 'src/check', 'src/operator', 'src/gateway'],
+    layers: [
+      'src/core',
+      'src/fingerprint',
+      'src/keys',
+      'src/http',
+      'src/stores',
+      'src/check',
+      'src/operator',
+      'src/gateway',
+    ],
     packages: /^(node:.*|commander|pino)$/,
   },
   // Only what users can import.

@@ -1,8 +1,8 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
-import { compileIgnored, NestingError } from '../src/core/canonical.js'
-import { fingerprintRequest } from '../src/http/fingerprint.js'
-import { sourceAt } from '../src/http/json-text.js'
+import { compileIgnored, NestingError } from '../src/fingerprint/canonical.js'
+import { sourceAt } from '../src/fingerprint/json-text.js'
+import { fingerprintRequest } from '../src/fingerprint/request.js'
 
 const FORM = 'application/x-www-form-urlencoded'
 const seeded = { seed: 20_261_231, numRuns: Number(process.env.FUZZ_RUNS ?? 400) }

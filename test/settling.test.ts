@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { describe, expect, test } from 'vitest'
 import { until } from '../harness/processes.js'
-import { decodeRecord, encodeRecord } from '../src/core/codec.js'
+import { decodeRecord, encodeRecord } from '../src/core/storage/codec.js'
 import { createKeys } from '../src/index.js'
 import { guarded } from './support/guarded.js'
 import { latch, silent } from './support/http.js'

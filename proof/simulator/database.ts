@@ -1,5 +1,5 @@
-import { decodeRecord } from '../../src/core/codec.js'
-import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/store.js'
+import { decodeRecord } from '../../src/core/storage/codec.js'
+import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/storage/store.js'
 import { openMemory } from '../../src/stores/memory.js'
 import { type Machine, TIMING, type World } from './world.js'
 

@@ -1,4 +1,4 @@
-import type { StoredResponse } from '../../src/core/response.js'
+import type { StoredResponse } from '../../src/http/response.js'
 import { createKeys } from '../../src/index.js'
 import { type Asked, audit, isFinal } from './auditor.js'
 import { Database } from './database.js'

@@ -1,4 +1,4 @@
-import { type StoredResponse, toResponse } from '../../src/core/response.js'
+import { type StoredResponse, toResponse } from '../../src/http/response.js'
 import type { Route } from '../../src/http/route.js'
 import { Run } from '../../src/http/run.js'
 import { createGuard, type Guard, type KeyInfo, type Profile, profiles, type Verdict } from '../../src/index.js'
@@ -51,7 +51,7 @@ export class Server {
     const { world, profile } = this.setup
     const header = (name: string): string | undefined => (name === profile.header.toLowerCase() ? asked.key : undefined)
     const body = (): Buffer => Buffer.from(`{"amount":${asked.amount}}`)
-    const step = await route.begin({ method: 'POST', url: '/pay', header, body }, asked.tenant, 'POST /pay')
+    const step = await route.begin({ method: 'POST', url: '/pay', header, body }, { tenant: asked.tenant }, 'POST /pay')
     if (!(step instanceof Run)) return step
     world.note(machine.name, () => `runs request ${asked.id}`)
     const response = await this.pay(machine, asked, step).catch((error) => {

@@ -1,5 +1,5 @@
 import type { FastifyReply } from 'fastify'
-import type { StoredResponse } from '../core/response.js'
+import type { StoredResponse } from '../http/response.js'
 
 /** Through Fastify rather than past it, so that outer hooks add their fresh headers. */
 export function sendReply(reply: FastifyReply, { status, headers, body }: StoredResponse): FastifyReply {

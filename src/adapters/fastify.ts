@@ -1,8 +1,8 @@
 import type { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest, RouteGenericInterface, RouteShorthandOptions } from 'fastify'
-import { joined } from '../core/codec.js'
-import type { StoredResponse } from '../core/response.js'
+import { joined } from '../core/bytes.js'
 import type { Guard } from '../http/guard.js'
+import type { StoredResponse } from '../http/response.js'
 import { Run } from '../http/run.js'
 import { sendReply } from './fastify-reply.js'
 import { checkHandler, hold } from './node-flow.js'
@@ -63,7 +63,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     onSend = [],
     ...rest
   } = typeof route === 'function' ? { handler: route } : route
-  const { requestBytes } = guard.engine.context.settings.limits
+  const { requestBytes } = guard.limits
   checkHandler(handler)
 
   return {

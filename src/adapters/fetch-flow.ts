@@ -1,4 +1,4 @@
-import type { StoredResponse } from '../core/response.js'
+import type { StoredResponse } from '../http/response.js'
 import type { BodyReading, GuardedRequest } from '../http/route.js'
 import type { Run } from '../http/run.js'
 import { unseenBody } from './options.js'

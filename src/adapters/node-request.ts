@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http'
-import { mediaTypeOf } from '../http/fingerprint.js'
+import { mediaTypeOf } from '../fingerprint/request.js'
 import type { BodyReading, GuardedRequest } from '../http/route.js'
 import { unseenBody } from './options.js'
 

@@ -1,7 +1,7 @@
 import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http'
-import { joined } from '../core/codec.js'
-import type { Cause } from '../core/record.js'
-import type { StoredResponse } from '../core/response.js'
+import { joined } from '../core/bytes.js'
+import type { Cause } from '../core/model/record.js'
+import type { StoredResponse } from '../http/response.js'
 import type { Run } from '../http/run.js'
 
 export function send(res: ServerResponse, { status, headers, body }: StoredResponse): void {

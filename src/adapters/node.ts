@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { deliberateStatusOf } from '../http/author.js'
 import type { Guard } from '../http/guard.js'
-import { deliberateStatusOf, Run } from '../http/run.js'
+import { Run } from '../http/run.js'
 import { checkHandler, hold } from './node-flow.js'
 import { NodeRequest, type Parsed } from './node-request.js'
 import { type HeldResponse, send } from './node-response.js'

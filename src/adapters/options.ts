@@ -1,7 +1,7 @@
 import type { LabelsInput } from '../core/key-info.js'
-import type { Body } from '../http/fingerprint.js'
+import { textOf } from '../fingerprint/json-text.js'
+import type { Body } from '../fingerprint/request.js'
 import { type Guard, OPERATION } from '../http/guard.js'
-import { textOf } from '../http/json-text.js'
 import type { GuardedRequest, Policy, Route } from '../http/route.js'
 import { type Tenant, tenantResolver } from '../http/tenant.js'
 
@@ -33,7 +33,7 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
     const name = options.route ?? `${translated.method} ${pattern}`
     return await route.begin(
       translated,
-      await tenantOf(request),
+      { tenant: await tenantOf(request) },
       name,
       labels && ((body) => labels(request, jsonIn(body))),
     )

@@ -1,5 +1,5 @@
 /** Variations of the sample body, made on its text so that no number is rounded. */
-import { isJson, membersOf, objectOf } from '../http/json-text.js'
+import { isJson, membersOf, objectOf } from '../fingerprint/json-text.js'
 
 const DEEPEST = 32
 

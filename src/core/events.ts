@@ -1,5 +1,5 @@
-import type { Cause, Outcome } from './record.js'
-import type { KeyId } from './store.js'
+import type { Cause, Outcome } from './model/record.js'
+import type { KeyId } from './storage/store.js'
 
 interface About extends KeyId {
   readonly operationId: string

@@ -1,6 +1,6 @@
-import { type Cause, graceEndsAt, type HistoryEntry, type KeyRecord, type Labels, type State } from './record.js'
-import type { KeyId } from './store.js'
-import { secretIdOf } from './vault.js'
+import { type Cause, graceEndsAt, type HistoryEntry, type KeyRecord, type Labels, type State } from './model/record.js'
+import type { KeyId } from './storage/store.js'
+import { secretIdOf } from './storage/vault.js'
 
 /** A key as hooks and operators see it. Times are Unix milliseconds on the store's clock. */
 export interface KeyInfo extends KeyId {

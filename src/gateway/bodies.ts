@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { joined } from '../core/codec.js'
+import { joined } from '../core/bytes.js'
 import type { BodyReading } from '../http/route.js'
 
 /** The gateway has no memory left for this body just now. */

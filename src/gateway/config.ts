@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path'
 import { parseDocument } from 'yaml'
 import type { z } from 'zod'
 import { messageOf } from '../core/events.js'
-import { textOf } from '../http/json-text.js'
+import { textOf } from '../fingerprint/json-text.js'
 import { SETTING_NAMES, type Settings, settingsSchema } from './settings.js'
 
 type Values = Record<string, unknown>

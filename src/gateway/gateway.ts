@@ -3,7 +3,7 @@ import { createServer, IncomingMessage, type Server, ServerResponse } from 'node
 import type { Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Logger } from '../core/events.js'
-import type { Store } from '../core/store.js'
+import type { Store } from '../core/storage/store.js'
 import { createGuard, type Guard } from '../http/guard.js'
 import { listen } from '../http/listen.js'
 import { REFUSALS, renderRefusal } from '../http/refusals.js'

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
-import { joined } from '../core/codec.js'
+import { joined } from '../core/bytes.js'
+import { HANDLER } from '../http/author.js'
 import type { Refusal } from '../http/refusals.js'
 import type { Run } from '../http/run.js'
 import { endToEnd, type HeaderMap } from './headers.js'
@@ -30,18 +31,18 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
     private readonly refuse: (refusal: Refusal, cause?: Error) => void,
     private readonly done: () => void,
   ) {
-    run.operation.onTimeout = () => {
+    run.onTimeout(() => {
       if (this.delivered) return
       this.timedOut = true
       refuse(GATEWAY_REFUSALS.timedOut)
       // A late answer still completes the key, for as long as no verdict can have freed it.
       const stop = (): void => this.controller?.abort(new Error('The grace period is over'))
       this.graceTimer = setTimeout(stop, Math.min(graceMs, 2 ** 31 - 1)).unref()
-    }
+    })
   }
 
   onRequestStart(controller: Controller): void {
-    if (this.run.operation.timedOut) controller.abort(new Error('The connection opened too late'))
+    if (this.run.timedOut) controller.abort(new Error('The connection opened too late'))
     else this.controller = controller
   }
 
@@ -86,7 +87,7 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
     const { status, headers, res } = this
     const body = joined(this.chunks)
     this.chunks = []
-    const delivery = await this.run.finish({ status, headers, body })
+    const delivery = await this.run.finish({ status, headers, body }, HANDLER)
     if (this.timedOut || res.destroyed) return undefined
     const { 'idempotency-outcome': _outcome, ...own } = headers
     try {

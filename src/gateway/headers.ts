@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
-import { HOP_BY_HOP, namedByConnection } from '../core/response.js'
+import { HOP_BY_HOP, namedByConnection } from '../http/response.js'
 import type { Settings } from './settings.js'
 
 export type HeaderMap = Record<string, string | string[]>

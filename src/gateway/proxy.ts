@@ -1,11 +1,11 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { type Dispatcher, Pool } from 'undici'
 import { type Logger, messageOf } from '../core/events.js'
-import type { StoredResponse } from '../core/response.js'
+import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
 import type { Guard } from '../http/guard.js'
-import { isJson, sourceAt, textOf } from '../http/json-text.js'
 import type { Profile } from '../http/profiles.js'
 import { type Refusal, renderRefusal } from '../http/refusals.js'
+import type { StoredResponse } from '../http/response.js'
 import { Run } from '../http/run.js'
 import { askForBody, Bodies, BusyError } from './bodies.js'
 import { GuardedCall } from './guarded-call.js'
@@ -33,11 +33,7 @@ export class ReverseProxy {
   ) {
     this.router = new Router(guard, settings)
     this.prefix = settings.upstream.pathname.replace(/\/$/, '')
-    this.bodies = new Bodies(
-      settings.maxBuffered,
-      guard.engine.context.settings.limits.requestBytes,
-      settings.requestTimeout,
-    )
+    this.bodies = new Bodies(settings.maxBuffered, guard.limits.requestBytes, settings.requestTimeout)
     this.identify = identifier(settings, logger)
     this.forwarded = forwarder(settings)
     this.pool = new Pool(settings.upstream.origin, {
@@ -113,7 +109,7 @@ export class ReverseProxy {
         }
         step = await route.begin(
           request,
-          identity.tenant,
+          { tenant: identity.tenant },
           name,
           labels && ((read) => labelsIn(read, req.headers['content-type'], labels)),
         )

@@ -1,7 +1,7 @@
 import { z } from 'zod'
 import { toMilliseconds } from '../core/duration.js'
-import { isStorableName } from '../core/store.js'
-import { Vault } from '../core/vault.js'
+import { isStorableName } from '../core/storage/store.js'
+import { Vault } from '../core/storage/vault.js'
 import { type ProfileName, profiles } from '../http/profiles.js'
 
 /** A schema whose every failure says what to write. */

@@ -1,6 +1,6 @@
-import type { Operation } from '../core/attempt.js'
-import type { EngineOptions } from '../core/context.js'
-import { Engine, type Hooks } from '../core/engine.js'
+import type { Operation } from '../core/engine/attempt.js'
+import type { EngineOptions, Settings } from '../core/engine/context.js'
+import { Engine, type Hooks } from '../core/engine/engine.js'
 import type { Listener } from '../core/events.js'
 import { resolveProfile } from './profiles.js'
 import { type Policy, Route } from './route.js'
@@ -43,6 +43,11 @@ export class Guard<Client = unknown> {
   /** Answers new work with 503, and resolves when the running attempts have ended or timed out. A store that you opened stays open. */
   close(): Promise<void> {
     return this.engine.close()
+  }
+
+  /** The limits in force, with their defaults filled in. */
+  get limits(): Settings['limits'] {
+    return this.engine.context.settings.limits
   }
 
   /** @internal */

@@ -1,5 +1,5 @@
 import { parseItem } from 'structured-headers'
-import { isStorableName } from '../core/store.js'
+import { isStorableName } from '../core/storage/store.js'
 import type { Profile } from './profiles.js'
 
 /** Undefined for a malformed key. A header sent twice arrives joined by ", ", which is never a key. */

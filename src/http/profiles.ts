@@ -1,4 +1,4 @@
-import type { Outcome } from '../core/record.js'
+import type { Outcome } from '../core/model/record.js'
 
 /** One API's idempotency rules. Write your own by spreading a built-in one. */
 export interface Profile {

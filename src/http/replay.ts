@@ -1,7 +1,7 @@
 import { brotliDecompressSync, unzipSync } from 'node:zlib'
-import type { StoredResponse } from '../core/response.js'
-import { isJson, type Member, membersOf, objectOf, textOf } from './json-text.js'
+import { isJson, type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
 import type { Profile } from './profiles.js'
+import type { StoredResponse } from './response.js'
 
 /** They describe the stored bytes, and would be false of edited ones. */
 const OF_THE_BYTES = [

@@ -1,16 +1,16 @@
-import { compileIgnored, NestingError } from '../core/canonical.js'
 import { type Duration, toMilliseconds } from '../core/duration.js'
-import { checkTransactional, type Decision, type Engine } from '../core/engine.js'
+import { checkTransactional, type Decision, type Engine } from '../core/engine/engine.js'
 import { type LabelsInput, toLabels } from '../core/key-info.js'
-import type { StoredResponse } from '../core/response.js'
-import type { KeyId } from '../core/store.js'
-import { type Body, type Comparison, fingerprintRequest } from './fingerprint.js'
+import type { KeyId } from '../core/storage/store.js'
+import { compileIgnored, NestingError } from '../fingerprint/canonical.js'
+import { type Body, type Comparison, fingerprintRequest } from '../fingerprint/request.js'
 import { parseKey } from './key.js'
 import { type Profile, type ProfileName, resolveProfile } from './profiles.js'
 import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
 import { replayOf } from './replay.js'
+import type { StoredResponse } from './response.js'
 import { type Classify, HELD, Run } from './run.js'
-import { type TenantName, tenantOf } from './tenant.js'
+import { type Caller, tenantOf } from './tenant.js'
 
 /** Set on the guard for all its routes, or on one route. */
 export interface Policy {
@@ -70,7 +70,7 @@ export class Route<Client = unknown> {
    */
   async begin(
     request: GuardedRequest,
-    caller: TenantName,
+    caller: Caller,
     route: string,
     labels?: Labeller,
   ): Promise<Run<Client> | StoredResponse> {
@@ -78,7 +78,7 @@ export class Route<Client = unknown> {
     const { requestBytes, jsonDepth } = engine.context.settings.limits
     const header = (name: string): string | undefined => request.header(name)
 
-    const tenant = tenantOf(caller, this.accountHeaders, header)
+    const tenant = tenantOf(caller.tenant, this.accountHeaders, header)
     if (tenant === undefined) return this.refuse(route, REFUSALS.noTenant)
     const spelledKey = header(this.keyHeader)
     if (spelledKey === undefined) return this.refuse(route, REFUSALS.keyRequired(profile))

@@ -1,9 +1,10 @@
-import type { Attempt, Result } from '../core/attempt.js'
-import type { Context } from '../core/context.js'
-import { type Cause, isOutcome, type Outcome } from '../core/record.js'
-import type { ResponseHeaders, StoredResponse } from '../core/response.js'
+import type { Attempt, Result } from '../core/engine/attempt.js'
+import type { Context } from '../core/engine/context.js'
+import { type Cause, isOutcome, type Outcome } from '../core/model/record.js'
+import { type Author, speaksForHandler } from './author.js'
 import { outcomeOfStatus, type Profile } from './profiles.js'
 import { REFUSALS, renderRefusal } from './refusals.js'
+import type { ResponseHeaders, StoredResponse } from './response.js'
 
 /** Overrules what a response's status would mean. Undefined leaves it to the profile; a throw holds the key. */
 export type Classify = (response: StoredResponse) => Outcome | undefined | Promise<Outcome | undefined>
@@ -16,7 +17,7 @@ export type Delivery = { readonly headers: ResponseHeaders | undefined } | { rea
 
 /** A request whose work may run. An adapter ends it with `finish`, `fail` or `cancel`; the first one counts. */
 export class Run<Client = unknown> {
-  private thrown = false
+  private thrown: { error: unknown } | undefined
   /** Once the handler has thrown or let go: the status that it meant, or 0 for none. */
   private meant: number | undefined
 
@@ -34,9 +35,7 @@ export class Run<Client = unknown> {
 
   /** The handler threw. The outcome is unknown, unless it was the framework's own HTTP error and is rendered as such. */
   threw(error: unknown): void {
-    this.thrown = true
-    const status = deliberateStatusOf(error)
-    this.meant = status === undefined ? 0 : (this.meant ?? status)
+    if (this.meant === undefined) this.thrown ??= { error }
   }
 
   /** The request has gone where a throw cannot be seen, so any error status but `meant` may be a rendered one. */
@@ -45,9 +44,11 @@ export class Run<Client = unknown> {
   }
 
   /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
-  async finish(response: StoredResponse): Promise<Delivery> {
+  async finish(response: StoredResponse, author: Author = this.author()): Promise<Delivery> {
     const { operation, profile } = this
-    const accidental = this.isAccidental(response.status)
+    const accidental =
+      (author.by === 'error-handler' && operation.isTransactional) ||
+      !speaksForHandler(author, response.status, profile)
     const [outcome, cause] = this.judge(
       response,
       accidental,
@@ -65,7 +66,7 @@ export class Run<Client = unknown> {
   }
 
   /** The work ended with no whole response. */
-  async fail(cause: Cause): Promise<void> {
+  async fail(cause: Cause, _error?: unknown): Promise<void> {
     const { declared } = this.operation
     const result: Result =
       declared === 'executed' || declared === 'not-executed'
@@ -79,13 +80,19 @@ export class Run<Client = unknown> {
     await this.operation.finish({ outcome: 'not-executed' })
   }
 
-  /** Whether the status was made of an error, rather than chosen by the handler. */
-  private isAccidental(status: number): boolean {
-    const { meant, profile } = this
-    // No throw may commit half of a transaction.
-    if (this.thrown && this.operation.isTransactional) return true
-    if (meant === undefined || meant === status || (status < 400 && !this.thrown)) return false
-    return meant < 400 || outcomeOfStatus(profile, meant) !== outcomeOfStatus(profile, status)
+  private author(): Author {
+    if (this.thrown) return { by: 'error-handler', error: this.thrown.error }
+    return this.meant === undefined ? { by: 'handler' } : { by: 'later-code', handlerStatus: this.meant || undefined }
+  }
+
+  /** Whether the attempt has run past its timeout. */
+  get timedOut(): boolean {
+    return this.operation.timedOut
+  }
+
+  /** Calls `listener` at the timeout, once the key is held. A run that has ended by then never calls it. */
+  onTimeout(listener: () => void): void {
+    this.operation.onTimeout = listener
   }
 
   /** The work's own word comes first, then `classify`, then the profile. */
@@ -113,19 +120,4 @@ export class Run<Client = unknown> {
     }
     return 'failed'
   }
-}
-
-/**
- * The status of a framework's own way to answer by throwing: `http-errors`, Nest's `HttpException` or Hono's
- * `HTTPException`. An HTTP client's error has a `status` too, but it is somebody else's.
- */
-export function deliberateStatusOf(error: unknown): number | undefined {
-  if (!(error instanceof Error) || !('status' in error) || typeof error.status !== 'number') return undefined
-  const { status } = error
-  if ('expose' in error && typeof error.expose === 'boolean' && 'statusCode' in error && error.statusCode === status)
-    return status
-  for (let kind = Object.getPrototypeOf(error); kind; kind = Object.getPrototypeOf(kind)) {
-    if (/^_?(HttpException|HTTPException)$/.test(kind.constructor?.name) && 'getResponse' in error) return status
-  }
-  return undefined
 }

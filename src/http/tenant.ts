@@ -1,6 +1,18 @@
-import { isStorableName } from '../core/store.js'
+import { isStorableName } from '../core/storage/store.js'
 
 export type TenantName = string | number | bigint | null | undefined
+
+/** Who sent a request. */
+export interface Caller {
+  readonly tenant: TenantName
+  /** The names that this same caller had under earlier settings. The keys that it used then still count. */
+  readonly formerTenants?: readonly TenantName[] | undefined
+  /**
+   * Set where a tenant can be a credential, so that a successor looks like a stranger. `rotating`: this tenant is one.
+   * `lasting`: this tenant is not, but the store may hold keys of tenants that were.
+   */
+  readonly identity?: 'rotating' | 'lasting' | undefined
+}
 
 /** A fixed name, or a function of the authenticated request. With no tenant the answer is 401, and nothing runs. */
 export type Tenant<Request> = string | ((request: Request) => TenantName | Promise<TenantName>)

@@ -2,10 +2,10 @@
 import type { IncomingMessage } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { z } from 'zod'
-import { UnreadableRecordError } from '../core/codec.js'
 import { messageOf } from '../core/events.js'
-import type { KeyChange, Keys } from '../core/keys.js'
-import { isStorableName } from '../core/store.js'
+import { UnreadableRecordError } from '../core/storage/codec.js'
+import { isStorableName } from '../core/storage/store.js'
+import type { KeyChange, Keys } from '../keys/keys.js'
 import { iso, keyJson, refusalText, responseJson, typedResponse } from './present.js'
 import { summarize } from './summary.js'
 

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client'
 import type { Listener } from '../core/events.js'
-import type { Keys } from '../core/keys.js'
+import type { Keys } from '../keys/keys.js'
 import { summarize } from './summary.js'
 
 /** A guard, a `once`, or a `Keys`. */

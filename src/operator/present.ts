@@ -1,10 +1,10 @@
 /** Keys, responses and refusals as the command line and the console's API both show them. */
 import { messageOf } from '../core/events.js'
 import type { KeyInfo } from '../core/key-info.js'
-import type { KeyChange, Keys } from '../core/keys.js'
-import type { HistoryEntry } from '../core/record.js'
-import type { ResponseHeaders, ResponseInput } from '../core/response.js'
-import { isJson, textOf } from '../http/json-text.js'
+import type { HistoryEntry } from '../core/model/record.js'
+import { isJson, textOf } from '../fingerprint/json-text.js'
+import type { ResponseHeaders, ResponseInput } from '../http/response.js'
+import type { KeyChange, Keys } from '../keys/keys.js'
 
 type Dated<Entry> = Entry extends unknown ? Omit<Entry, 'at'> & { readonly at: string } : never
 

@@ -1,5 +1,5 @@
-import type { KeyFilter, KeyPage, Keys } from '../core/keys.js'
-import { nameOf } from '../core/store.js'
+import { nameOf } from '../core/storage/store.js'
+import type { KeyFilter, KeyPage, Keys } from '../keys/keys.js'
 
 export interface Summary {
   readonly unknown: number

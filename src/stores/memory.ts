@@ -1,4 +1,4 @@
-import { nameOf, type Row, type RowWrite, type Store, type WriteResult } from '../core/store.js'
+import { nameOf, type Row, type RowWrite, type Store, type WriteResult } from '../core/storage/store.js'
 import { type Position, pageOf, positionOf } from './paging.js'
 
 export interface MemoryOptions {

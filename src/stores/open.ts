@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs'
-import type { Store } from '../core/store.js'
+import type { Store } from '../core/storage/store.js'
 
 /**
  * Opens a store by URL, and loads its driver only then: `sqlite:FILE`, `postgres://…` or `redis://…`.

@@ -1,4 +1,4 @@
-import { uuidOf, writeHex } from '../core/codec.js'
+import { uuidOf } from '../core/bytes.js'
 
 const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
 
@@ -8,10 +8,7 @@ const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
  */
 export function packKey(key: string): Buffer {
   if (!UUID.test(key)) return Buffer.from(key)
-  const packed = Buffer.allocUnsafe(17)
-  packed[0] = 0xff
-  writeHex(key, packed, 1)
-  return packed
+  return Buffer.from(`ff${key.replaceAll('-', '')}`, 'hex')
 }
 
 export function unpackKey(packed: Buffer): string {

@@ -1,4 +1,4 @@
-import type { Row, RowPage } from '../core/store.js'
+import type { Row, RowPage } from '../core/storage/store.js'
 
 /** Where a row stands in a listing. */
 export type Position = Pick<Row, 'claimedAt' | 'key' | 'tenant'>

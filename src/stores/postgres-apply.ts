@@ -1,5 +1,5 @@
 import type pg from 'pg'
-import { nameOf, type WriteResult } from '../core/store.js'
+import { nameOf, type WriteResult } from '../core/storage/store.js'
 import { type Call, LATER } from './batcher.js'
 import { packKey } from './packed-key.js'
 

@@ -1,5 +1,5 @@
 import type pg from 'pg'
-import type { Transaction } from '../core/store.js'
+import type { Transaction } from '../core/storage/store.js'
 import { SERVER_TIMEOUT_MS } from './batcher.js'
 import { applyOne } from './postgres-apply.js'
 

@@ -1,6 +1,6 @@
 import pg from 'pg'
 import { messageOf } from '../core/events.js'
-import type { Store } from '../core/store.js'
+import type { Store } from '../core/storage/store.js'
 import { type Answer, Batcher, batched, SERVER_TIMEOUT_MS } from './batcher.js'
 import { pageOf } from './paging.js'
 import { apply, applyOne } from './postgres-apply.js'

@@ -7,7 +7,7 @@
  */
 import { hash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
-import { type KeyId, nameOf, type Row, type WriteResult } from '../core/store.js'
+import { type KeyId, nameOf, type Row, type WriteResult } from '../core/storage/store.js'
 import { type Call, LATER, MOST_BYTES } from './batcher.js'
 import { packKey, unpackKey } from './packed-key.js'
 

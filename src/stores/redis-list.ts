@@ -1,4 +1,4 @@
-import type { KeyId, Reading, RowPage, RowQuery } from '../core/store.js'
+import type { KeyId, Reading, RowPage, RowQuery } from '../core/storage/store.js'
 import { decodeCursor, encodeCursor } from './paging.js'
 import { BUCKETS, idIn, indexName, rowPattern } from './redis-layout.js'
 import type { Link } from './redis-link.js'

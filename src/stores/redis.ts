@@ -1,6 +1,6 @@
 import { toLimit } from '../core/duration.js'
 import { messageOf } from '../core/events.js'
-import type { Store } from '../core/store.js'
+import type { Store } from '../core/storage/store.js'
 import { type Answer, Batcher, batched, type Call } from './batcher.js'
 import * as layout from './redis-layout.js'
 import type { Command, Link, Send } from './redis-link.js'

@@ -1,5 +1,5 @@
 /** What the SQLite and PostgreSQL stores have in common: the columns, and how they are listed. */
-import type { Row, RowQuery } from '../core/store.js'
+import type { Row, RowQuery } from '../core/storage/store.js'
 import { packKey, unpackKey } from './packed-key.js'
 import { positionOf } from './paging.js'
 

@@ -1,5 +1,5 @@
 /** Reading and editing JSON as text, so that no number is rounded on the way. */
-import { endOfString, stepsOf } from '../core/canonical.js'
+import { endOfString, stepsOf } from './canonical.js'
 
 export interface Member {
   /** An array's items are named by their index. */

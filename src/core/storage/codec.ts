@@ -7,8 +7,9 @@
  * Most completed keys have neither an attempt nor details. JSON holds no raw newline or NUL.
  */
 import { crc32 } from 'node:zlib'
-import { FINGERPRINT_METHOD } from './fingerprint.js'
-import type { AttemptTerms, KeyRecord, State } from './record.js'
+import { FINGERPRINT_METHOD } from '../../fingerprint/hash.js'
+import { asBuffer, uuidOf } from '../bytes.js'
+import type { AttemptTerms, KeyRecord, State } from '../model/record.js'
 import type { Row } from './store.js'
 
 const FORMAT = 1
@@ -72,19 +73,6 @@ export function decodeRecord(row: Row): KeyRecord {
     writtenAt: row.writtenAt,
     expiresAt: row.expiresAt,
   }
-}
-
-export function asBuffer(bytes: Uint8Array): Buffer {
-  return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
-}
-
-/** Without a copy where there is only one. */
-export function joined(chunks: readonly Buffer[]): Buffer {
-  return chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)
-}
-
-export function uuidOf(hex: string): string {
-  return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`
 }
 
 /** Lower-case hex, whose dashes are passed over. For a few bytes this beats a call into Node. */

@@ -1,6 +1,6 @@
-import { canonicalJson, canonicalValue, type Ignored } from '../core/canonical.js'
-import { asBuffer } from '../core/codec.js'
-import { fingerprintOf, sha256 } from '../core/fingerprint.js'
+import { asBuffer } from '../core/bytes.js'
+import { canonicalJson, canonicalValue, type Ignored } from './canonical.js'
+import { fingerprintOf, sha256 } from './hash.js'
 import { textOf } from './json-text.js'
 
 /** The raw bytes where they can be had, else what a body parser made of them. */

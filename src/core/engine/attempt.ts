@@ -1,10 +1,17 @@
+import type { StoredResponse } from '../../http/response.js'
+import {
+  type AttemptTerms,
+  type Cause,
+  isOutcome,
+  type KeyRecord,
+  type Outcome,
+  type Snapshot,
+} from '../model/record.js'
+import { current, type Ending, finish, isRunBy } from '../model/transitions.js'
+import { within } from '../runtime.js'
+import type { Written } from '../storage/records.js'
+import type { Transaction } from '../storage/store.js'
 import type { Context } from './context.js'
-import { type AttemptTerms, type Cause, isOutcome, type KeyRecord, type Outcome, type Snapshot } from './record.js'
-import type { Written } from './records.js'
-import type { StoredResponse } from './response.js'
-import { within } from './runtime.js'
-import type { Transaction } from './store.js'
-import { current, type Ending, finish, isRunBy } from './transitions.js'
 
 /** What the guarded work knows of its run. */
 export interface Operation<Client = unknown> {

@@ -2,7 +2,7 @@
  * One spelling for each JSON value, for hashing. It parses the text itself because `JSON.parse` rounds numbers
  * and hides repeated names, so that different payments would look alike.
  */
-import { sha256 } from './fingerprint.js'
+import { sha256 } from './hash.js'
 
 export class NestingError extends RangeError {
   override readonly name = 'NestingError'

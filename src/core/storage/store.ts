@@ -23,6 +23,15 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   readonly claimedAt: number | undefined
   /** Milliseconds from `claimedAt` to `expiresAt`. */
   readonly lifetime: number
+  /** Puts the row in a queue of background work. A write without it takes the row out of any queue. */
+  readonly due?: Due | undefined
+}
+
+export interface Due {
+  /** Up to 600 characters, with no NUL. */
+  readonly queue: string
+  /** The row falls due this many milliseconds after the write, on the store's clock. A whole number from 0. */
+  readonly inMs: number
 }
 
 export interface Reading {
@@ -36,6 +45,8 @@ export type WriteResult = { readonly written: true; readonly now: number } | ({ 
 export interface RowQuery {
   /** Open rows alone, oldest claim first. Otherwise all rows, in an order of the store's choice. */
   readonly open?: boolean | undefined
+  /** Only the rows of this queue that have fallen due, earliest first, from an index. It comes with no other filter. */
+  readonly due?: string | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
   /** A `cursor` or `next` from an earlier page of the same query. */

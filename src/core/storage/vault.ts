@@ -1,7 +1,8 @@
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto'
-import { asBuffer, UnreadableRecordError } from './codec.js'
-import type { KeyRecord } from './record.js'
-import { packResponse, type StoredResponse, unpackResponse } from './response.js'
+import { packResponse, type StoredResponse, unpackResponse } from '../../http/response.js'
+import { asBuffer } from '../bytes.js'
+import type { KeyRecord } from '../model/record.js'
+import { UnreadableRecordError } from './codec.js'
 
 const ENCRYPTED = 1
 /** `1 | secret id 4 | salt 16 | tag 16 | ciphertext` */

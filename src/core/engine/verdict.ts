@@ -1,8 +1,8 @@
+import { type ResponseInput, toResponse } from '../../http/response.js'
+import type { KeyRecord, Snapshot } from '../model/record.js'
+import { current, type Ruling, settle } from '../model/transitions.js'
+import type { Written } from '../storage/records.js'
 import type { Context } from './context.js'
-import type { KeyRecord, Snapshot } from './record.js'
-import type { Written } from './records.js'
-import { type ResponseInput, toResponse } from './response.js'
-import { current, type Ruling, settle } from './transitions.js'
 
 /** "Not executed" asserts that the attempt had no effect and never can. */
 export type Verdict =

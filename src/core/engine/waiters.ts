@@ -1,7 +1,7 @@
+import type { Snapshot } from '../model/record.js'
+import { current } from '../model/transitions.js'
+import { type KeyId, nameOf } from '../storage/store.js'
 import type { Context } from './context.js'
-import type { Snapshot } from './record.js'
-import { type KeyId, nameOf } from './store.js'
-import { current } from './transitions.js'
 
 const POLL_MS = 50
 

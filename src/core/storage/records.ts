@@ -1,7 +1,7 @@
+import type { Events, UnavezEvent } from '../events.js'
+import { isOpen, type KeyRecord, type Snapshot } from '../model/record.js'
+import type { Runtime } from '../runtime.js'
 import { decodeRecord, encodeRecord, UnreadableRecordError } from './codec.js'
-import type { Events, UnavezEvent } from './events.js'
-import { isOpen, type KeyRecord, type Snapshot } from './record.js'
-import type { Runtime } from './runtime.js'
 import type { KeyId, Reading, Row, RowWrite, Store } from './store.js'
 
 export interface Written extends Snapshot {

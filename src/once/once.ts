@@ -1,13 +1,13 @@
-import type { Attempt, Operation, Result } from './attempt.js'
-import { canonicalValue, compileIgnored } from './canonical.js'
-import type { EngineOptions } from './context.js'
-import { type Duration, toMilliseconds } from './duration.js'
-import { checkTransactional, type Decision, Engine } from './engine.js'
-import type { Listener } from './events.js'
-import { fingerprintOf } from './fingerprint.js'
-import { type KeyInfo, type LabelsInput, toLabels } from './key-info.js'
-import type { StoredResponse } from './response.js'
-import { isStorableName } from './store.js'
+import { type Duration, toMilliseconds } from '../core/duration.js'
+import type { Attempt, Operation, Result } from '../core/engine/attempt.js'
+import type { EngineOptions } from '../core/engine/context.js'
+import { checkTransactional, type Decision, Engine } from '../core/engine/engine.js'
+import type { Listener } from '../core/events.js'
+import { type KeyInfo, type LabelsInput, toLabels } from '../core/key-info.js'
+import { isStorableName } from '../core/storage/store.js'
+import { canonicalValue, compileIgnored } from '../fingerprint/canonical.js'
+import { fingerprintOf } from '../fingerprint/hash.js'
+import type { StoredResponse } from '../http/response.js'
 
 export interface OnceCallOptions {
   /** Whose key this is: a provider's or a queue's name, or an account. */

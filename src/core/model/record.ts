@@ -1,4 +1,4 @@
-import type { KeyId } from './store.js'
+import type { KeyId } from '../storage/store.js'
 
 export type State = 'running' | 'completed' | 'unknown' | 'released'
 

@@ -1,5 +1,5 @@
-import { UnreadableRecordError } from './codec.js'
-import { type Runtime, sleep } from './runtime.js'
+import { type Runtime, sleep } from '../runtime.js'
+import { UnreadableRecordError } from '../storage/codec.js'
 
 /** Writes that the store did not take at once. Each is tried again until it is taken or the engine closes. */
 export class Backlog {

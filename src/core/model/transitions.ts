@@ -1,4 +1,6 @@
 /** A key's life, as pure functions. Each returns the record to write, or undefined for no change. */
+
+import type { KeyId } from '../storage/store.js'
 import {
   type AttemptTerms,
   type Cause,
@@ -9,7 +11,6 @@ import {
   type Labels,
   type Snapshot,
 } from './record.js'
-import type { KeyId } from './store.js'
 
 const DAY = 86_400_000
 const LEAST_UNKNOWN_LIFE = 90 * DAY

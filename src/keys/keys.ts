@@ -1,13 +1,14 @@
-import { type Context, createContext, type StoreOptions } from './context.js'
-import { type Duration, toMilliseconds } from './duration.js'
-import type { Listener } from './events.js'
-import { infoOf, type KeyInfo } from './key-info.js'
-import type { KeyRecord, Labels, State } from './record.js'
-import type { StoredResponse } from './response.js'
-import type { KeyId } from './store.js'
-import { current, erase, type Objection, objectionTo, type Ruling } from './transitions.js'
-import { secretIdOf } from './vault.js'
-import { applyRuling, endingOf, type Verdict } from './verdict.js'
+import { type Duration, toMilliseconds } from '../core/duration.js'
+import { type Context, createContext, type StoreOptions } from '../core/engine/context.js'
+import { applyRuling, endingOf, type Verdict } from '../core/engine/verdict.js'
+import type { Listener } from '../core/events.js'
+import { infoOf, type KeyInfo } from '../core/key-info.js'
+import type { KeyRecord, Labels, State } from '../core/model/record.js'
+import { current, erase, type Objection, objectionTo, type Ruling } from '../core/model/transitions.js'
+import { isNoteTenant } from '../core/storage/notes.js'
+import type { KeyId } from '../core/storage/store.js'
+import { secretIdOf } from '../core/storage/vault.js'
+import type { StoredResponse } from '../http/response.js'
 
 export interface KeyFilter {
   /** `running` and `unknown` come from an index, oldest first. Any other listing reads every key. */
@@ -104,7 +105,8 @@ export class Keys {
       for (const row of rows) {
         let record: KeyRecord | undefined
         try {
-          record = row.expiresAt > now ? current({ now, record: records.decode(row) }) : undefined
+          record =
+            row.expiresAt > now && !isNoteTenant(row.tenant) ? current({ now, record: records.decode(row) }) : undefined
         } catch {
           unreadable.push({ tenant: row.tenant, key: row.key })
         }

@@ -1,9 +1,9 @@
+import { infoOf, type KeyInfo } from '../key-info.js'
+import { graceEndsAt, type KeyRecord, type Snapshot } from '../model/record.js'
+import { current, type Ruling } from '../model/transitions.js'
+import { sleep, within } from '../runtime.js'
+import type { Row } from '../storage/store.js'
 import type { Context } from './context.js'
-import { infoOf, type KeyInfo } from './key-info.js'
-import { graceEndsAt, type KeyRecord, type Snapshot } from './record.js'
-import { sleep, within } from './runtime.js'
-import type { Row } from './store.js'
-import { current, type Ruling } from './transitions.js'
 import { applyRuling, endingOf, type Verdict } from './verdict.js'
 
 /** Undefined, or `unknown`, is "can't tell": the key stays held and is asked about again later. */

@@ -1,11 +1,11 @@
+import { type Duration, toLimit, toMilliseconds } from '../duration.js'
+import { Events, type Logger } from '../events.js'
+import { type Runtime, systemRuntime } from '../runtime.js'
+import { lazyStore } from '../storage/lazy-store.js'
+import { Records } from '../storage/records.js'
+import type { Store } from '../storage/store.js'
+import { Vault } from '../storage/vault.js'
 import { Backlog } from './backlog.js'
-import { type Duration, toLimit, toMilliseconds } from './duration.js'
-import { Events, type Logger } from './events.js'
-import { lazyStore } from './lazy-store.js'
-import { Records } from './records.js'
-import { type Runtime, systemRuntime } from './runtime.js'
-import type { Store } from './store.js'
-import { Vault } from './vault.js'
 
 /** What everything that touches keys needs. */
 export interface StoreOptions {

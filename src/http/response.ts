@@ -1,5 +1,5 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
-import { asBuffer } from './codec.js'
+import { asBuffer } from '../core/bytes.js'
 
 /** Names are lower case. */
 export type ResponseHeaders = Readonly<Record<string, string | string[]>>
