@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto'
 import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
-import { MOST_REQUESTS } from '../src/check/check.js'
-import { serve, startGateway, startUpstream, unavez } from './support/http.js'
+import { MOST_REQUESTS } from '../../src/check/check.js'
+import { serve, startGateway, startUpstream, unavez } from '../support/http.js'
 
 const SAMPLE = [
   '--body',
