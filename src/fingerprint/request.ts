@@ -63,7 +63,7 @@ function canonicalBody(body: Body, contentType: string, comparison: Comparison):
   return parts ? `parts ${parts}` : `bytes ${sha256(body)}`
 }
 
-function isJsonType(type: string): boolean {
+export function isJsonType(type: string): boolean {
   return type === 'application/json' || type === 'text/json' || type.endsWith('+json')
 }
 

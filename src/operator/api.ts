@@ -6,8 +6,9 @@ import { messageOf } from '../core/events.js'
 import { UnreadableRecordError } from '../core/storage/codec.js'
 import { isStorableName } from '../core/storage/store.js'
 import type { KeyChange, Keys } from '../keys/keys.js'
-import { iso, keyJson, refusalText, responseJson, typedResponse } from './present.js'
+import { iso, keyJson, refusalText, responseJson } from './present.js'
 import { summarize } from './summary.js'
+import { typedResponse } from './typed-response.js'
 
 export type Reply = readonly [status: number, body: object]
 
@@ -24,7 +25,7 @@ const verdict = z.discriminatedUnion('outcome', [
     response: z.strictObject({
       status: z.number(),
       headers: z.record(z.string(), z.string()).default({}),
-      body: z.string().default(''),
+      body: z.string().optional(),
     }),
   }),
 ])
@@ -88,13 +89,8 @@ async function route(keys: Keys, req: IncomingMessage, { pathname, searchParams 
       const given = verdict.parse(await json(req))
       if (given.outcome === 'not-executed') return changed(await keys.resolve(given, given, given))
       const { status, headers, body } = given.response
-      return changed(
-        await keys.resolve(
-          given,
-          { outcome: 'executed', response: typedResponse(status, headers, Buffer.from(body)) },
-          given,
-        ),
-      )
+      const response = body === undefined ? { status, headers } : typedResponse(status, headers, Buffer.from(body))
+      return changed(await keys.resolve(given, { outcome: 'executed', response }, given))
     }
     case 'POST /api/erase': {
       const given = signed.parse(await json(req))

@@ -2,8 +2,8 @@
 import { messageOf } from '../core/events.js'
 import type { KeyInfo } from '../core/key-info.js'
 import type { HistoryEntry } from '../core/model/record.js'
-import { isJson, textOf } from '../fingerprint/json-text.js'
-import type { ResponseHeaders, ResponseInput } from '../http/response.js'
+import { textOf } from '../fingerprint/json-text.js'
+import type { ResponseHeaders } from '../http/response.js'
 import type { KeyChange, Keys } from '../keys/keys.js'
 
 type Dated<Entry> = Entry extends unknown ? Omit<Entry, 'at'> & { readonly at: string } : never
@@ -71,19 +71,6 @@ export async function responseJson(keys: Keys, info: KeyInfo): Promise<ResponseJ
   } catch (error) {
     return { error: messageOf(error) }
   }
-}
-
-/** A response that a person typed or saved. It will be replayed for good, so a doubtful one is refused. */
-export function typedResponse(status: number, headers: ResponseHeaders, body: Uint8Array): ResponseInput {
-  if (Object.keys(headers).some((name) => name.toLowerCase() === 'content-type')) return { status, headers, body }
-  const text = textOf(body)
-  if (text === undefined || text.includes('\0'))
-    throw new RangeError('The body is not UTF-8: save it as UTF-8, or give its Content-Type')
-  if (text.trim() === '') return { status, headers }
-  if (/^\s*[{[]/.test(text) && !isJson(text))
-    throw new RangeError('The body starts like JSON but is not valid JSON: correct it, or give its Content-Type')
-  const type = isJson(text) ? 'application/json' : 'text/plain'
-  return { status, headers: { ...headers, 'content-type': `${type}; charset=utf-8` }, body: text }
 }
 
 export function refusalText(change: Extract<KeyChange, { done: false }>): string {

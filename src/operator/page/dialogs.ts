@@ -22,6 +22,11 @@ export function askExecuted(key: KeyJson, refresh: () => void): void {
   status.oninput = () => {
     body.required = status.valueAsNumber !== 204
   }
+  const response = (): object => {
+    // Work that returns nothing has no value to type.
+    if (isOnce && body.value.trim() === '') return { status: status.valueAsNumber }
+    return { status: status.valueAsNumber, body: body.value }
+  }
   ask(key, refresh, {
     title: 'Settle as executed',
     consequence:
@@ -37,7 +42,7 @@ export function askExecuted(key: KeyJson, refresh: () => void): void {
         ...signed,
         attemptId: key.attemptId,
         outcome: 'executed',
-        response: { status: status.valueAsNumber, body: body.value },
+        response: response(),
       }),
   })
 }
