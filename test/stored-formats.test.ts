@@ -1,8 +1,8 @@
 /** These bytes were written by a release. They must open in every later one, so never write the fixture again. */
 import { expect, test } from 'vitest'
 import { createOnce, openMemory } from '../src/index.js'
-import { packKey } from '../src/stores/packed-key.js'
-import { rowName } from '../src/stores/redis-layout.js'
+import { packKey } from '../src/stores/kit/packed-key.js'
+import { rowName } from '../src/stores/redis/layout.js'
 import records from './fixtures/records-format-1.json'
 import { guarded } from './support/guarded.js'
 

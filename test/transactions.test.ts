@@ -7,7 +7,7 @@ import { Process, until } from '../harness/processes.js'
 import { has } from '../harness/programs.js'
 import { idempotent } from '../src/adapters/node.js'
 import { createGuard, createOnce } from '../src/index.js'
-import { openPostgres } from '../src/stores/postgres.js'
+import { openPostgres } from '../src/stores/postgres/index.js'
 import { guarded } from './support/guarded.js'
 import { latch, post, serve, silent } from './support/http.js'
 

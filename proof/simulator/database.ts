@@ -1,6 +1,6 @@
 import { decodeRecord } from '../../src/core/storage/codec.js'
 import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/storage/store.js'
-import { openMemory } from '../../src/stores/memory.js'
+import { openMemory } from '../../src/stores/memory/index.js'
 import { type Machine, TIMING, type World } from './world.js'
 
 /** Takes an effect, to apply if the transaction commits. */

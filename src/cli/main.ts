@@ -24,7 +24,7 @@ program
   .option('--from <version>', 'the version that the database has', '0')
   .action(async ({ from }: { from: string }) => {
     if (!/^\d+$/.test(from)) throw new Error('--from is not a version: write a whole number')
-    process.stdout.write((await import('../stores/postgres-schema.js')).postgresMigrations(Number(from)))
+    process.stdout.write((await import('../stores/postgres/schema.js')).postgresMigrations(Number(from)))
   })
 
 // `| head` closes the pipe early.

@@ -7,9 +7,9 @@
  */
 import { hash } from 'node:crypto'
 import { crc32 } from 'node:zlib'
-import { type KeyId, nameOf, type Row, type WriteResult } from '../core/storage/store.js'
-import { type Call, LATER, MOST_BYTES } from './batcher.js'
-import { packKey, unpackKey } from './packed-key.js'
+import { type KeyId, nameOf, type Row, type WriteResult } from '../../core/storage/store.js'
+import { type Call, LATER, MOST_BYTES } from '../kit/batcher.js'
+import { packKey, unpackKey } from '../kit/packed-key.js'
 
 export const BUCKETS = 128
 export const SCHEMA_KEY = 'unavez:schema'

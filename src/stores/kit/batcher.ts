@@ -1,4 +1,4 @@
-import type { KeyId, RowWrite, Store, WriteResult } from '../core/storage/store.js'
+import type { KeyId, RowWrite, Store, WriteResult } from '../../core/storage/store.js'
 
 /** One of the calls that are batched. A write with no `expected` revision is an insert. */
 export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }

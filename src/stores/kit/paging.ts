@@ -1,7 +1,15 @@
-import type { Row, RowPage } from '../core/storage/store.js'
+import type { KeyId, Row, RowPage } from '../../core/storage/store.js'
 
-/** Where a row stands in a listing. */
-export type Position = Pick<Row, 'claimedAt' | 'key' | 'tenant'>
+/** Where a row stands in a listing. `at` is the time that the listing is ordered by: the claim's, or the due time. */
+export interface Position extends KeyId {
+  readonly at: number
+}
+
+/** A row that a listing has found, and the time of its position. */
+export interface Listed<Found extends KeyId = Row> {
+  readonly row: Found
+  readonly at: number
+}
 
 export function encodeCursor(parts: readonly (string | number)[]): string {
   return Buffer.from(JSON.stringify(parts)).toString('base64url')
@@ -19,12 +27,12 @@ export function decodeCursor<Parts extends (string | number)[]>(cursor: string, 
 }
 
 export function positionOf(cursor: string): Position {
-  const [claimedAt, key, tenant] = decodeCursor<[number, string, string]>(cursor, 0, '', '')
-  return { claimedAt, key, tenant }
+  const [at, key, tenant] = decodeCursor<[number, string, string]>(cursor, 0, '', '')
+  return { at, key, tenant }
 }
 
 /** A page of a listing that is ordered by position. */
-export function pageOf(now: number, found: readonly Row[], limit: number): RowPage {
-  const rows = found.map((row) => ({ ...row, cursor: encodeCursor([row.claimedAt, row.key, row.tenant]) }))
+export function pageOf(now: number, found: readonly Listed[], limit: number): RowPage {
+  const rows = found.map(({ row, at }) => ({ ...row, cursor: encodeCursor([at, row.key, row.tenant]) }))
   return { now, rows, next: rows.length === limit ? rows.at(-1)?.cursor : undefined }
 }

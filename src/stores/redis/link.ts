@@ -1,7 +1,7 @@
 import { createClient, createCluster, RESP_TYPES } from 'redis'
-import { messageOf } from '../core/events.js'
-import { systemRuntime, within } from '../core/runtime.js'
-import { SERVER_TIMEOUT_MS } from './batcher.js'
+import { messageOf } from '../../core/events.js'
+import { systemRuntime, within } from '../../core/runtime.js'
+import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
 
 export type Command = readonly (string | Buffer)[]
 export type Send = <Reply>(command: Command) => Promise<Reply>

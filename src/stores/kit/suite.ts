@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomInt, randomUUID } from 'node:crypto'
-import type { KeyId, Row, RowQuery, RowWrite, Store } from '../core/storage/store.js'
+import type { KeyId, Row, RowQuery, RowWrite, Store } from '../../core/storage/store.js'
 
 export interface StoreCase {
   readonly name: string

@@ -1,12 +1,12 @@
-import { toLimit } from '../core/duration.js'
-import { messageOf } from '../core/events.js'
-import type { Store } from '../core/storage/store.js'
-import { type Answer, Batcher, batched, type Call } from './batcher.js'
-import * as layout from './redis-layout.js'
-import type { Command, Link, Send } from './redis-link.js'
-import { listNames, readNames } from './redis-list.js'
-import { type Durability, Session } from './redis-session.js'
-import { checkSchemaVersion } from './schema-version.js'
+import { toLimit } from '../../core/duration.js'
+import { messageOf } from '../../core/events.js'
+import type { Store } from '../../core/storage/store.js'
+import { type Answer, Batcher, batched, type Call } from '../kit/batcher.js'
+import { checkSchemaVersion } from '../kit/schema-version.js'
+import * as layout from './layout.js'
+import type { Command, Link, Send } from './link.js'
+import { listNames, readNames } from './list.js'
+import { type Durability, Session } from './session.js'
 
 /** The first two can also be query parameters of the URL. */
 export interface RedisOptions {

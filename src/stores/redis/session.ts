@@ -1,7 +1,7 @@
 import { ErrorReply } from 'redis'
-import { messageOf } from '../core/events.js'
-import { SERVER_TIMEOUT_MS } from './batcher.js'
-import { connect, hello, inTime, type Link, type Send, type Server } from './redis-link.js'
+import { messageOf } from '../../core/events.js'
+import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { connect, hello, inTime, type Link, type Send, type Server } from './link.js'
 
 /**
  * `check` asks each server for its settings. `vouched` is your word for them, where CONFIG is blocked.

@@ -2,13 +2,13 @@ import { closeSync, existsSync, openSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'better-sqlite3'
-import { messageOf } from '../core/events.js'
-import type { Store, WriteResult } from '../core/storage/store.js'
-import { Batcher, batched, type Call, SERVER_TIMEOUT_MS } from './batcher.js'
-import { packKey } from './packed-key.js'
-import { pageOf } from './paging.js'
-import { checkSchemaVersion } from './schema-version.js'
-import { listClauses, rowOf, type SqlRow } from './sql.js'
+import { messageOf } from '../../core/events.js'
+import type { Store, WriteResult } from '../../core/storage/store.js'
+import { Batcher, batched, type Call, SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { packKey } from '../kit/packed-key.js'
+import { pageOf } from '../kit/paging.js'
+import { checkSchemaVersion } from '../kit/schema-version.js'
+import { listClauses, rowOf, type SqlRow } from '../kit/sql.js'
 
 /** The schema's version is its number of migrations. Add to the end; never edit. */
 const MIGRATIONS: readonly string[] = [
@@ -90,7 +90,7 @@ export async function openSqlite(file: string): Promise<Store> {
       const found = await whenFree(() => db.prepare<[object], SqlRow>(`select * from unavez_keys ${text}`).all(named))
       return pageOf(
         now(),
-        found.map((row) => rowOf(row)),
+        found.map((row) => ({ row: rowOf(row), at: Number(row.claimed_at) })),
         query.limit,
       )
     },

@@ -1,5 +1,5 @@
 import type { PoolClient } from 'pg'
-import { checkSchemaVersion } from './schema-version.js'
+import { checkSchemaVersion } from '../kit/schema-version.js'
 
 /** The schema's version is its number of migrations. Add to the end; never edit. */
 const MIGRATIONS: readonly string[] = [

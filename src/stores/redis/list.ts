@@ -1,7 +1,7 @@
-import type { KeyId, Reading, RowPage, RowQuery } from '../core/storage/store.js'
-import { decodeCursor, encodeCursor } from './paging.js'
-import { BUCKETS, idIn, indexName, rowPattern } from './redis-layout.js'
-import type { Link } from './redis-link.js'
+import type { KeyId, Reading, RowPage, RowQuery } from '../../core/storage/store.js'
+import { decodeCursor, encodeCursor } from '../kit/paging.js'
+import { BUCKETS, idIn, indexName, rowPattern } from './layout.js'
+import type { Link } from './link.js'
 
 /** A row's name, and how to resume after it. */
 interface Entry {

@@ -1,5 +1,5 @@
 /** What the SQLite and PostgreSQL stores have in common: the columns, and how they are listed. */
-import type { Row, RowQuery } from '../core/storage/store.js'
+import type { Row, RowQuery } from '../../core/storage/store.js'
 import { packKey, unpackKey } from './packed-key.js'
 import { positionOf } from './paging.js'
 
@@ -40,7 +40,7 @@ export function listClauses({ open, tenant, key, after, limit }: RowQuery): { te
   if (key !== undefined) conditions.push(`key = ${bind(packKey(key))}`)
   if (after !== undefined) {
     const from = positionOf(after)
-    const position = [...(open ? [from.claimedAt] : []), packKey(from.key), from.tenant]
+    const position = [...(open ? [from.at] : []), packKey(from.key), from.tenant]
     conditions.push(`(${order}) > (${position.map(bind).join(', ')})`)
   }
   return { text: `where ${conditions.join(' and ')} order by ${order} limit ${bind(limit)}`, values }

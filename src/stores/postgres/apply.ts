@@ -1,7 +1,7 @@
 import type pg from 'pg'
-import { nameOf, type WriteResult } from '../core/storage/store.js'
-import { type Call, LATER } from './batcher.js'
-import { packKey } from './packed-key.js'
+import { nameOf, type WriteResult } from '../../core/storage/store.js'
+import { type Call, LATER } from '../kit/batcher.js'
+import { packKey } from '../kit/packed-key.js'
 
 const NOTHING = new Uint8Array()
 

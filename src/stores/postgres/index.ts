@@ -1,15 +1,15 @@
 import pg from 'pg'
-import { messageOf } from '../core/events.js'
-import type { Store } from '../core/storage/store.js'
-import { type Answer, Batcher, batched, SERVER_TIMEOUT_MS } from './batcher.js'
-import { pageOf } from './paging.js'
-import { apply, applyOne } from './postgres-apply.js'
-import { prepareDatabase } from './postgres-schema.js'
-import { begin, type PostgresClient } from './postgres-transaction.js'
-import { listClauses, rowOf, type SqlRow } from './sql.js'
+import { messageOf } from '../../core/events.js'
+import type { Store } from '../../core/storage/store.js'
+import { type Answer, Batcher, batched, SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { pageOf } from '../kit/paging.js'
+import { listClauses, rowOf, type SqlRow } from '../kit/sql.js'
+import { apply, applyOne } from './apply.js'
+import { prepareDatabase } from './schema.js'
+import { begin, type PostgresClient } from './transaction.js'
 
-export { postgresMigrations } from './postgres-schema.js'
-export type { PostgresClient } from './postgres-transaction.js'
+export { postgresMigrations } from './schema.js'
+export type { PostgresClient } from './transaction.js'
 
 export interface PostgresOptions {
   /** False if your own tool applies `postgresMigrations()`. Default true. */
@@ -76,7 +76,7 @@ export async function openPostgres(
       )
       return pageOf(
         Number(rows[0]?.now),
-        rows.filter((row) => row.key).map((row) => rowOf(row)),
+        rows.filter((row) => row.key).map((row) => ({ row: rowOf(row), at: Number(row.claimed_at) })),
         query.limit,
       )
     },

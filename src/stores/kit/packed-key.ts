@@ -1,4 +1,4 @@
-import { uuidOf } from '../core/bytes.js'
+import { uuidOf } from '../../core/bytes.js'
 
 const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
 

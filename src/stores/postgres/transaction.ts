@@ -1,7 +1,7 @@
 import type pg from 'pg'
-import type { Transaction } from '../core/storage/store.js'
-import { SERVER_TIMEOUT_MS } from './batcher.js'
-import { applyOne } from './postgres-apply.js'
+import type { Transaction } from '../../core/storage/store.js'
+import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { applyOne } from './apply.js'
 
 /** `query`, in its promise form. It refuses once the transaction has ended. */
 export interface PostgresClient {

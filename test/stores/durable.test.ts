@@ -2,13 +2,13 @@
 import { randomUUID } from 'node:crypto'
 import Database from 'better-sqlite3'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
-import { sql } from '../harness/postgres.js'
-import { cleanUp, until } from '../harness/processes.js'
-import { clusterIsUp, redis } from '../harness/redis.js'
-import { isInstalled, STORE_KINDS, startStore } from '../harness/stores.js'
-import { createKeys, createOnce, openStore } from '../src/index.js'
-import { guarded, intercepted } from './support/guarded.js'
-import { latch, post, silent, startGateway, startUpstream, unavez } from './support/http.js'
+import { sql } from '../../harness/postgres.js'
+import { cleanUp, until } from '../../harness/processes.js'
+import { clusterIsUp, redis } from '../../harness/redis.js'
+import { isInstalled, STORE_KINDS, startStore } from '../../harness/stores.js'
+import { createKeys, createOnce, openStore } from '../../src/index.js'
+import { guarded, intercepted } from '../support/guarded.js'
+import { latch, post, silent, startGateway, startUpstream, unavez } from '../support/http.js'
 
 const down = () => Promise.reject(new Error('down'))
 const onEach = (servers, act) => Promise.all(servers.map(act))
