@@ -15,7 +15,7 @@ import { GATEWAY_REFUSALS } from './refusals.js'
 import { hasBody, Relay } from './relay.js'
 import { labelsIn, overrideOf, Router, type Rule } from './router.js'
 import type { Settings } from './settings.js'
-import { type Identify, identifier } from './tenants.js'
+import { type Identify, identifier } from './tenants/identify.js'
 
 /** Takes each request to the upstream, through the guard or past it. */
 export class ReverseProxy {

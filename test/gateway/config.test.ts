@@ -2,9 +2,9 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
-import { scratchFolder } from '../harness/processes.js'
-import { loadSettings } from '../src/gateway/config.js'
-import { post, startGateway, startUpstream, unavez } from './support/http.js'
+import { scratchFolder } from '../../harness/processes.js'
+import { loadSettings } from '../../src/gateway/config.js'
+import { post, startGateway, startUpstream, unavez } from '../support/http.js'
 
 const YAML = `# Payments
 upstream: http://127.0.0.1:3000

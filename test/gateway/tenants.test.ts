@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto'
 import { exportJWK, generateKeyPair, SignJWT } from 'jose'
 import { expect, test } from 'vitest'
-import { freePort } from '../harness/processes.js'
-import { post, serve, startGateway, startUpstream } from './support/http.js'
+import { freePort } from '../../harness/processes.js'
+import { post, serve, startGateway, startUpstream } from '../support/http.js'
 
 /** `as(headers)` names who got what: `run 1`, `replay 1`, or a status. */
 async function guarding(...flags) {

@@ -8,11 +8,11 @@ import { text } from 'node:stream/consumers'
 import Stripe from 'stripe'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
-import { startLink } from '../harness/link.js'
-import { freePort, Process, until } from '../harness/processes.js'
-import { has } from '../harness/programs.js'
-import { latch, post, run, serve, startGateway, startUpstream, unavez } from './support/http.js'
-import { REPLIES } from './support/replies.js'
+import { startLink } from '../../harness/link.js'
+import { freePort, Process, until } from '../../harness/processes.js'
+import { has } from '../../harness/programs.js'
+import { latch, post, run, serve, startGateway, startUpstream, unavez } from '../support/http.js'
+import { REPLIES } from '../support/replies.js'
 
 async function guarding(answer?, flags = [], env = {}) {
   const upstream = await startUpstream(answer)
