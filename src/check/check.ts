@@ -3,7 +3,7 @@ import { withOtherAmount } from './bodies.js'
 import { type Finding, fault, finding, holds, type Judgement, type Result, unsure } from './finding.js'
 import { identityOf, valuesOf } from './identity.js'
 import * as probes from './probes.js'
-import { type Reply, type Sample, succeeded, Target } from './target.js'
+import { type Credential, type Reply, type Sample, succeeded, Target } from './target.js'
 
 export interface CheckOptions extends Sample {
   /** Where the response has the id of what was created. */
@@ -11,7 +11,7 @@ export interface CheckOptions extends Sample {
   /** Where the sample has its amount. */
   readonly amountPointer: string | undefined
   /** A second tenant's credential. */
-  readonly otherHeaders: Readonly<Record<string, string>> | undefined
+  readonly otherTenant: Credential | undefined
 }
 
 export interface Report {
@@ -38,7 +38,7 @@ export async function check(options: CheckOptions, onFinding: (finding: Finding)
 
 async function* probe(
   target: Target,
-  { idPointer, amountPointer, otherHeaders, body }: CheckOptions,
+  { idPointer, amountPointer, otherTenant, body }: CheckOptions,
 ): AsyncGenerator<Finding> {
   const [key, secondKey] = [randomUUID(), randomUUID()]
   const first = await target.send({ key })
@@ -62,11 +62,11 @@ async function* probe(
     judgeNewKey(first, second, identity.fields, idPointer),
   )
   yield await probes.reorderedJson(baseline)
-  yield otherHeaders
-    ? await probes.otherTenant(baseline, otherHeaders)
+  yield otherTenant
+    ? await probes.otherTenant(baseline, otherTenant)
     : finding('tenants', 'Nothing.', [], {
         result: 'skipped',
-        explanation: 'Give a second credential with --other-header.',
+        explanation: 'Give a second credential with --other-header or --other-sign.',
       })
   // After the others that use this key, since a faulty endpoint may overwrite its record now.
   const changed = withOtherAmount(body, amountPointer)

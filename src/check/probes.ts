@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { reordered } from './bodies.js'
 import { type Finding, fault, finding, holds, type Judgement, unsure } from './finding.js'
 import type { Identity } from './identity.js'
-import { type Reply, succeeded, type Target } from './target.js'
+import { type Credential, type Reply, succeeded, type Target } from './target.js'
 
 export const BURSTS = 3
 export const BURST_SIZE = 8
@@ -188,9 +188,9 @@ export async function hangUp(
 
 export async function otherTenant(
   { target, key, first, identity }: Baseline,
-  headers: Readonly<Record<string, string>>,
+  credential: Credential,
 ): Promise<Finding> {
-  const reply = await target.send({ key, headers })
+  const reply = await target.send({ key, credential })
   const judge = (): Judgement => {
     if (refusesKey(reply))
       return fault(

@@ -3,13 +3,19 @@ import { request as httpsRequest } from 'node:https'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { messageOf } from '../core/events.js'
 import type { Profile } from '../http/profiles.js'
+import type { Signer } from './signer.js'
 
-export interface Sample {
+/** How one tenant authenticates. */
+export interface Credential {
+  readonly headers: Readonly<Record<string, string>>
+  readonly sign: Signer | undefined
+}
+
+export interface Sample extends Credential {
   readonly url: URL
   readonly method: string
   /** Valid JSON. */
   readonly body: string
-  readonly headers: Readonly<Record<string, string>>
   readonly profile: Profile
   readonly timeoutMs: number
 }
@@ -18,7 +24,13 @@ export interface Sample {
 export interface Variation {
   readonly key: string | undefined
   readonly body?: string
-  readonly headers?: Readonly<Record<string, string>>
+  /** A second tenant's, which is laid over the sample's. */
+  readonly credential?: Credential
+}
+
+interface Message {
+  readonly headers: Readonly<Record<string, string>>
+  readonly bytes: Buffer
 }
 
 export interface Reply {
@@ -40,40 +52,46 @@ export class Target {
   constructor(readonly sample: Sample) {}
 
   async send(variation: Variation): Promise<Reply> {
-    return (await this.prepare(variation)).release()
+    return (await this.prepare(await this.compose(variation))).release()
   }
 
   /** All but the last byte of each is sent first, so that they arrive together. */
   async sendTogether(variation: Variation, count: number): Promise<Reply[]> {
-    const prepared = await Promise.all(Array.from({ length: count }, () => this.prepare(variation)))
+    // All are signed before any connects, so that a slow signer leaves no connection waiting.
+    const messages: Message[] = []
+    while (messages.length < count) messages.push(await this.compose(variation))
+    const prepared = await Promise.all(messages.map((message) => this.prepare(message)))
     return Promise.all(prepared.map(({ release }) => release()))
   }
 
   async sendAndHangUp(variation: Variation, afterMs: number): Promise<void> {
-    const { release, request } = await this.prepare(variation)
+    const { release, request } = await this.prepare(await this.compose(variation))
     void release()
     await sleep(afterMs)
     request.destroy()
   }
 
-  private async prepare({
-    key,
-    body = this.sample.body,
-    headers,
-  }: Variation): Promise<{ request: ClientRequest; release(): Promise<Reply> }> {
-    const { url, method, profile, timeoutMs } = this.sample
+  private async compose({ key, body = this.sample.body, credential }: Variation): Promise<Message> {
+    const { url, method, profile } = this.sample
     const bytes = Buffer.from(body)
-    const all: Record<string, string> = {
+    const sign = credential?.sign ?? this.sample.sign
+    const headers: Record<string, string> = {
       'content-type': 'application/json',
       ...this.sample.headers,
-      ...headers,
+      ...credential?.headers,
+      ...(await sign?.({ method, url, key, body: bytes })),
       'content-length': `${bytes.length}`,
     }
-    delete all[profile.header.toLowerCase()]
-    if (key !== undefined) all[profile.header] = key
+    delete headers[profile.header.toLowerCase()]
+    if (key !== undefined) headers[profile.header] = key
+    return { headers, bytes }
+  }
+
+  private async prepare({ headers, bytes }: Message): Promise<{ request: ClientRequest; release(): Promise<Reply> }> {
+    const { url, method, timeoutMs } = this.sample
     const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, {
       method,
-      headers: all,
+      headers,
       agent: false,
       signal: AbortSignal.timeout(timeoutMs),
     })

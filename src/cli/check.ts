@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs'
 import { type Command, Option } from 'commander'
 import { check, MOST_REQUESTS } from '../check/check.js'
 import type { Finding } from '../check/finding.js'
+import { runSigningCommand, type Signer } from '../check/signer.js'
 import { toMilliseconds } from '../core/duration.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import { isLoopback } from '../http/listen.js'
@@ -13,6 +14,8 @@ interface Flags {
   readonly body: string
   readonly header?: string[]
   readonly otherHeader?: string[]
+  readonly sign?: string
+  readonly otherSign?: string
   readonly profile: ProfileName
   readonly method: string
   readonly idPointer?: string
@@ -32,6 +35,8 @@ export function addCheck(program: Command): void {
     .requiredOption('-d, --body <json>', 'a request that succeeds, or @FILE')
     .option('-H, --header <header>', "as 'Name: value' (repeatable)", collect)
     .option('--other-header <header>', "a second tenant's credential, to look for a leak (repeatable)", collect)
+    .option('--sign <command>', "a shell command that signs each request, and prints 'Name: value' lines")
+    .option('--other-sign <command>', 'the same, for a second tenant')
     .addOption(
       new Option('--profile <name>', 'gives the header of the key').choices(Object.keys(profiles)).default('ietf'),
     )
@@ -41,7 +46,14 @@ export function addCheck(program: Command): void {
     .option('--timeout <duration>', 'for each request', '30s')
     .option('--yes', 'send the requests though the URL is not on loopback')
     .option('--json', 'print the report as JSON')
-    .addHelpText('after', '\nExits 0 when all holds, 1 on a fault, and 2 when it could not tell.')
+    .addHelpText(
+      'after',
+      `
+A signing command gets the body on its standard input, and REQUEST_METHOD, REQUEST_URL,
+REQUEST_PATH (with the query) and REQUEST_KEY in its environment.
+
+Exits 0 when all holds, 1 on a fault, and 2 when it could not tell.`,
+    )
     // A mistyped flag has found no fault.
     .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT_CODES['could-not-tell']))
     .action(run)
@@ -59,16 +71,22 @@ async function run(address: string, flags: Flags): Promise<void> {
     throw new Error(`This would send ${warning} Use a sandbox account, and add --yes.`)
   const pointer = (given?: string): string | undefined =>
     given && (given.startsWith('/') ? given : `/${given.replaceAll('.', '/')}`)
+  const timeoutMs = toMilliseconds('--timeout', flags.timeout)
+  const otherTenant = {
+    headers: headersOf('--other-header', flags.otherHeader),
+    sign: signerOf('--other-sign', flags.otherSign, timeoutMs),
+  }
   const options = {
     url,
     body,
     method: flags.method,
     headers: headersOf('--header', flags.header),
-    otherHeaders: flags.otherHeader && headersOf('--other-header', flags.otherHeader),
+    sign: signerOf('--sign', flags.sign, timeoutMs),
+    otherTenant: flags.otherHeader || otherTenant.sign ? otherTenant : undefined,
     profile: profiles[flags.profile],
     idPointer: pointer(flags.idPointer),
     amountPointer: pointer(flags.amountPointer),
-    timeoutMs: toMilliseconds('--timeout', flags.timeout),
+    timeoutMs,
   }
   console.error(`Sending ${warning}\n`)
   const report = await check(options, (finding) => flags.json || console.log(textFor(finding)))
@@ -81,6 +99,13 @@ async function run(address: string, flags: Flags): Promise<void> {
     report.requests === 1 ? 'Nothing was checked.' : `${ending[report.result]} ${report.requests} requests were sent.`
   console.log(flags.json ? printableJson(report, 2) : `\n${summary}`)
   process.exitCode = EXIT_CODES[report.result]
+}
+
+function signerOf(flag: string, command: string | undefined, timeoutMs: number): Signer | undefined {
+  if (command === undefined) return undefined
+  if (command.trim() === '') throw new Error(`${flag} is empty: write a command that prints 'Name: value' lines`)
+  return async (request) =>
+    headersOf(`A line that ${flag} printed`, await runSigningCommand(command, request, timeoutMs))
 }
 
 function textFor({ check: name, result, explanation, sent, received, cost }: Finding): string {

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto'
+import { hash, randomUUID } from 'node:crypto'
 import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
@@ -22,11 +22,12 @@ async function checked(url, ...flags) {
 }
 
 /** An endpoint whose payments take 40 ms, and whose guard has the given flaw or none. */
-function endpoint(flaw, { respond = () => ({ id: randomUUID() }), marks = true } = {}) {
+function endpoint(flaw, { respond = () => ({ id: randomUUID() }), marks = true, admits = () => true } = {}) {
   const records = new Map()
   return serve(async (req, res) => {
     const body = await text(req)
     const key = req.headers['idempotency-key'] ?? ''
+    if (!admits(req, body)) return res.writeHead(401).end()
     if (!/^\S{1,255}$/.test(key)) return res.writeHead(400).end()
     const name = flaw === 'a shared key space' ? key : req.headers.authorization + key
     const print =
@@ -108,4 +109,43 @@ test('anything but loopback needs --yes, and is told how many requests it would 
     { code: 2, stderr: expect.stringMatching(/up to 40 real POST.*--yes/) },
     [],
   ])
+})
+
+test('a signing command signs each request anew, and is told its method, path, key and body', async () => {
+  const nonces = []
+  const { url } = await endpoint('no flaw', {
+    admits({ method, url: path, headers }, body) {
+      nonces.push(headers['x-nonce'])
+      return headers['x-signature'] === hash('sha256', `${method} ${path} ${headers['idempotency-key'] ?? ''} ${body}`)
+    },
+  })
+  const signer = (tenant) => `
+    echo "Authorization: ${tenant}"; echo "X-Nonce: $$"
+    { printf '%s %s %s ' "$REQUEST_METHOD" "$REQUEST_PATH" "$REQUEST_KEY"; cat; } |
+      sha256sum | sed 's/ .*//; s/^/X-Signature: /'`
+  const body = '{"amount":100,"note":"$(exit 1) `exit 1` ñ"}'
+  const flags = ['--body', body, '--sign', signer('a'), '--other-sign', signer('b'), '--json']
+  const { code, stdout } = await unavez(['check', `${url}/pay?a=1&b=2`, ...flags])
+  expect({
+    code,
+    results: JSON.parse(stdout).findings.map(({ result }) => result),
+    nonces: new Set(nonces).size,
+  }).toEqual({ code: 0, results: Array(9).fill('holds'), nonces: nonces.length })
+})
+
+test.each([
+  ['SECRET=s3cret; echo no such key >&2; exit 3', /ended with 3\. no such key/],
+  ['true', /printed nothing/],
+  ['echo s3cret', /--sign printed is not a header/],
+  ['exec sleep 20', /timed out/],
+  [' ', /--sign is empty/],
+])('the signing command %j ends the check with 2, and nothing is sent', async (command, message) => {
+  const upstream = await startUpstream()
+  const { code, stderr } = await unavez(['check', upstream.url, ...SAMPLE, '--sign', command, '--timeout', '1s'])
+  expect({ code, stderr, calls: upstream.calls }).toEqual({
+    code: 2,
+    stderr: expect.stringMatching(message),
+    calls: [],
+  })
+  expect(stderr).not.toContain('s3cret')
 })
