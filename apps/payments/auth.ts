@@ -1,4 +1,4 @@
-import { createPublicKey, hash, type KeyObject, verify } from 'node:crypto'
+import { createPublicKey, hash, type KeyObject, randomUUID, verify } from 'node:crypto'
 import type { FastifyRequest } from 'fastify'
 import { ApiError } from './api-error.js'
 import { hashOfSecretKey } from './credentials.js'
@@ -59,6 +59,8 @@ export class Auth {
       throw refuse('INVALID_SIGNATURE', 'The signature is not this partner’s, for this request.')
     }
     if (request.method === 'POST') await this.bindNonce(id, nonce, request.headers['x-idempotency-key']?.toString())
+    // A copy of a request that sets the webhook would be told its secret, so such a nonce matches no second use.
+    if (request.method === 'PUT' || request.method === 'DELETE') await this.bindNonce(id, nonce, randomUUID())
     request.partnerId = id
   }
 
@@ -85,7 +87,7 @@ export class Auth {
     if (key !== undefined && bound.key_hash !== key_hash) {
       throw refuse(
         'NONCE_REUSED',
-        'This nonce came with another idempotency key, or with none. Sign each attempt with a new nonce.',
+        'This nonce has been used for another request or idempotency key. Sign each attempt with a new nonce.',
       )
     }
   }

@@ -20,11 +20,15 @@ function brebKey(typed: string): string | undefined {
   return mobileNumber(key)
 }
 
-/** Text that `clean` accepts, in the form that it gives. Digits may come as a JSON number. */
-function typed(rule: string, clean: (text: string) => string | undefined): z.ZodType<string, string | number> {
+/** Text that `clean` accepts, in the form that it gives. Digits may come as a JSON number, though it is described as text. */
+export function typed(
+  rule: string,
+  example: string,
+  clean: (text: string) => string | undefined,
+): z.ZodType<string, string | number> {
   return z
     .union([z.string().max(255, rule), z.int(rule)], rule)
-    .describe(rule)
+    .meta({ description: rule, example, anyOf: undefined, type: 'string' })
     .transform((value, context) => {
       const cleaned = clean(`${value}`)
       if (cleaned === undefined) context.addIssue({ code: 'custom', message: rule })
@@ -32,18 +36,18 @@ function typed(rule: string, clean: (text: string) => string | undefined): z.Zod
     })
 }
 
-export const label = typed('must be text of 1 to 255 characters, without control characters', (text) =>
+export const label = typed('must be text of 1 to 255 characters, without control characters', 'order-1', (text) =>
   text !== '' && text.isWellFormed() && !/\p{Cc}/u.test(text) ? text : undefined,
 )
 
 function amount(unit: string, most: number): z.ZodInt {
   const rule = `must be a whole number of ${unit} from 1 to ${most}`
-  return z.int(rule).min(1, rule).max(most, rule).describe(rule)
+  return z.int(rule).min(1, rule).max(most, rule).meta({ description: rule, example: 50_000 })
 }
 
 export interface Order {
   readonly amount: number
-  readonly currency?: string
+  readonly currency?: string | null | undefined
   readonly reference?: string | null | undefined
   readonly externalId?: string | null | undefined
   readonly phoneNumber?: string
@@ -51,12 +55,20 @@ export interface Order {
 }
 
 export function orderSchemas(brebLimit: number): Record<PaymentType, z.ZodType<Order>> {
-  const common = z.object(
-    { amount: amount('pesos', LARGEST_AMOUNT), reference: label.nullish(), externalId: label.nullish() },
+  // A field that was dropped in silence might be one that changes what its sender meant to pay.
+  const common = z.strictObject(
+    {
+      amount: amount('pesos', LARGEST_AMOUNT),
+      currency: typed('must be COP or be left out, since this route moves pesos', 'COP', (code) =>
+        code.trim().toUpperCase() === 'COP' ? 'COP' : undefined,
+      ).nullish(),
+      reference: label.nullish(),
+      externalId: label.nullish(),
+    },
     'must be a JSON object',
   )
   const toPhone = common.extend({
-    phoneNumber: typed('must be a Colombian mobile number, such as +57 300 123 4567', mobileNumber),
+    phoneNumber: typed('must be a Colombian mobile number, such as +57 300 123 4567', '3001234567', mobileNumber),
   })
   const breb = common.extend({ amount: amount('pesos', brebLimit) })
   const keyRule =
@@ -67,10 +79,10 @@ export function orderSchemas(brebLimit: number): Record<PaymentType, z.ZodType<O
     BREB_PAYIN_QR: breb,
     BREB_PAYIN_KEY: breb,
     PAYOUT: toPhone,
-    BREB_PAYOUT: breb.extend({ brebKey: typed(keyRule, brebKey) }),
+    BREB_PAYOUT: breb.extend({ brebKey: typed(keyRule, '@ana', brebKey) }),
     CHARGE: common.extend({
       amount: amount('minor units', LARGEST_AMOUNT),
-      currency: typed('must be an ISO 4217 code, such as usd', (code) =>
+      currency: typed('must be an ISO 4217 code, such as usd', 'usd', (code) =>
         CURRENCIES.has(code.trim().toUpperCase()) ? code.trim().toLowerCase() : undefined,
       ),
     }),
@@ -81,7 +93,11 @@ export function orderSchemas(brebLimit: number): Record<PaymentType, z.ZodType<O
 export function check<T>(schema: z.ZodType<T>, value: unknown): T {
   const result = schema.safeParse(value)
   if (result.success) return result.data
-  const problems = result.error.issues.map(({ path, message }) => ({ field: path.join('.') || 'body', message }))
+  const problems = result.error.issues.map((issue) =>
+    issue.code === 'unrecognized_keys'
+      ? { field: issue.keys[0]?.slice(0, 100), message: 'is not a field that this route takes' }
+      : { field: issue.path.join('.') || 'body', message: issue.message },
+  )
   const text = new Set(problems.map(({ field, message }) => `${field} ${message}`))
   throw new ApiError(400, 'INVALID_REQUEST', [...text].join('; '), problems[0]?.field)
 }

@@ -4,9 +4,10 @@ import { credentialsFile, readCredentials } from './credentials.js'
 import { readSettings } from './settings.js'
 
 try {
-  const [method = '', path = '', key, body] = process.argv.slice(2)
-  if (!/^(GET|POST)$/i.test(method) || !/^\/v1\//.test(path))
-    throw new Error("Usage: npm run -s call -- GET PATH | POST PATH KEY 'JSON'")
+  const [method = '', path = '', ...rest] = process.argv.slice(2)
+  const [key, body] = /^PUT$/i.test(method) ? [undefined, ...rest] : rest
+  if (!/^(GET|POST|PUT|DELETE)$/i.test(method) || !/^\/v1\//.test(path))
+    throw new Error("Usage: npm run -s call -- GET PATH | POST PATH KEY 'JSON' | PUT PATH 'JSON' | DELETE PATH")
   const settings = readSettings(process.env)
   const [partner] = readCredentials(credentialsFile(settings))
   if (!partner) throw new Error('The credentials file has no partner')

@@ -53,6 +53,11 @@ export class PaymentsClient {
     return this.read('/v1/co/balance')
   }
 
+  /** Returns the secret that its events are signed with. */
+  async setWebhook(url: string): Promise<string> {
+    return (await this.read<{ secret: string }>('/v1/co/webhook', 'PUT', JSON.stringify({ url }))).secret
+  }
+
   send(method: string, path: string, init: CallInit = {}): Promise<KnownResponse> {
     const header = path.startsWith('/v1/co/') ? 'X-Idempotency-Key' : 'Idempotency-Key'
     return this.fetch(new URL(path, this.baseUrl), {
@@ -85,10 +90,10 @@ export class PaymentsClient {
     return data && Response.json({ data })
   }
 
-  private async read<Data>(path: string): Promise<Data> {
-    const response = await this.send('GET', path, { signal: AbortSignal.timeout(10_000) })
+  private async read<Data>(path: string, method = 'GET', body: string | null = null): Promise<Data> {
+    const response = await this.send(method, path, { body, signal: AbortSignal.timeout(10_000) })
     const { data, message } = await response.json()
-    if (!response.ok) throw new Error(`GET ${path} was answered ${response.status}: ${message}`)
+    if (!response.ok) throw new Error(`${method} ${path} was answered ${response.status}: ${message}`)
     return data
   }
 }

@@ -6,6 +6,8 @@ import pg from 'pg'
 
 export interface Database<Tables> {
   readonly query: Kysely<Tables>
+  /** Otherwise it is SQLite. */
+  readonly postgres: boolean
   /** Its first statement must be a write: SQLite cannot wait to turn a read into one. */
   transact<T>(work: (tx: Transaction<Tables>) => Promise<T>): Promise<T>
   close(): Promise<void>
@@ -18,11 +20,20 @@ export interface Schema {
 }
 
 const TIMEOUT_MS = 3500
+const MIGRATION_TIMEOUT_MS = 3_600_000
 
 /** `location` is a PostgreSQL URL, or else a file. */
 export async function openDatabase<Tables>(location: string, schema: Schema): Promise<Database<Tables>> {
   const postgres = /^postgres(ql)?:\/\//.test(location)
-  const query = new Kysely<Tables>({ dialect: postgres ? postgresAt(location) : await sqliteAt(location) })
+  // A migration may index a large table, so it has a connection of its own with a longer deadline.
+  const migrating = await connect<unknown>(location, postgres, MIGRATION_TIMEOUT_MS)
+  await migrate(migrating, schema).finally(() => migrating.close())
+  return connect(location, postgres, TIMEOUT_MS)
+}
+
+async function connect<Tables>(location: string, postgres: boolean, timeoutMs: number): Promise<Database<Tables>> {
+  const dialect = postgres ? postgresAt(location, timeoutMs) : await sqliteAt(location, timeoutMs)
+  const query = new Kysely<Tables>({ dialect })
   const transact: Database<Tables>['transact'] = (work) =>
     (postgres ? query.transaction().setIsolationLevel('read committed') : query.transaction()).execute(async (tx) => {
       // A frozen process must not keep a balance locked, and no setting of the server may make a commit forgettable.
@@ -34,7 +45,10 @@ export async function openDatabase<Tables>(location: string, schema: Schema): Pr
       }
       return work(tx)
     })
+  return { query, postgres, transact, close: () => query.destroy() }
+}
 
+async function migrate({ transact, postgres }: Database<unknown>, schema: Schema): Promise<void> {
   const versions = sql.table(`${schema.name}_migrations`)
   await transact(async (tx) => {
     if (postgres) await sql`select pg_advisory_xact_lock(hashtext(${schema.name}))`.execute(tx)
@@ -50,12 +64,11 @@ export async function openDatabase<Tables>(location: string, schema: Schema): Pr
       await sql`insert into ${versions} values (${index + 1})`.execute(tx)
     }
   })
-  return { query, transact, close: () => query.destroy() }
 }
 
-async function sqliteAt(file: string): Promise<Dialect> {
+async function sqliteAt(file: string, timeoutMs: number): Promise<Dialect> {
   if (!existsSync(file)) closeSync(openSync(file, 'a', 0o600))
-  const database = new Sqlite(file, { timeout: TIMEOUT_MS })
+  const database = new Sqlite(file, { timeout: timeoutMs })
   // Two processes that both switch a new file to WAL are refused at once, whatever the timeout.
   for (let tries = 1; ; tries++) {
     try {
@@ -68,7 +81,7 @@ async function sqliteAt(file: string): Promise<Dialect> {
   }
 }
 
-function postgresAt(connectionString: string): Dialect {
+function postgresAt(connectionString: string, timeoutMs: number): Dialect {
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
   const pool = new pg.Pool({ connectionString, types, connectionTimeoutMillis: TIMEOUT_MS })
@@ -77,7 +90,7 @@ function postgresAt(connectionString: string): Dialect {
   pool.on('acquire', (client) =>
     deadlines.set(
       client,
-      setTimeout(() => (client as unknown as pg.Client).connection.stream.destroy(), TIMEOUT_MS),
+      setTimeout(() => (client as unknown as pg.Client).connection.stream.destroy(), timeoutMs),
     ),
   )
   pool.on('release', (_error, client) => clearTimeout(deadlines.get(client)))

@@ -12,8 +12,6 @@ interface Move {
 
 class InsufficientFunds extends Error {}
 
-export const PAGE_SIZE = 100
-
 /** Payments and their double entries. Each change of status and its entries are one transaction. */
 export class Ledger {
   constructor(private readonly db: Database<Tables>) {}
@@ -90,23 +88,6 @@ export class Ledger {
       .where('partner_id', '=', partnerId)
       .where('id', '=', id)
       .executeTakeFirst()
-  }
-
-  /** Newest first. */
-  byExternalId(partnerId: string, externalId: string, after: Payment | undefined): Promise<Payment[]> {
-    return this.db.query
-      .selectFrom('payments')
-      .selectAll()
-      .where('partner_id', '=', partnerId)
-      .where('external_id', '=', externalId)
-      .where('type', '!=', 'CHARGE')
-      .$if(after !== undefined, (query) =>
-        query.where(sql<boolean>`(created_at, id) < (${after?.created_at}, ${after?.id})`),
-      )
-      .orderBy('created_at', 'desc')
-      .orderBy('id', 'desc')
-      .limit(PAGE_SIZE + 1)
-      .execute()
   }
 
   unconfirmed(createdBefore: number, afterId: string): Promise<Payment[]> {

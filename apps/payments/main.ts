@@ -15,7 +15,7 @@ function welcome({ url, providerUrl, consoleUrls, consoleToken }: Service, setti
     : ` (token: ${settings.UNAVEZ_ADMIN_TOKEN ? 'UNAVEZ_ADMIN_TOKEN' : tokenFile(settings)})`
   return [
     '',
-    `Payments API  ${url}  (described at /openapi.json)`,
+    `Payments API  ${url}  (described at ${url}/docs/)`,
     `Provider      ${providerUrl}  (its book is at /calls)`,
     ...consoleUrls.map(
       (consoleUrl, index) => `${index === 0 ? 'Console      ' : 'Redis console'} ${consoleUrl}/${token}`,

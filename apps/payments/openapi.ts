@@ -1,35 +1,83 @@
 import swagger from '@fastify/swagger'
+import swaggerUi from '@fastify/swagger-ui'
 import type { FastifyInstance, FastifySchema } from 'fastify'
 import { z } from 'zod'
 import { paymentView } from './views.js'
 
-const errorBody = z.object({
-  code: z.string(),
-  message: z.string().optional(),
-  detail: z.string().optional(),
-  field: z.string().optional(),
-})
+export interface Description {
+  readonly operationId: string
+  readonly summary: string
+}
+
+/** The groups of routes, and how each authenticates. */
 const SIGNED = [{ partner: [], timestamp: [], nonce: [], signature: [] }]
-const BEARER = [{ bearer: [] }]
+const SECURITY = { Transactions: SIGNED, Webhook: SIGNED, Charges: [{ bearer: [] }] }
 
-export const jsonSchema = (schema: z.ZodType): object => z.toJSONSchema(schema, { io: 'input', target: 'openapi-3.0' })
-const described = (description: string, schema: z.ZodType = errorBody): object => ({
-  ...jsonSchema(schema),
-  description,
-})
+const problem = z
+  .object({
+    code: z.string(),
+    message: z.string().optional(),
+    detail: z.string().optional(),
+    field: z.string().optional(),
+    data: paymentView.optional(),
+  })
+  .meta({ example: { code: 'A_STABLE_CODE', message: 'What happened, and what to do.' } })
 
-/** The schemas only describe. Bodies are checked in the handlers, after the key. */
+/** The bodies that the API sends, by their names in the document. */
+const SCHEMAS = {
+  Payment: paymentView,
+  TransactionResponse: z.object({ message: z.string().optional(), data: paymentView }),
+  PaymentPage: z.object({
+    data: z.array(paymentView),
+    next: z.string().optional().describe('Send it as `after` for older ones.'),
+  }),
+  BalanceResponse: z.object({
+    data: z.object({ available: z.int(), held: z.int() }).meta({ example: { available: 950_000, held: 50_000 } }),
+  }),
+  WebhookResponse: z.object({ data: z.object({ url: z.string(), secret: z.string() }) }),
+  WebhookEvent: z.object({ type: z.enum(['transaction.completed', 'transaction.failed']), data: paymentView }),
+  Problem: problem,
+  DeclinedCharge: paymentView.extend({ code: z.string(), message: z.string() }),
+}
+type SchemaName = keyof typeof SCHEMAS
+
+const JSON_SCHEMA = { io: 'input', target: 'openapi-3.0' } as const
+
+/** The page may load nothing from anywhere else. */
+const PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
+
+const jsonSchema = (schema: z.ZodType): object => z.toJSONSchema(schema, JSON_SCHEMA)
+
+/** A query has no examples, because the page would fill in each filter with its own. */
+export function queryOf(schema: z.ZodType): object {
+  return z.toJSONSchema(schema, { ...JSON_SCHEMA, override: ({ jsonSchema }) => delete jsonSchema.example })
+}
+
+/** Serves `/openapi.json` and `/docs/`. The schemas only describe: bodies are checked in the handlers, after the key. */
 export async function addOpenApi(app: FastifyInstance): Promise<void> {
   app.setValidatorCompiler(() => () => true)
   app.setSerializerCompiler(() => JSON.stringify)
+
+  const registry = z.registry<{ id: string }>()
+  for (const [id, schema] of Object.entries(SCHEMAS)) registry.add(schema, { id })
+  const { schemas } = z.toJSONSchema(registry, { ...JSON_SCHEMA, uri: (id) => `${id}#` })
+  for (const [$id, schema] of Object.entries(schemas)) app.addSchema({ ...schema, $id })
+
   const header = (name: string, description: string) => ({ type: 'apiKey', in: 'header', name, description }) as const
   await app.register(swagger, {
+    refResolver: { buildLocalReference: ({ $id }) => `${$id}` },
     openapi: {
       info: {
         title: 'unavez payments API',
         version: '1',
-        description: 'Pay-ins, payouts and charges, against a sandbox provider.',
+        description:
+          'Pay-ins, payouts and charges, against a sandbox provider. A 2xx means that the provider accepted. After a 5xx or no answer, retry with the same idempotency key.',
       },
+      tags: [
+        { name: 'Transactions', description: 'Colombian pay-ins and payouts, in whole pesos. Requests are signed.' },
+        { name: 'Charges', description: 'Card charges, in minor units. Requests carry your secret key.' },
+        { name: 'Webhook', description: 'Each final status is sent to you as a WebhookEvent. Requests are signed.' },
+      ],
       components: {
         securitySchemes: {
           bearer: { type: 'http', scheme: 'bearer' },
@@ -44,39 +92,79 @@ export async function addOpenApi(app: FastifyInstance): Promise<void> {
       },
     },
   })
+  await app.register(swaggerUi, {
+    routePrefix: '/docs',
+    staticCSP: PAGE_POLICY,
+    theme: { title: 'unavez payments API' },
+    uiConfig: { layout: 'BaseLayout' },
+  })
   app.get('/openapi.json', { schema: { hide: true } }, () => app.swagger())
 }
 
-export function describePost(summary: string, body: z.ZodType, isCharge: boolean): FastifySchema {
-  const created = isCharge ? paymentView : z.object({ message: z.string(), data: paymentView })
-  const key = z
-    .string()
-    .regex(isCharge ? /^[!-~]{1,255}$/ : /^[\w:.-]{1,128}$/)
-    .describe('One for each operation, the same on its retries.')
-  return {
-    summary,
-    security: isCharge ? BEARER : SIGNED,
-    headers: jsonSchema(z.object({ [isCharge ? 'Idempotency-Key' : 'X-Idempotency-Key']: key })),
-    body: jsonSchema(body),
-    response: {
-      200: described('An earlier attempt made this payment. Read its status.', created),
-      201: described('Created', created),
-      400: described('The key is missing or malformed, or a field is invalid'),
-      401: described('Not authenticated'),
-      ...(isCharge && { 402: described('Declined') }),
-      409: described('IDEMPOTENCY_IN_FLIGHT, or IDEMPOTENCY_CONFLICT: the key is taken, with nothing to return'),
-      422: described(`IDEMPOTENCY_KEY_REUSED${isCharge ? '' : ', INSUFFICIENT_FUNDS or PROVIDER_REJECTED'}`),
-      502: described('The provider failed and may have paid. Retry with the same key.'),
-      503: described('This attempt had no effect. Retry with the same key.'),
-      504: described('The provider timed out and may have paid. Retry with the same key.'),
-    },
-  }
+/** Gives a request's body a name in the document, and returns a reference to it. */
+export function namedBody(app: FastifyInstance, name: string, schema: z.ZodType): object {
+  app.addSchema({ ...jsonSchema(schema), $id: name })
+  return { $ref: `${name}#` }
 }
 
-export function describeGet(summary: string, found: z.ZodType, isCharge = false): FastifySchema {
+const answer = (description: string, name: SchemaName = 'Problem'): object => ({ description, $ref: `${name}#` })
+
+/** A route that moves no money. With no `found` schema it answers 204. */
+export function describeRoute(tag: keyof typeof SECURITY, description: Description, found?: SchemaName): FastifySchema {
+  const success = found ? { 200: answer('Success', found) } : { 204: { description: 'Done', type: 'null' } }
+  const refusals = { 400: answer('A field is invalid.'), 401: answer('Not authenticated.'), 404: answer('Not found.') }
+  return { ...description, tags: [tag], security: SECURITY[tag], response: { ...success, ...refusals } }
+}
+
+const REPLAYED = {
+  'Idempotent-Replayed': { type: 'string', enum: ['true'], description: 'This is the result of an earlier attempt.' },
+}
+const PROVISIONAL = {
+  'Idempotency-Status': { type: 'string', description: 'The outcome is not known yet. Retry with the same key.' },
+}
+const RETRY_AFTER = { 'Retry-After': { type: 'integer', description: 'Seconds to wait before a retry.' } }
+
+/** A route that moves money. */
+export function describePayment(
+  app: FastifyInstance,
+  description: Description,
+  body: z.ZodType,
+  isCharge: boolean,
+): FastifySchema {
+  const tag = isCharge ? 'Charges' : 'Transactions'
+  const made = isCharge ? 'Payment' : 'TransactionResponse'
+  const key = z
+    .string()
+    .regex(isCharge ? /^[ -~]{1,255}$/ : /^[\w:.-]{1,128}$/)
+    .describe('One for each operation, the same on its retries.')
+  const conflict = isCharge
+    ? 'IDEMPOTENCY_CONFLICT: the key is taken, with nothing to return.'
+    : 'IDEMPOTENCY_CONFLICT with a FAILED transaction in `data` is final: nothing was paid. With none, the key is taken and there is nothing to return.'
   return {
-    summary,
-    security: isCharge ? BEARER : SIGNED,
-    response: { 200: described('Found', found), '4xx': described('Refused') },
+    ...description,
+    tags: [tag],
+    security: SECURITY[tag],
+    headers: jsonSchema(z.object({ [isCharge ? 'Idempotency-Key' : 'X-Idempotency-Key']: key })),
+    body: namedBody(app, `${description.operationId.replace(/^create/, '')}Request`, body),
+    response: {
+      200: { ...answer('The provider accepted an earlier attempt.', made), headers: REPLAYED },
+      201: { ...answer('The provider accepted.', made), ...(isCharge && { headers: REPLAYED }) },
+      400: answer('The key is missing or malformed, or a field is invalid.'),
+      401: answer('Not authenticated.'),
+      ...(isCharge && {
+        402: { ...answer('Nothing was charged. This is final.', 'DeclinedCharge'), headers: REPLAYED },
+      }),
+      409: {
+        ...answer(`IDEMPOTENCY_IN_FLIGHT: retry with the same key. ${conflict}`),
+        headers: { ...REPLAYED, ...PROVISIONAL, ...RETRY_AFTER },
+      },
+      422: answer(`IDEMPOTENCY_KEY_REUSED${isCharge ? '' : ', INSUFFICIENT_FUNDS or PROVIDER_REJECTED'}.`),
+      502: { ...answer('The provider failed and may have paid. Retry with the same key.'), headers: PROVISIONAL },
+      503: { ...answer('This attempt had no effect. Retry with the same key.'), headers: RETRY_AFTER },
+      504: {
+        ...answer('The provider is out of reach and may have paid. Retry with the same key.'),
+        headers: PROVISIONAL,
+      },
+    },
   }
 }

@@ -124,5 +124,6 @@ function paymentFor(type: PaymentType, order: Order, { id, tenant, key }: Operat
     phone_number: order.phoneNumber ?? null,
     breb_key: needsOwnKey ? `@UV${randomBytes(8).toString('hex').toUpperCase()}` : (order.brebKey ?? null),
     created_at: Date.now(),
+    idempotency_key: key,
   }
 }

@@ -17,7 +17,7 @@ export async function createServer(log: FastifyBaseLogger): Promise<FastifyInsta
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body))
 
   app.setNotFoundHandler(() => {
-    throw new ApiError(404, 'NOT_FOUND', 'There is no such route. /openapi.json lists them.')
+    throw new ApiError(404, 'NOT_FOUND', 'There is no such route. /docs/ lists them.')
   })
   app.setErrorHandler<FastifyError | ApiError>((error, request, reply) => {
     const refusal = error instanceof ApiError ? error : refusalFor(error)

@@ -7,16 +7,20 @@ import { type Admin, type AdminOptions, startAdmin } from 'unavez/operator'
 import { Auth } from './auth.js'
 import { createOnly, credentialsFile, seedPartners, serviceSecret } from './credentials.js'
 import { openDatabase } from './database.js'
+import { addHealth } from './health.js'
 import { Ledger } from './ledger.js'
 import { Payments } from './payments.js'
 import { httpProvider } from './provider.js'
+import { addProviderWebhook, finishCredit, PROVIDER_WEBHOOK_PATH } from './provider-webhook.js'
+import { addReads } from './reads.js'
 import { repeat } from './repeat.js'
-import { addGets, addPosts } from './routes.js'
+import { addPosts } from './routes.js'
 import { startSandbox } from './sandbox/server.js'
 import { createServer } from './server.js'
 import type { Settings } from './settings.js'
 import { LEDGER, type Tables } from './tables.js'
-import { addWebhook, finishCredit, WEBHOOK_PATH } from './webhook.js'
+import { AddressRule, isOnLoopback } from './webhooks/address.js'
+import { addWebhookRoutes } from './webhooks/routes.js'
 
 export interface Service {
   readonly url: string
@@ -81,12 +85,14 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
 
   const app = await createServer(log)
   const auth = new Auth(db)
-  const services = { auth, ledger, payments, colombia, charges, brebLimit: settings.BREB_LIMIT }
+  const services = { auth, payments, colombia, charges, brebLimit: settings.BREB_LIMIT }
   addPosts(app, services)
-  addGets(app, services)
-  addWebhook(app, once, ledger, webhookSecret)
+  addReads(app, auth, db, ledger)
+  addWebhookRoutes(app, auth, db, new AddressRule({ allowPrivate: isOnLoopback(settings) }))
+  addHealth(app, db, [...new Set([store, chargeStore])])
+  addProviderWebhook(app, once, ledger, webhookSecret)
   const url = await app.listen({ port: settings.PORT, host: settings.HOST })
-  payments.webhookUrl = new URL(WEBHOOK_PATH, settings.PUBLIC_URL ?? url).href
+  payments.webhookUrl = new URL(PROVIDER_WEBHOOK_PATH, settings.PUBLIC_URL ?? url).href
 
   const stopSweep = repeat(
     settings.SWEEP_INTERVAL_MS,

@@ -1,10 +1,21 @@
 import type { Schema } from './database.js'
 
-export type PaymentType =
-  'PAYIN_PUSH' | 'PAYIN_QR' | 'BREB_PAYIN_QR' | 'BREB_PAYIN_KEY' | 'PAYOUT' | 'BREB_PAYOUT' | 'CHARGE'
+export const TRANSACTION_TYPES = [
+  'PAYIN_PUSH',
+  'PAYIN_QR',
+  'BREB_PAYIN_QR',
+  'BREB_PAYIN_KEY',
+  'PAYOUT',
+  'BREB_PAYOUT',
+] as const
+
+/** A payment is a Colombian transaction or a charge. */
+export type PaymentType = (typeof TRANSACTION_TYPES)[number] | 'CHARGE'
 
 /** Every payment starts `UNCONFIRMED`, which is the truth if the process dies while it calls the provider. */
-export type Status = 'UNCONFIRMED' | 'PENDING' | 'COMPLETED' | 'FAILED'
+export const STATUSES = ['UNCONFIRMED', 'PENDING', 'COMPLETED', 'FAILED'] as const
+
+export type Status = (typeof STATUSES)[number]
 
 export interface Payment {
   id: string
@@ -19,6 +30,18 @@ export interface Payment {
   phone_number: string | null
   breb_key: string | null
   created_at: number
+  /** Null only for a payment from version 1 of the ledger whose key had gone by the upgrade. */
+  idempotency_key: string | null
+}
+
+/** A final status that its partner has yet to hear of. The row is removed when the delivery ends. */
+export interface PaymentEvent {
+  id: string
+  partner_id: string
+  operation_id: string
+  created_at: number
+  /** When to make sure that its delivery has been started. */
+  due_at: number
 }
 
 export interface Tables {
@@ -29,6 +52,10 @@ export interface Tables {
   entries: { operation_id: string; step: string; account: string; amount: number }
   nonces: { partner_id: string; nonce: string; key_hash: string; expires_at: number }
   service_secrets: { name: string; value: string }
+  webhooks: { partner_id: string; url: string; secret: string }
+  events: PaymentEvent
+  /** The identity of the store that has each kind of payment's idempotency keys. */
+  key_stores: { kind: 'transactions' | 'charges'; store_id: string; bound_at: number }
 }
 
 export const LEDGER: Schema = {
@@ -52,6 +79,20 @@ export const LEDGER: Schema = {
         primary key (partner_id, nonce))`,
       'create index nonces_by_expiry on nonces (expires_at)',
       'create table service_secrets (name text primary key, value text not null)',
+    ],
+    [
+      'alter table payments add column idempotency_key text',
+      'create index payments_by_key on payments (partner_id, idempotency_key, created_at, id)',
+      'create index payments_by_type on payments (partner_id, type, created_at, id)',
+      'create index payments_by_type_and_status on payments (partner_id, type, status, created_at, id)',
+      "create index transactions_by_time on payments (partner_id, created_at, id) where type <> 'CHARGE'",
+      "create index transactions_by_status on payments (partner_id, status, created_at, id) where type <> 'CHARGE'",
+      'create table webhooks (partner_id text primary key, url text not null, secret text not null)',
+      `create table events (
+        id text primary key, partner_id text not null, operation_id text not null,
+        created_at bigint not null, due_at bigint not null)`,
+      'create index events_by_due_time on events (due_at)',
+      'create table key_stores (kind text primary key, store_id text not null, bound_at bigint not null)',
     ],
   ],
 }

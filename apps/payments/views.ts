@@ -1,20 +1,35 @@
 import { z } from 'zod'
 import { qrPayload } from './qr.js'
-import type { Payment } from './tables.js'
+import { type Payment, STATUSES, TRANSACTION_TYPES } from './tables.js'
 
-export const paymentView = z.object({
-  id: z.string(),
-  externalId: z.string(),
-  type: z.enum(['PAYIN_PUSH', 'PAYIN_QR', 'BREB_PAYIN_QR', 'BREB_PAYIN_KEY', 'PAYOUT', 'BREB_PAYOUT', 'CHARGE']),
-  status: z.enum(['UNCONFIRMED', 'PENDING', 'COMPLETED', 'FAILED']),
-  amount: z.int(),
-  currency: z.string(),
-  reference: z.string().optional(),
-  phoneNumber: z.string().optional(),
-  brebKey: z.string().optional(),
-  qr: z.string().optional(),
-  createdAt: z.iso.datetime(),
-})
+export const paymentView = z
+  .object({
+    id: z.string(),
+    externalId: z.string(),
+    idempotencyKey: z.string().optional(),
+    type: z.enum([...TRANSACTION_TYPES, 'CHARGE']),
+    status: z.enum(STATUSES),
+    amount: z.int(),
+    currency: z.string(),
+    reference: z.string().optional(),
+    phoneNumber: z.string().optional(),
+    brebKey: z.string().optional(),
+    qr: z.string().optional(),
+    createdAt: z.iso.datetime(),
+  })
+  .meta({
+    example: {
+      id: 'txn_5f0c2a9be1d34c7a8b6e0d41',
+      externalId: 'order-1',
+      idempotencyKey: '550e8400-e29b-41d4-a716-446655440000',
+      type: 'PAYOUT',
+      status: 'COMPLETED',
+      amount: 50_000,
+      currency: 'COP',
+      phoneNumber: '3001234567',
+      createdAt: '2026-03-01T13:00:00.000Z',
+    },
+  })
 
 export type PaymentView = z.infer<typeof paymentView>
 
@@ -24,6 +39,7 @@ export function viewOf(payment: Payment): PaymentView {
   return {
     id,
     externalId: payment.external_id,
+    idempotencyKey: payment.idempotency_key ?? undefined,
     type,
     status,
     amount,

@@ -150,6 +150,9 @@ for (const [kind, installed] of [
         ['/v1/co/breb/payout', { brebKey: '@ana', amount: 12_110_001 }, 'amount'],
         ['/v1/co/breb/payout', { brebKey: '@', amount: 1 }, 'brebKey'],
         [CHARGES, { amount: 1, currency: 'dollars' }, 'currency'],
+        ...ROUTES.map(([path, steered]) => [path, { amount: 1, [steered]: '3001234567', currency: 'USD' }, 'currency']),
+        [PAYOUT, { ...payout(key), moneda: 'USD' }, 'moneda'],
+        [PAYOUT, { ...payout(key), brebKey: '@ana' }, 'brebKey'],
       ]) {
         expect(await api.send(path, key, body)).toMatchObject({
           status: 400,
@@ -161,7 +164,10 @@ for (const [kind, installed] of [
         code: 'INSUFFICIENT_FUNDS',
       })
       expect([await balance(), await api.calls(key), await api.client().transactions(key)]).toEqual([before, [], []])
-      expect((await api.send(PAYOUT, key, payout(key))).status).toBe(201)
+      expect(await api.send(PAYOUT, key, { ...payout(key), currency: 'cop' })).toMatchObject({
+        status: 201,
+        json: { data: { currency: 'COP' } },
+      })
     })
 
     test('numbers and keys are taken as people type them', async () => {

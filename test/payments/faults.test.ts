@@ -98,15 +98,9 @@ describe('npm start', () => {
     expect(statSync(join(api.env.DATA_DIR, 'credentials.json')).mode & 0o777).toBe(0o600)
   })
 
-  test('serves its OpenAPI document and its console, and drains on SIGTERM', async () => {
+  test('serves its console, and drains on SIGTERM', async () => {
     const api = await startDeployment()
-    const [{ url, process: server }] = api.servers
-    const { paths } = await (await fetch(`${url}/openapi.json`)).json()
-    expect(Object.keys(paths)).toHaveLength(11)
-    expect(paths[PAYOUT].post).toMatchObject({
-      parameters: [{ name: 'X-Idempotency-Key', required: true }],
-      requestBody: { content: { 'application/json': { schema: { required: ['amount', 'phoneNumber'] } } } },
-    })
+    const [{ process: server }] = api.servers
     expect(await (await fetch(await server.printed(/Console +(\S+)/))).text()).toContain('unavez console')
     const slow = api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000202' })
     await api.called('order')

@@ -36,6 +36,11 @@ export async function startDeployment(kind = 'sqlite', settings = {}) {
     called: (reference) => until('the provider is called', async () => (await calls(reference))[0]),
     keysUrl: env.DATABASE_URL ?? `sqlite:${join(DATA_DIR, 'keys.db')}`,
     audit: async () => (await auditLedger(ledger, await bookAt(providerUrl()))).problems,
+    /** A request that moves no money. */
+    async ask(method, path, body?, partner = 0) {
+      const response = await client(partner).send(method, path, { body: body && JSON.stringify(body) })
+      return { status: response.status, ...(await response.json().catch(() => ({}))) }
+    },
     /** One attempt, freshly signed. */
     send(path, key, order, { partner = 0, headers = {} } = {}) {
       const body = typeof order === 'string' ? order : JSON.stringify(order)

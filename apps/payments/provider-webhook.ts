@@ -8,12 +8,12 @@ import type { Ledger } from './ledger.js'
 import { isSignedWebhook } from './signatures.js'
 import { isPayin } from './tables.js'
 
-export const WEBHOOK_PATH = '/webhooks/provider'
+export const PROVIDER_WEBHOOK_PATH = '/webhooks/provider'
 
 const paidEvent = z.object({ id: label, type: z.literal('payin.paid'), operationId: z.uuid(), amount: z.int() })
 
-export function addWebhook(app: FastifyInstance, once: Once, ledger: Ledger, secret: string): void {
-  app.post(WEBHOOK_PATH, { schema: { hide: true } }, async (request) => {
+export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Ledger, secret: string): void {
+  app.post(PROVIDER_WEBHOOK_PATH, { schema: { hide: true } }, async (request) => {
     const body = rawBodyOf(request)
     if (!isSignedWebhook(secret, body, request.headers['x-provider-signature']?.toString() ?? '')) {
       throw new ApiError(401, 'INVALID_SIGNATURE', 'The webhook is not signed by the provider, or is too old.')
