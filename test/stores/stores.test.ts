@@ -79,7 +79,7 @@ describe('SQLite', () => {
   test('lists open keys through their index', async () => {
     const file = newFile()
     await opened(openStore(`sqlite:${file}`))
-    const { text } = listClauses({ open: true, tenant: 't', limit: 9 })
+    const { text } = listClauses({ open: true, tenant: 't', limit: 9 }, '0')
     const plan = new Database(file)
       .prepare(`explain query plan select * from unavez_keys ${text}`)
       .all({ 1: 't', 2: 9 })
@@ -102,8 +102,8 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
   test('migrates once when many start together, and refuses a newer schema', async () => {
     const url = await newDatabase()
     await Promise.all(Array.from({ length: 6 }, () => opened(openPostgres(url))))
-    expect(await sql(url, 'select * from unavez_migrations')).toEqual([{ version: 1 }])
-    await sql(url, 'insert into unavez_migrations values (2)')
+    expect(await sql(url, 'select * from unavez_migrations')).toEqual([{ version: 1 }, { version: 2 }])
+    await sql(url, 'insert into unavez_migrations values (3)')
     await expect(openPostgres(url)).rejects.toThrow(/upgrade unavez/)
   })
 
@@ -123,7 +123,9 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
     expect((await store.insert(row('k'))).written).toBe(true)
     busy.release()
     await store.close()
-    expect((await pool.query('select tenant from "My App".unavez_keys')).rows).toEqual([{ tenant: 't' }])
+    expect((await pool.query('select tenant from "My App".unavez_keys where key = $1', ['k'])).rows).toEqual([
+      { tenant: 't' },
+    ])
     await pool.end()
   })
 
@@ -169,7 +171,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
        create constraint trigger at_commit after insert on unavez_keys initially deferred for each row execute function note()`,
     )
     await store.insert(row('k'))
-    expect(await sql(url, 'select * from seen')).toEqual([{ setting: 'on' }])
+    expect(await sql(url, 'select distinct * from seen')).toEqual([{ setting: 'on' }])
   })
 
   test('one locked row fails alone', async () => {
@@ -178,7 +180,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
     await store.insert(row('locked'))
     const locker = new pg.Client(url)
     await locker.connect()
-    await locker.query('begin; select from unavez_keys for update')
+    await locker.query("begin; select from unavez_keys where key = 'locked' for update")
     const results = await Promise.allSettled([
       store.swap(row('locked'), 1),
       store.insert(row('a')),
@@ -246,7 +248,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     await until('the replica has synced', async () => (await send('first')).status === 201)
     await replica.process.kill()
     expect([(await send('second')).status, runs.length]).toEqual([503, 1])
-    await redis(primary.url, 'SET', 'unavez:schema', '2')
+    await redis(primary.url, 'SET', 'unavez:schema', '3')
     await expect(openStore(primary.url)).rejects.toThrow(/upgrade unavez/)
   })
 
@@ -317,7 +319,9 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     await redis(url, 'CONFIG', 'RESETSTAT')
     expect((await store.list({ open: true, limit: 500 })).rows).toHaveLength(5)
     const calls = await redis(url, 'INFO', 'commandstats')
-    expect([calls.includes('scan'), /cmdstat_get:calls=(\d+)/.exec(calls)[1]]).toEqual([false, '6'])
+    expect(calls).not.toContain('scan')
+    // Five rows, and perhaps a heartbeat's few.
+    expect(Number(/cmdstat_mget:calls=(\d+)/.exec(calls)[1])).toBeLessThan(25)
   })
 
   test("spreads one tenant's keys over a cluster, which serves on while one master is down", async () => {

@@ -79,6 +79,28 @@ export interface Store<Client = unknown> {
   close(): Promise<void>
   /** Only where the user's own writes can commit together with a row. */
   begin?(): Promise<Transaction<Client>>
+  /** The identity that a durable store was given when it was created. */
+  readonly id?: string
+  /** The same rows, for a person's listings and verdicts. Its `get`, `list` and `swap` work while the store is stopped. */
+  readonly forOperator?: Store<Client>
+}
+
+export type StopCause = 'lost-writes' | 'clock-leap'
+
+/** The store cannot be trusted until a person accepts its loss. A call that rejects with this wrote nothing. */
+export class StoreStoppedError extends Error {
+  override readonly name = 'StoreStoppedError'
+  readonly code = 'UNAVEZ_STORE_STOPPED'
+
+  constructor(
+    readonly stopCause: StopCause,
+    detail: string,
+  ) {
+    super(
+      `The store is stopped, because ${detail}. A forgotten key would pay twice. Follow "The store is stopped" in ` +
+        'the runbook, and then run: npx unavez store accept-loss --store URL --reason TEXT',
+    )
+  }
 }
 
 export interface Transaction<Client> extends Pick<Store, 'swap'> {

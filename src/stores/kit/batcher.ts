@@ -1,10 +1,5 @@
-import type { KeyId, RowWrite, Store, WriteResult } from '../../core/storage/store.js'
-
-/** One of the calls that are batched. A write with no `expected` revision is an insert. */
-export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
-
-/** The call did not write, and its batch has no room for its row, which is read again in a later one. */
-export const LATER: unique symbol = Symbol('later')
+import type { Store, WriteResult } from '../../core/storage/store.js'
+import { type Call, LATER, MOST_BYTES, SERVER_TIMEOUT_MS } from './driver.js'
 
 /** A read is answered like a write that lost. */
 export type Answer = WriteResult | Promise<WriteResult> | typeof LATER
@@ -16,14 +11,9 @@ interface Queued {
   reject(error: unknown): void
 }
 
-/** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
-export const SERVER_TIMEOUT_MS = 3000
-
 /** So many calls go at once if a lane is free, rather than at the end of the turn. */
 const WORTH_A_LANE = 24
 const MOST_CALLS = 512
-/** Of a batch's rows, in either direction, but for the last one. */
-export const MOST_BYTES = 4 * 1024 * 1024
 
 /**
  * Group commit. Calls that arrive while a batch is under way form the next one, so there is one sync for many and

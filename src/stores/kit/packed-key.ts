@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto'
 import { uuidOf } from '../../core/bytes.js'
 
 const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
@@ -13,4 +14,9 @@ export function packKey(key: string): Buffer {
 
 export function unpackKey(packed: Buffer): string {
   return packed[0] === 0xff ? uuidOf(packed.toString('hex', 1)) : packed.toString()
+}
+
+/** A queue's name may be too long for an index entry, so stores keep 16 bytes of its hash. */
+export function packQueue(queue: string): Buffer {
+  return hash('sha256', queue, 'buffer').subarray(0, 16)
 }

@@ -1,7 +1,7 @@
-/** What the SQLite and PostgreSQL stores have in common: the columns, and how they are listed. */
-import type { Row, RowQuery } from '../../core/storage/store.js'
-import { packKey, unpackKey } from './packed-key.js'
-import { positionOf } from './paging.js'
+/** What SQL stores have in common: the columns, and how they are listed. */
+import type { Row, RowPage, RowQuery } from '../../core/storage/store.js'
+import { packKey, packQueue, unpackKey } from './packed-key.js'
+import { pageOf, positionOf } from './paging.js'
 
 /** PostgreSQL's driver gives 64-bit numbers as strings. */
 type Integer = number | string
@@ -15,6 +15,7 @@ export interface SqlRow {
   readonly claimed_at: Integer
   readonly written_at: Integer
   readonly expires_at: Integer
+  readonly due_at?: Integer | null
 }
 
 export function rowOf(row: SqlRow, key = unpackKey(row.key), tenant = row.tenant): Row {
@@ -30,17 +31,33 @@ export function rowOf(row: SqlRow, key = unpackKey(row.key), tenant = row.tenant
   }
 }
 
-/** The `where`, `order by` and `limit` of a listing, with `$1`-style parameters. Both orders are those of an index. */
-export function listClauses({ open, tenant, key, after, limit }: RowQuery): { text: string; values: unknown[] } {
+/** The rows that a listing selected, as its page. */
+export function sqlPage(now: number, found: readonly SqlRow[], query: RowQuery): RowPage {
+  const timeOf = (row: SqlRow): number => Number(query.due === undefined ? row.claimed_at : row.due_at)
+  return pageOf(
+    now,
+    found.map((row) => ({ row: rowOf(row), at: timeOf(row) })),
+    query.limit,
+  )
+}
+
+/**
+ * The `where`, `order by` and `limit` of a listing, with `$1`-style parameters. Each order is that of an index.
+ * `now` is the SQL for the store's time.
+ */
+export function listClauses(query: RowQuery, now: string): { text: string; values: unknown[] } {
+  const { open, due, tenant, key, after, limit } = query
   const values: unknown[] = []
   const bind = (value: unknown): string => `$${values.push(value)}`
-  const order = open ? 'claimed_at, key, tenant' : 'key, tenant'
+  const timeColumn = due !== undefined ? 'due_at' : open ? 'claimed_at' : undefined
+  const order = timeColumn ? `${timeColumn}, key, tenant` : 'key, tenant'
   const conditions = [open ? 'open' : 'true']
+  if (due !== undefined) conditions.push(`due_queue = ${bind(packQueue(due))}`, `due_at <= ${now}`)
   if (tenant !== undefined) conditions.push(`tenant = ${bind(tenant)}`)
   if (key !== undefined) conditions.push(`key = ${bind(packKey(key))}`)
   if (after !== undefined) {
     const from = positionOf(after)
-    const position = [...(open ? [from.at] : []), packKey(from.key), from.tenant]
+    const position = [...(timeColumn ? [from.at] : []), packKey(from.key), from.tenant]
     conditions.push(`(${order}) > (${position.map(bind).join(', ')})`)
   }
   return { text: `where ${conditions.join(' and ')} order by ${order} limit ${bind(limit)}`, values }

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomInt, randomUUID } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { KeyId, Row, RowQuery, RowWrite, Store } from '../../core/storage/store.js'
 
 export interface StoreCase {
@@ -178,6 +179,53 @@ const cases: Record<string, StoreCase['run']> = {
     await Promise.all([...writes, newRow({ key: `${key}0` })].map((write) => store.insert(write)))
     const tenantsOf = (rows: readonly KeyId[]): string[] => rows.map(({ tenant }) => tenant).sort()
     assert.deepEqual(tenantsOf(await listAll(store, { key, limit: 1000 })), tenantsOf(writes))
+  },
+
+  async 'a queue lists its due rows earliest first, in pages'(store) {
+    const queue = `${randomUUID()} ${'ñ'.repeat(560)}`
+    const dueIn = (inMs: number): RowWrite => newRow({ open: false, due: { queue, inMs } })
+    const [late, ...early] = [dueIn(300), ...Array.from({ length: 9 }, () => dueIn(0))]
+    const others = [dueIn(HOUR), newRow({ due: { queue: `${queue}2`, inMs: 0 } })]
+    const [{ now }] = await Promise.all([store.insert(late), ...[...early, ...others].map((row) => store.insert(row))])
+    while ((await store.get(late)).now < now + 300) await sleep(20)
+    const listed = await listAll(store, { due: queue, limit: 4 })
+    assert.deepEqual(keysOf(listed.slice(0, 9)).sort(), keysOf(early).sort())
+    assert.equal(listed.length, 10)
+    assertHolds(listed[9], late)
+    const resumed = await listAll(store, { due: queue, limit: 4, after: listed[2]?.cursor })
+    assert.deepEqual(keysOf(resumed), keysOf(listed.slice(3)))
+  },
+
+  async 'each write puts its row in one queue or in none, and a write that loses changes neither'(store) {
+    const [one, two] = [randomUUID(), randomUUID()]
+    let row = newRow({ due: { queue: one, inMs: 0 } })
+    await store.insert(row)
+    const lengths = async (): Promise<object> => ({
+      one: (await listAll(store, { due: one, limit: 9 })).length,
+      two: (await listAll(store, { due: two, limit: 9 })).length,
+    })
+    const rewrite = async (due: RowWrite['due']): Promise<object> => {
+      const expected = row.revision
+      row = rowFor(row, { due })
+      await store.swap(row, expected)
+      return lengths()
+    }
+    await store.swap(rowFor(row, { due: { queue: two, inMs: 0 } }), row.revision + 1)
+    assert.deepEqual(await lengths(), { one: 1, two: 0 })
+    assert.deepEqual(await rewrite({ queue: one, inMs: 0 }), { one: 1, two: 0 })
+    assert.deepEqual(await rewrite({ queue: two, inMs: 0 }), { one: 0, two: 1 })
+    assert.deepEqual(await rewrite({ queue: two, inMs: HOUR }), { one: 0, two: 0 })
+    assert.deepEqual(await rewrite({ queue: one, inMs: 0 }), { one: 1, two: 0 })
+    assert.deepEqual(await rewrite(undefined), { one: 0, two: 0 })
+  },
+
+  async 'a purged row leaves its queue'(store) {
+    const queue = randomUUID()
+    const write = newRow({ lifetime: 0, due: { queue, inMs: 0 } })
+    await store.insert(write)
+    while ((await store.purge(1000)) === 1000);
+    await store.insert(rowFor(write))
+    assert.deepEqual(await listAll(store, { due: queue, limit: 9 }), [])
   },
 
   async 'a purge removes expired rows, in steps, and no others'(store) {

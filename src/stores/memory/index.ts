@@ -7,7 +7,7 @@ import {
   type Store,
   type WriteResult,
 } from '../../core/storage/store.js'
-import { type Listed, pageOf, positionOf } from '../kit/paging.js'
+import { type Listed, pageOf, positionOf } from '../kit/index.js'
 
 export interface MemoryOptions {
   /** The store's clock, in Unix milliseconds. Move it to test leases and expiry. */

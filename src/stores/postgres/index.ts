@@ -1,17 +1,25 @@
 import pg from 'pg'
 import { messageOf } from '../../core/events.js'
-import type { Store } from '../../core/storage/store.js'
-import { type Answer, Batcher, batched, SERVER_TIMEOUT_MS } from '../kit/batcher.js'
-import { pageOf } from '../kit/paging.js'
-import { listClauses, rowOf, type SqlRow } from '../kit/sql.js'
-import { apply, applyOne } from './apply.js'
+import {
+  cannotOpen,
+  type DurableStore,
+  listClauses,
+  mayCreate,
+  NoStoreError,
+  type OpenOptions,
+  SERVER_TIMEOUT_MS,
+  type SqlRow,
+  sqlPage,
+  storeOn,
+} from '../kit/index.js'
+import { commitBatch } from './batch.js'
 import { prepareDatabase } from './schema.js'
 import { begin, type PostgresClient } from './transaction.js'
 
 export { postgresMigrations } from './schema.js'
 export type { PostgresClient } from './transaction.js'
 
-export interface PostgresOptions {
+export interface PostgresOptions extends OpenOptions {
   /** False if your own tool applies `postgresMigrations()`. Default true. */
   readonly migrate?: boolean
 }
@@ -19,6 +27,10 @@ export interface PostgresOptions {
 const NOW = 'floor(extract(epoch from statement_timestamp()) * 1000)::bigint'
 /** A lock timeout, a deadlock, a serialisation failure: one row's trouble, not the server's. */
 const CONTENTION = new Set(['55P03', '40P01', '40001'])
+/** No such table, function, schema or database. */
+const GONE = new Set(['42P01', '42883', '3F000', '3D000'])
+
+const codeOf = (error: unknown): string => (error as pg.DatabaseError).code ?? ''
 
 /**
  * Keys in PostgreSQL, for any number of machines. A pool of yours serves `transaction: true` alone: the store opens
@@ -30,7 +42,7 @@ const CONTENTION = new Set(['55P03', '40P01', '40001'])
 export async function openPostgres(
   source: string | pg.Pool,
   options: PostgresOptions = {},
-): Promise<Store<PostgresClient>> {
+): Promise<DurableStore<PostgresClient>> {
   // The pool hides its password from a spread.
   const config =
     typeof source === 'string' ? { connectionString: source } : { ...source.options, password: source.options.password }
@@ -42,6 +54,8 @@ export async function openPostgres(
         ...config,
         min: 0,
         max,
+        // The heartbeat never lets these connections time out, and they must not keep the process alive.
+        allowExitOnIdle: true,
         connectionTimeoutMillis: SERVER_TIMEOUT_MS,
         query_timeout: SERVER_TIMEOUT_MS,
       }),
@@ -49,49 +63,46 @@ export async function openPostgres(
   const [batches, chores] = [ownPool(2), ownPool(3)]
   const endPools = (): Promise<unknown> =>
     Promise.all([batches, chores, users].map((pool) => pool === source || pool.ending || pool.end()))
-  const schema = await prepare(users, chores, options.migrate ?? true).catch(async (error) => {
-    await endPools()
-    throw new Error(`Cannot open the PostgreSQL store: ${messageOf(error)}`, { cause: error })
-  })
-  const table = `${schema}.unavez_keys`
   const writing = standbyWatch(chores)
 
-  const batcher = new Batcher(2, async (calls): Promise<Answer[]> => {
-    try {
-      return await writing(() => apply(batches, schema, calls))
-    } catch (error) {
-      if (calls.length === 1 || !CONTENTION.has((error as pg.DatabaseError).code ?? '')) throw error
-      // One locked row must not fail its whole batch, nor hold up the next.
-      return calls.map((call) => applyOne(chores, schema, call))
-    }
-  })
-
-  return {
-    ...batched((call) => batcher.submit(call)),
-    async list(query) {
-      const { text, values } = listClauses(query)
-      const { rows } = await chores.query<SqlRow & { now: string }>(
-        `select clock.now, found.* from (select ${NOW} as now) clock left join (select * from ${table} ${text}) found on true`,
-        values,
-      )
-      return pageOf(
-        Number(rows[0]?.now),
-        rows.filter((row) => row.key).map((row) => ({ row: rowOf(row), at: Number(row.claimed_at) })),
-        query.limit,
-      )
-    },
-    async purge(limit) {
-      const expired = `select ctid from ${table} where expires_at <= ${NOW} order by expires_at limit $1 for update skip locked`
-      return (
-        (await writing(() => chores.query(`delete from ${table} where ctid = any (array(${expired}))`, [limit])))
-          .rowCount ?? 0
-      )
-    },
-    begin: () => begin(users, schema),
-    async close() {
-      await batcher.idle()
-      await endPools()
-    },
+  try {
+    const schema = await prepare(users, chores, options)
+    const table = `${schema}.unavez_keys`
+    return await storeOn(
+      {
+        lanes: 2,
+        commit: (batch) =>
+          writing(() => commitBatch(batch.alone ? chores : batches, schema, batch)).catch((error) => {
+            throw GONE.has(codeOf(error)) ? new NoStoreError(messageOf(error)) : error
+          }),
+        isContention: (error) => CONTENTION.has(codeOf(error)),
+        async list(query) {
+          const { text, values } = listClauses(query, NOW)
+          // The join brings the time even when no row is found.
+          const { rows } = await chores.query<SqlRow & { now: string }>(
+            `select clock.now, found.* from (select ${NOW} as now) clock
+             left join (select * from ${table} ${text}) found on true`,
+            values,
+          )
+          return sqlPage(
+            Number(rows[0]?.now),
+            rows.filter((row) => row.key),
+            query,
+          )
+        },
+        async purge(limit, until) {
+          const expired = `select ctid from ${table} where expires_at <= $2 order by expires_at limit $1 for update skip locked`
+          const purge = `delete from ${table} where ctid = any (array(${expired}))`
+          return (await writing(() => chores.query(purge, [limit, until]))).rowCount ?? 0
+        },
+        begin: () => begin(users, schema),
+        close: async () => void (await endPools()),
+      },
+      options,
+    )
+  } catch (error) {
+    await endPools()
+    throw cannotOpen('the PostgreSQL store', error)
   }
 }
 
@@ -100,11 +111,12 @@ function quiet(pool: pg.Pool): pg.Pool {
   return pool.on('error', () => {})
 }
 
-async function prepare(users: pg.Pool, own: pg.Pool, migrate: boolean): Promise<string> {
+async function prepare(users: pg.Pool, own: pg.Pool, options: PostgresOptions): Promise<string> {
   const client = await users.connect()
   client.on('error', () => {})
-  // Closed rather than returned, in case a failed migration left its transaction open.
-  const schema = await prepareDatabase(client, migrate).finally(() => client.release(true))
+  const may = { create: mayCreate(options), migrate: options.migrate ?? true }
+  // The connection is closed rather than returned, in case a failed migration left its transaction open.
+  const schema = await prepareDatabase(client, may).finally(() => client.release(true))
   await own.query(`select from ${schema}.unavez_keys limit 0`).catch((error) => {
     throw new Error(
       `${messageOf(error)}. The store's own connections take the pool's settings, but not its 'connect' listeners`,

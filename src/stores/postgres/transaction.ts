@@ -1,7 +1,6 @@
 import type pg from 'pg'
-import type { Transaction } from '../../core/storage/store.js'
-import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
-import { applyOne } from './apply.js'
+import { type Committed, SERVER_TIMEOUT_MS, type Transaction, type WriteResult } from '../kit/index.js'
+import { commitBatch } from './batch.js'
 
 /** `query`, in its promise form. It refuses once the transaction has ended. */
 export interface PostgresClient {
@@ -72,7 +71,9 @@ export async function begin(pool: pg.Pool, schema: string): Promise<Transaction<
         await send(`close unavez_latch; set local idle_in_transaction_session_timeout = ${SERVER_TIMEOUT_MS}`)
       latched = false
       if (released) throw ended()
-      return applyOne(connection, schema, { id: write, write, expected })
+      // This write needs no witness: if the store loses it, the work's own writes are lost with it.
+      const batch = { partition: 0, conditions: [], calls: [{ id: write, write, expected }] }
+      return ((await commitBatch(connection, schema, batch)) as Committed).answers[0] as WriteResult
     },
     async commit() {
       if (released) throw ended()

@@ -1,24 +1,38 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { toLimit } from '../../core/duration.js'
-import { messageOf } from '../../core/events.js'
-import type { Store } from '../../core/storage/store.js'
-import { type Answer, Batcher, batched, type Call } from '../kit/batcher.js'
-import { checkSchemaVersion } from '../kit/schema-version.js'
-import * as layout from './layout.js'
-import type { Command, Link, Send } from './link.js'
-import { listNames, readNames } from './list.js'
+import {
+  cannotOpen,
+  type Driver,
+  type DurableStore,
+  mayCreate,
+  type OpenOptions,
+  reporterFor,
+  storeOn,
+} from '../kit/index.js'
+import { applyBatch } from './batch.js'
+import { BUCKETS, bucketGroups, bucketOf, indexName } from './layout.js'
+import { listRows } from './list.js'
+import { Replicas } from './replicas.js'
+import { prepareLayout, removeTtls } from './schema.js'
+import { evaluate, PURGE } from './scripts.js'
 import { type Durability, Session } from './session.js'
 
-/** The first two can also be query parameters of the URL. */
-export interface RedisOptions {
+/** `durability` and `replicas` can also be query parameters of the URL. */
+export interface RedisOptions extends OpenOptions {
   /** Default `check`. */
   readonly durability?: Durability | undefined
-  /** How many replicas must have a write before it counts (WAIT). Default 0. */
+  /** How many replicas must have a write before it counts (WAIT). Default: those that are attached. */
   readonly replicas?: number | undefined
-  /** False to refuse a database that unavez has never used. Default true. */
-  readonly create?: boolean | undefined
 }
 
-const WAIT_MS = 1000
+interface Settings {
+  readonly address: string
+  readonly durability: Durability
+  readonly replicas: number | undefined
+}
+
+/** Opening waits so long for old rows to lose their TTLs. A large store's go on in the background. */
+const TTL_WAIT_MS = 2000
 
 /**
  * Keys in Redis or Valkey. If the URL names a node of a cluster, the whole cluster is used.
@@ -26,45 +40,56 @@ const WAIT_MS = 1000
  * @example
  * const store = await openRedis('redis://localhost:6379')
  */
-export async function openRedis(url: string, options: RedisOptions = {}): Promise<Store> {
-  const { address, durability, replicas } = settingsOf(url, options)
-  const session = new Session(address, durability)
-  const cluster = await session
-    .use((link) => checkSchema(link, options.create ?? true))
-    .catch(async (error) => {
-      await session.close()
-      throw new Error(`Cannot open the Redis store: ${messageOf(error)}`, { cause: error })
-    })
-  // A script's keys must share a slot, so a cluster has a batch for each bucket. The driver pipelines them.
-  const batchers = Array.from(
-    { length: cluster ? layout.BUCKETS : 1 },
-    () => new Batcher(cluster ? 1 : 8, (calls) => session.use((link) => apply(link, calls, replicas))),
-  )
-  const calls = batched((call) => (batchers[cluster ? layout.bucketOf(call.id) : 0] as Batcher).submit(call))
+export async function openRedis(url: string, options: RedisOptions = {}): Promise<DurableStore> {
+  const settings = settingsOf(url, options)
+  const session = new Session(settings.address, settings.durability)
+  const spare = new Session(settings.address, settings.durability)
+  const close = async (): Promise<void> => void (await Promise.all([session.close(), spare.close()]))
+  try {
+    const replicas = new Replicas(settings.replicas, spare, reporterFor(options))
+    const driver = { ...driverOn(session, replicas, await session.use(async (link) => link.cluster)), close }
+    await prepareLayout(session, driver, mayCreate(options))
+    // If this fails, the next process that starts does it again.
+    await Promise.race([removeTtls(session).catch(() => {}), sleep(TTL_WAIT_MS, undefined, { ref: false })])
+    return await storeOn(driver, options)
+  } catch (error) {
+    await close()
+    throw cannotOpen('the Redis store', error)
+  }
+}
 
+function driverOn(session: Session, replicas: Replicas, cluster: boolean): Omit<Driver, 'close'> {
   return {
-    ...calls,
-    list: async (query) => readNames(await session.use((link) => listNames(link, query)), query, calls.get),
-    async purge(limit) {
+    lanes: cluster ? 1 : 8,
+    // A script's keys must share a slot, so a cluster has a batch for each bucket. The connection pipelines them.
+    partitions: cluster ? { count: BUCKETS, of: bucketOf } : undefined,
+    commit: (batch) =>
+      session.use(async (link) => {
+        const index = indexName(batch.partition)
+        // A batch with no conditions serves no payment, and a missing replica must not keep the store from opening.
+        const needed = batch.conditions.length > 0 ? await replicas.neededFor(link, index) : 0
+        const committed = await applyBatch(link, batch, needed > 0)
+        if (needed > 0 && committed !== 'refused') await replicas.wait(link, index, needed)
+        return committed
+      }),
+    list: (query) => session.use((link) => listRows(link, query)),
+    async purge(limit, until) {
       let purged = 0
-      for (let bucket = 0; bucket < layout.BUCKETS && purged < limit; bucket++) {
-        purged += await session.use((link) => prune(link, layout.indexName(bucket), Math.min(limit - purged, 16)))
+      for (const indexes of bucketGroups(cluster)) {
+        if (purged === limit) break
+        purged += await session.use((link) => evaluate<number>(link, PURGE, indexes, [`${limit - purged}`, `${until}`]))
       }
       return purged
-    },
-    async close() {
-      await Promise.all(batchers.map((batcher) => batcher.idle()))
-      await session.close()
     },
   }
 }
 
-function settingsOf(url: string, options: RedisOptions): { address: string; durability: Durability; replicas: number } {
+function settingsOf(url: string, options: RedisOptions): Settings {
   if (!URL.canParse(url)) throw new TypeError('The Redis URL is malformed: write redis://user:password@host:6379')
   const address = new URL(url)
   const {
     durability = options.durability ?? 'check',
-    replicas = options.replicas ?? 0,
+    replicas = options.replicas,
     ...others
   } = Object.fromEntries(address.searchParams)
   const [other] = Object.keys(others)
@@ -72,42 +97,9 @@ function settingsOf(url: string, options: RedisOptions): { address: string; dura
   if (durability !== 'check' && durability !== 'vouched' && durability !== 'accept-lost-keys') {
     throw new RangeError(`durability is ${durability}: write check, vouched or accept-lost-keys`)
   }
+  // A blank must not pass for 0, which would turn the wait off.
+  const count =
+    replicas === undefined ? undefined : toLimit('replicas', replicas === '' ? Number.NaN : Number(replicas), 100)
   address.search = ''
-  return { address: address.href, durability, replicas: toLimit('replicas', Number(replicas), 100) }
-}
-
-async function checkSchema(link: Link, create: boolean): Promise<boolean> {
-  const send = link.to(layout.SCHEMA_KEY)
-  const found = await send<Buffer | null>(['GET', layout.SCHEMA_KEY])
-  if (found) checkSchemaVersion(Number(`${found}`), layout.SCHEMA_VERSION)
-  else if (!create) throw new Error('unavez has never used this database: check the host and the database number')
-  else await send(['SET', layout.SCHEMA_KEY, `${layout.SCHEMA_VERSION}`, 'NX'])
-  return link.cluster
-}
-
-async function apply(link: Link, calls: readonly Call[], replicas: number): Promise<Answer[]> {
-  const names = calls.map(({ id }) => layout.rowName(id))
-  const index = layout.indexName(layout.bucketOf((calls[0] as Call).id))
-  // A cluster must know every key, or it could take one that is moving to another node for absent.
-  const keys = link.cluster ? [index, ...names] : []
-  const args = [`${keys.length}`, ...keys, layout.packCalls(calls, names), ...(replicas > 0 ? [index] : [])]
-  const answers = await evaluate<Buffer>(link.to(index), layout.APPLY, args)
-  const reached = replicas > 0 ? await link.wait(index, ['WAIT', `${replicas}`, `${WAIT_MS}`]) : 0
-  if (reached < replicas) throw new Error(`The write reached ${reached} of the ${replicas} replicas that it needs`)
-  return layout.unpackAnswers(calls, answers)
-}
-
-async function prune(link: Link, index: string, most: number): Promise<number> {
-  const oldest = await link.to(index)<Buffer[]>(['ZRANGE', index, '0', `${most - 1}`])
-  const keys = [index, ...oldest.map((entry) => entry.subarray(6))]
-  return oldest.length === 0 ? 0 : evaluate(link.to(index), layout.PRUNE, [`${keys.length}`, ...keys, ...oldest])
-}
-
-async function evaluate<Reply>(send: Send, script: layout.Script, args: Command): Promise<Reply> {
-  try {
-    return await send(['EVALSHA', script.sha, ...args])
-  } catch (error) {
-    if (!messageOf(error).startsWith('NOSCRIPT')) throw error
-    return send(['EVAL', script.source, ...args])
-  }
+  return { address: address.href, durability, replicas: count }
 }

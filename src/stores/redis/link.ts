@@ -1,7 +1,7 @@
 import { createClient, createCluster, RESP_TYPES } from 'redis'
 import { messageOf } from '../../core/events.js'
 import { systemRuntime, within } from '../../core/runtime.js'
-import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 
 export type Command = readonly (string | Buffer)[]
 export type Send = <Reply>(command: Command) => Promise<Reply>
@@ -13,13 +13,16 @@ export interface Server {
   readonly send: Send
 }
 
+/** It is the same object for as long as its connection lasts. */
+export type Master = Pick<Server, 'address' | 'send'>
+
 /** A server or a cluster, connected. */
 export interface Link {
   readonly cluster: boolean
   /** To the server that holds `key`. */
   to(key: string | Buffer): Send
-  /** A command without keys, on the connection that `to(key)` uses. The driver would send WAIT to every server. */
-  wait(key: string | Buffer, command: Command): Promise<number>
+  /** The connection that `to(key)` uses, for commands without keys. The driver would send WAIT to every server. */
+  masterOf(key: string): Promise<Master>
   /** In a stable order. */
   servers(): Server[]
   destroy(): void
@@ -56,11 +59,12 @@ export async function connect(urls: readonly string[]): Promise<Link> {
 async function connectOne(url: string): Promise<{ url: string; link: Link; inCluster: boolean }> {
   const client = createClient({ ...CLIENT, url, RESP: 2 }).on('error', ignore)
   const send: Send = (command) => client.sendCommand(command, AS_BYTES)
+  const server = { address: new URL(url).host, master: true, connected: true, send }
   const link: Link = {
     cluster: false,
     to: () => send,
-    wait: (_key, command) => send(command),
-    servers: () => [{ address: new URL(url).host, master: true, connected: true, send }],
+    masterOf: async () => server,
+    servers: () => [server],
     destroy: () => void (client.isOpen && client.destroy()),
   }
   try {
@@ -95,10 +99,19 @@ async function connectCluster(url: string): Promise<Link> {
         connected: node.client?.isReady === true,
         send: async (command) => (await cluster.nodeClient(node)).sendCommand(command, AS_BYTES),
       }))
+  const masters = new WeakMap<object, Master>()
   const link: Link = {
     cluster: true,
     to: (key) => (command) => cluster.sendCommand(key, false, [...command], AS_BYTES),
-    wait: async (key, command) => (await cluster.getNodeClientForKey(key)).sendCommand(command, AS_BYTES),
+    async masterOf(key) {
+      const client = await cluster.getNodeClientForKey(key)
+      const master = masters.get(client) ?? {
+        address: cluster.masters.find((node) => node.client === client)?.address ?? '',
+        send: (command) => client.sendCommand(command, AS_BYTES),
+      }
+      masters.set(client, master)
+      return master
+    },
     servers: () => [...serversOf(cluster.masters, true), ...serversOf(cluster.replicas, false)],
     destroy: () => void (cluster.isOpen && cluster.destroy()),
   }

@@ -1,14 +1,23 @@
-import type { KeyId, Reading, RowPage, RowQuery } from '../../core/storage/store.js'
-import { decodeCursor, encodeCursor } from '../kit/paging.js'
-import { BUCKETS, idIn, indexName, rowPattern } from './layout.js'
+import {
+  decodeCursor,
+  encodeCursor,
+  type KeyId,
+  packQueue,
+  type Row,
+  type RowPage,
+  type RowQuery,
+} from '../kit/index.js'
+import { readRows } from './batch.js'
+import { BUCKETS, bucketGroups, idIn, rowPattern } from './layout.js'
 import type { Link } from './link.js'
+import { evaluate, RANGE } from './scripts.js'
 
 /** A row's name, and how to resume after it. */
 interface Entry {
   readonly id: KeyId
   readonly cursor: string
-  /** From the index. A row with another claim time has outlived this entry. */
-  readonly claimedAt?: number
+  /** From the index: the time of the claim, or the due time. */
+  readonly at?: number
 }
 
 interface Names {
@@ -16,32 +25,36 @@ interface Names {
   readonly next: string | undefined
 }
 
-export function listNames(link: Link, query: RowQuery): Promise<Names> {
-  return query.open ? fromIndexes(link, query) : fromScan(link, query)
-}
-
-export async function readNames(names: Names, query: RowQuery, get: (id: KeyId) => Promise<Reading>): Promise<RowPage> {
+export async function listRows(link: Link, query: RowQuery): Promise<RowPage> {
+  const names = await (query.open || query.due !== undefined ? fromIndexes(link, query) : fromScan(link, query))
   const wanted = names.entries.filter(
     ({ id }) => id.tenant === (query.tenant ?? id.tenant) && id.key === (query.key ?? id.key),
   )
-  const [{ now }, ...readings] = await Promise.all([get({ tenant: '', key: '' }), ...wanted.map(({ id }) => get(id))])
-  const rows = wanted.flatMap(({ cursor, claimedAt }, index) => {
-    const row = readings[index]?.row
-    return row && (claimedAt === undefined || (row.open && row.claimedAt === claimedAt)) ? [{ ...row, cursor }] : []
+  const { now, rows: found } = await readRows(
+    link,
+    wanted.map(({ id }) => id),
+  )
+  // A row may have been closed, or claimed again, since the open index was read.
+  const stillBelongs = (row: Row, { at }: Entry): boolean => !query.open || (row.open && row.claimedAt === at)
+  const rows = wanted.flatMap((entry, index) => {
+    const row = found[index]
+    return row && stillBelongs(row, entry) ? [{ ...row, cursor: entry.cursor }] : []
   })
   return { now, rows, next: names.next }
 }
 
-/** Merges a little of every bucket's index. */
-async function fromIndexes(link: Link, { after, limit }: RowQuery): Promise<Names> {
-  const [last] = after === undefined ? [] : decodeCursor<[string]>(after, '')
-  const from = last === undefined ? '-' : Buffer.from(`28${last}`, 'hex')
+/** Merges a little of every bucket's open index, or of its due index. */
+async function fromIndexes(link: Link, { due, after, limit }: RowQuery): Promise<Names> {
+  const [last] = after === undefined ? [''] : decodeCursor<[string]>(after, '')
+  const queue = due === undefined ? '' : packQueue(due)
   const share = 2 * Math.ceil(limit / BUCKETS) + 6
-  const parts = await Promise.all(
-    Array.from({ length: BUCKETS }, (_, bucket) =>
-      link.to(indexName(bucket))<Buffer[]>(['ZRANGEBYLEX', indexName(bucket), from, '+', 'LIMIT', '0', `${share}`]),
-    ),
+  const groups = await Promise.all(
+    bucketGroups(link.cluster).map((indexes) => {
+      const keys = due === undefined ? indexes : indexes.map((index) => `${index}due`)
+      return evaluate<Buffer[][]>(link, RANGE, keys, [queue, Buffer.from(last, 'hex'), `${share}`])
+    }),
   )
+  const parts = groups.flat().map((part) => part.map((member) => member.subarray(queue.length)))
   // Past the end of a bucket that has more, the merged order may have gaps.
   const [horizon] = parts.flatMap((part) => part.slice(share - 1)).sort(Buffer.compare)
   const sure = parts.flat().filter((member) => !horizon || member.compare(horizon) <= 0)
@@ -50,7 +63,7 @@ async function fromIndexes(link: Link, { after, limit }: RowQuery): Promise<Name
     .slice(0, limit)
     .map((member) => ({
       id: idIn(member.subarray(6)),
-      claimedAt: member.readUIntBE(0, 6),
+      at: member.readUIntBE(0, 6),
       cursor: encodeCursor([member.toString('hex')]),
     }))
   return { entries, next: horizon || sure.length > limit ? entries.at(-1)?.cursor : undefined }

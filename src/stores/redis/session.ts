@@ -1,6 +1,6 @@
 import { ErrorReply } from 'redis'
 import { messageOf } from '../../core/events.js'
-import { SERVER_TIMEOUT_MS } from '../kit/batcher.js'
+import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 import { connect, hello, inTime, type Link, type Send, type Server } from './link.js'
 
 /**

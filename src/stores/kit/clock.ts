@@ -1,0 +1,89 @@
+/** What to make of a store's clock that has moved further than the time that has passed. */
+import { uptime } from 'node:os'
+import type { Row } from '../../core/storage/store.js'
+
+const DAY = 86_400_000
+/** A step below this is an ordinary correction. */
+export const TOLERANCE_MS = 30_000
+/** No virtual machine is paused for longer, and no hold lasts longer. */
+const LONGEST_PAUSE = 30 * DAY
+
+/** This machine's clocks. Its uptime cannot be set, and goes on while the machine is suspended. */
+export interface LocalTime {
+  readonly uptime: number
+  readonly wall: number
+}
+
+export function localTime(): LocalTime {
+  return { uptime: uptime() * 1000, wall: Date.now() }
+}
+
+/** A reading of the store's clock that was believed, and this machine's clocks just before it was asked for. */
+export interface Anchor extends LocalTime {
+  readonly now: number
+}
+
+/** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
+export interface Hold {
+  readonly from: number
+  readonly to: number
+  /** Until then, no key expires that was alive at `from`. */
+  readonly until: number
+  /** A process was running, so the attempts that were under way start their lease and grace period again. */
+  readonly attempts: boolean
+}
+
+export interface Leap {
+  readonly from: number
+  readonly to: number
+  /** Whether the clock is plainly wrong. Otherwise a paused machine or a service that was off would explain it. */
+  readonly certain: boolean
+  readonly seenRunning: boolean
+}
+
+export function isNear(one: number, other: number): boolean {
+  return Math.abs(one - other) <= TOLERANCE_MS
+}
+
+/** For a running process, which knows how much time has passed since its anchor. */
+export function leapSince(anchor: Anchor, now: number, local: LocalTime): Leap | undefined {
+  const latest = anchor.now + (local.uptime - anchor.uptime)
+  if (now >= anchor.now - TOLERANCE_MS && now <= latest + TOLERANCE_MS) return undefined
+  // After a pause, and after a correction, the store's clock agrees with this machine's at least as well as before.
+  const strayed = Math.abs(now - local.wall) > Math.abs(anchor.now - anchor.wall) + TOLERANCE_MS / 2
+  const certain = strayed || Math.abs(now - latest) > LONGEST_PAUSE
+  return { from: anchor.now, to: now, certain, seenRunning: true }
+}
+
+/** For a process that starts, which knows only the last time that any process noted in the store. */
+export function leapAtStart(noted: number | undefined, now: number, local: LocalTime): Leap | undefined {
+  if (noted === undefined || isNear(noted, now)) return undefined
+  const [gap, skew] = [now - noted, now - local.wall]
+  const strayed = Math.abs(gap) > DAY && Math.abs(skew) > DAY && Math.sign(gap) === Math.sign(skew)
+  return { from: noted, to: now, certain: strayed || gap < -LONGEST_PAUSE, seenRunning: false }
+}
+
+/** A hold is void once the clock has come back. */
+export function inForce(hold: Hold | undefined, now: number): Hold | undefined {
+  return hold && now >= hold.to - TOLERANCE_MS && now < hold.until ? hold : undefined
+}
+
+/** The hold after a leap. A leap backwards needs none, since it ends nothing early. */
+export function holdAfter({ from, to, seenRunning }: Leap, earlier: Hold | undefined): Hold | undefined {
+  if (to < from) return earlier
+  const standing = inForce(earlier, to)
+  return {
+    from: Math.min(from, standing?.from ?? from),
+    to,
+    until: Math.max(to + Math.min(to - from, LONGEST_PAUSE), standing?.until ?? 0),
+    attempts: seenRunning || (standing?.attempts === true && isNear(standing.to, to)),
+  }
+}
+
+/** The row as it counts under a hold that is in force. */
+export function held<Found extends Row>(row: Found, hold: Hold): Found {
+  if (row.claimedAt >= hold.to - TOLERANCE_MS || row.expiresAt <= hold.from) return row
+  const kept = { ...row, expiresAt: Math.max(row.expiresAt, hold.until) }
+  const underWay = hold.attempts && row.open && row.claimedAt > hold.from - DAY
+  return underWay ? { ...kept, claimedAt: hold.to, writtenAt: Math.max(row.writtenAt, hold.to) } : kept
+}

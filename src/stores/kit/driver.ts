@@ -1,0 +1,52 @@
+/** What a durable store has to provide. `storeOn` adds group commit and the watch for lost writes and clock leaps. */
+import type { KeyId, RowPage, RowQuery, RowWrite, WriteResult } from '../../core/storage/store.js'
+
+/** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
+export const SERVER_TIMEOUT_MS = 3000
+
+/** The most bytes of rows that one batch carries in either direction, not counting its last row. */
+export const MOST_BYTES = 4 * 1024 * 1024
+
+/** A call with no `write` is a read. A write with no `expected` revision is an insert. */
+export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
+
+/** The call did not write, and its batch has no room for its row, which is read again in a later one. */
+export const LATER: unique symbol = Symbol('later')
+
+/** This row must exist, with a revision from `least` to `most`. */
+export interface Condition {
+  readonly id: KeyId
+  readonly least: number
+  readonly most: number
+}
+
+export interface Batch {
+  /** Every row that the batch names lies in this partition. */
+  readonly partition: number
+  readonly conditions: readonly Condition[]
+  readonly calls: readonly Call[]
+  /** This is a second try after contention. It may wait for a lock, and should not hold up the other batches. */
+  readonly alone?: boolean
+}
+
+export interface Committed {
+  /** The store's time. */
+  readonly now: number
+  /** One for each call. A read is answered like a write that lost. */
+  readonly answers: readonly (WriteResult | typeof LATER)[]
+}
+
+export interface Driver {
+  /** How many batches may be under way at once in each partition. */
+  readonly lanes: number
+  /** For a store that cannot commit any two rows together. Default: one partition. */
+  readonly partitions?: { readonly count: number; of(id: KeyId): number } | undefined
+  /** Checks the conditions and applies the calls in one durable commit. If a condition fails, it writes nothing. */
+  commit(batch: Batch): Promise<Committed | 'refused'>
+  /** Whether a batch failed because of one row's lock. Its calls are then tried one by one. */
+  isContention?(error: unknown): boolean
+  list(query: RowQuery): Promise<RowPage>
+  /** Deletes up to `limit` rows whose `expiresAt` is at most `until`. Nothing else may delete a row. */
+  purge(limit: number, until: number): Promise<number>
+  close(): Promise<void>
+}

@@ -1,0 +1,27 @@
+/** `unavez/store-kit`: all that the built-in stores are made of, for writing another. */
+export type {
+  Due,
+  KeyId,
+  Row,
+  RowPage,
+  RowQuery,
+  RowWrite,
+  Transaction,
+  WriteResult,
+} from '../../core/storage/store.js'
+export {
+  type Batch,
+  type Call,
+  type Committed,
+  type Condition,
+  type Driver,
+  LATER,
+  MOST_BYTES,
+  SERVER_TIMEOUT_MS,
+} from './driver.js'
+export { type DurableStore, reporterFor, type StoreStatus, storeOn } from './durable-store.js'
+export { cannotOpen, checkSchemaVersion, mayCreate, NoStoreError, type OpenOptions } from './opening.js'
+export { packKey, packQueue, unpackKey } from './packed-key.js'
+export { decodeCursor, encodeCursor, type Listed, pageOf, positionOf } from './paging.js'
+export { listClauses, rowOf, type SqlRow, sqlPage } from './sql.js'
+export { createIdentity, hasIdentity, identityRow } from './state.js'

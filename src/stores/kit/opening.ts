@@ -1,0 +1,35 @@
+import { type Logger, messageOf } from '../../core/events.js'
+
+export interface OpenOptions {
+  /** Whether to create a store where there is none. Default: true, unless `NODE_ENV` is `production`. */
+  readonly create?: boolean | undefined
+  /** Is told when the store stops. Default: JSON lines on standard error. */
+  readonly logger?: Logger | undefined
+}
+
+/** The place can be reached, and holds no store. A driver also throws it when its store goes away. */
+export class NoStoreError extends Error {
+  override readonly name = 'NoStoreError'
+  readonly code = 'UNAVEZ_NO_STORE'
+}
+
+/** In production a mistyped address must not become an empty store, in which every retry would pay again. */
+export function mayCreate({ create }: OpenOptions): boolean {
+  return create ?? process.env.NODE_ENV !== 'production'
+}
+
+/** The error for a store that did not open. `url` goes into the command that it suggests, so it must hold no secret. */
+export function cannotOpen(what: string, cause: unknown, url = 'URL'): Error {
+  const message = `Cannot open ${what}: ${messageOf(cause)}`
+  if (!(cause instanceof NoStoreError)) return new Error(message, { cause })
+  const quoted = /^[\w:/.@-]+$/.test(url) ? url : `'${url.replaceAll("'", "'\\''")}'`
+  return new NoStoreError(
+    `${message}. If the service has run before, find its store: in an empty one, retries pay again. ` +
+      `Unlike 0.1.0, unavez creates a store only on purpose. For a new service, run once: npx unavez store init --store ${quoted}`,
+  )
+}
+
+export function checkSchemaVersion(found: number, known: number): void {
+  if (found <= known) return
+  throw new Error(`its schema has version ${found}, and this unavez knows only up to ${known}: upgrade unavez`)
+}

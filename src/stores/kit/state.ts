@@ -1,0 +1,98 @@
+/** A store's identity, and whether it is stopped: a row of JSON, with a copy in each partition. */
+import { randomInt, randomUUID } from 'node:crypto'
+import { asBuffer } from '../../core/bytes.js'
+import type { KeyId, Reading, Row, RowWrite, StopCause } from '../../core/storage/store.js'
+import type { Hold } from './clock.js'
+import type { Driver } from './driver.js'
+import { callUnwatched, OWN_TENANT, ownId, partitionsOf, replace } from './own-rows.js'
+
+export interface Stop {
+  readonly cause: StopCause
+  readonly detail: string
+  readonly at: number
+}
+
+export interface Acceptance {
+  readonly by: string
+  readonly reason: string
+  readonly at: number
+}
+
+export interface State {
+  readonly id: string
+  /** The row's revision. It rises with each change, and every batch requires the one that its process knows. */
+  readonly revision: number
+  readonly stopped?: Stop | undefined
+  /** The latest acceptance of a loss. */
+  readonly accepted?: Acceptance | undefined
+  readonly hold?: Hold | undefined
+}
+
+/** The year 6429: no clock that is merely wrong reaches it, and it fits in six bytes. */
+export const NEVER = 2 ** 47
+
+const NAME = 'state'
+
+/** The row that makes a store with one partition. Insert it in the transaction that creates the schema. */
+export function identityRow(): RowWrite {
+  return rowFor({ tenant: OWN_TENANT, key: NAME }, { id: randomUUID(), revision: 1 })
+}
+
+/** Gives an identity to a store whose schema has no transaction to carry `identityRow`. It is safe to repeat. */
+export async function createIdentity(driver: Driver): Promise<void> {
+  const [first, ...others] = stateIds(driver) as [KeyId, ...KeyId[]]
+  const ours = { id: randomUUID(), revision: 1 }
+  const { row } = await callUnwatched(driver, { id: first, write: rowFor(first, ours) })
+  const winner = row ? stateIn(row) : ours
+  await Promise.all(others.map((id) => callUnwatched(driver, { id, write: rowFor(id, winner) })))
+}
+
+export async function hasIdentity(driver: Driver): Promise<boolean> {
+  const readings = await Promise.all(stateIds(driver).map((id) => callUnwatched(driver, { id })))
+  return readings.some(({ row }) => row)
+}
+
+/** One for each partition. */
+export function stateIds(driver: Driver): KeyId[] {
+  return partitionsOf(driver).map((partition) => ownId(driver, NAME, partition))
+}
+
+export interface Copy extends Reading {
+  readonly id: KeyId
+}
+
+/** The copies that can be reached. One server that is down must not stop the others. */
+export async function readCopies(driver: Driver, ids: readonly KeyId[]): Promise<Copy[]> {
+  const results = await Promise.allSettled(ids.map(async (id) => ({ id, ...(await callUnwatched(driver, { id })) })))
+  const copies = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
+  if (copies.length === 0) throw (results[0] as PromiseRejectedResult).reason
+  return copies
+}
+
+export function newestState(copies: readonly Copy[]): State | undefined {
+  const [newest] = copies.flatMap(({ row }) => row ?? []).sort((a, b) => b.revision - a.revision)
+  return newest && stateIn(newest)
+}
+
+/** Brings the copies up to `state`. False if another process changed one of them first. */
+export async function writeCopies(driver: Driver, copies: readonly Copy[], state: State): Promise<boolean> {
+  const behind = copies.filter(({ row }) => row?.revision !== state.revision)
+  const results = await Promise.all(behind.map((copy) => replace(driver, rowFor(copy.id, state), copy)))
+  return results.every(({ written, row }) => written || row?.revision === state.revision)
+}
+
+/**
+ * The revision follows the time, so that a change made on a restored copy outranks the changes that the copy lacks.
+ * The random part tells apart two changes of one millisecond.
+ */
+export function changed(state: State, changes: Partial<State>, now: number): State {
+  return { ...state, ...changes, revision: Math.max(state.revision, Math.min(now * 32, NEVER)) + randomInt(1, 32) }
+}
+
+function rowFor(id: KeyId, { revision, ...state }: State): RowWrite {
+  return { ...id, revision, open: false, body: Buffer.from(JSON.stringify(state)), claimedAt: 1, lifetime: NEVER }
+}
+
+function stateIn({ body, revision }: Row): State {
+  return { ...JSON.parse(asBuffer(body).toString()), revision }
+}

@@ -1,0 +1,239 @@
+import { randomUUID } from 'node:crypto'
+import { type KeyId, type Reading, StoreStoppedError } from '../../core/storage/store.js'
+import {
+  type Anchor,
+  type Hold,
+  holdAfter,
+  isNear,
+  type Leap,
+  leapAtStart,
+  leapSince,
+  localTime,
+  TOLERANCE_MS,
+} from './clock.js'
+import { type Call, type Committed, type Driver, LATER } from './driver.js'
+import { NoStoreError } from './opening.js'
+import { callUnwatched, ownId, partitionsOf, replace } from './own-rows.js'
+import {
+  type Copy,
+  changed,
+  NEVER,
+  newestState,
+  readCopies,
+  type State,
+  type Stop,
+  stateIds,
+  writeCopies,
+} from './state.js'
+import { Witnesses } from './witnesses.js'
+
+const MOST_TRIES = 5
+const ANCHOR_EVERY_MS = 1000
+
+/**
+ * Sends each batch on the conditions that the store's state is the one that this process knows, and that the store
+ * still has this process's witnesses. When a batch is refused, or its time is a surprise, a review finds out why.
+ */
+export class Watch {
+  /** As last read from the store, or written to it. */
+  state: State | undefined
+  /** These two apply at once, even if the store will not take the new state. */
+  stopped: Stop | undefined
+  hold: Hold | undefined
+
+  private anchor: Anchor | undefined
+  private anchoredAt = 0
+  private witnesses: readonly Witnesses[]
+  private reviewing: Promise<void> | undefined
+  private readonly stateIds: readonly KeyId[]
+  /** A row whose `claimedAt` is the last time that a process believed, for the processes that start later. */
+  private readonly timeNoteId: KeyId
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly onStop: (error: StoreStoppedError) => void,
+  ) {
+    this.stateIds = stateIds(driver)
+    this.timeNoteId = ownId(driver, 'time', 0)
+    this.witnesses = this.newWitnesses()
+  }
+
+  assertServing(): void {
+    if (this.stopped) throw new StoreStoppedError(this.stopped.cause, this.stopped.detail)
+  }
+
+  /** A batch with no calls is a heartbeat, which writes only its witness. */
+  async commit(partition: number, calls: readonly Call[], alone = false): Promise<Committed> {
+    for (let tries = 0; tries < MOST_TRIES; tries++) {
+      this.assertServing()
+      const committed = await this.send(partition, calls, alone)
+      if (committed !== 'refused') return committed
+      await this.review()
+    }
+    this.assertServing()
+    throw new Error("The store's state keeps changing")
+  }
+
+  /** Rejects unless the store's clock can be believed when it says `now`. */
+  async believe(now: number): Promise<void> {
+    if (this.anchor && isNear(now, this.anchor.now)) return
+    await this.review()
+    if (this.stopped || !this.anchor || !isNear(now, this.anchor.now))
+      throw new Error(`The store's clock leapt, or its answer is stale: it is dated ${dateOf(now)}`)
+  }
+
+  /** Reads the state, judges the store, and writes what has changed. Callers share a review that is under way. */
+  review(): Promise<void> {
+    this.reviewing ??= this.reviewUntilSettled().finally(() => (this.reviewing = undefined))
+    return this.reviewing
+  }
+
+  async acceptLoss(by: string, reason: string): Promise<void> {
+    for (let tries = 0; tries < MOST_TRIES; tries++) {
+      const copies = await readCopies(this.driver, this.stateIds)
+      const note = await callUnwatched(this.driver, { id: this.timeNoteId })
+      const found = newestState(copies) ?? { id: randomUUID(), revision: 0 }
+      const leap = leapAtStart(note.row?.claimedAt, note.now, localTime())
+      const hold = leap ? holdAfter(leap, found.hold) : found.hold
+      const next = changed(found, { stopped: undefined, accepted: { by, reason, at: note.now }, hold }, note.now)
+      // The time goes first, or a process that resumes would find the same leap again.
+      await this.noteTime(note, note.now)
+      if (await writeCopies(this.driver, copies, next)) return this.reviewUntilSettled()
+    }
+    throw new Error("The store's state keeps changing: try again")
+  }
+
+  /** Keeps the noted time well within the tolerance. */
+  async refreshTimeNote(): Promise<void> {
+    const note = await callUnwatched(this.driver, { id: this.timeNoteId })
+    await this.believe(note.now)
+    await this.noteTime(note, note.now)
+  }
+
+  private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Committed | 'refused'> {
+    const { state, anchor } = this
+    if (!state || !anchor) return 'refused'
+    const witnesses = this.witnesses[partition] as Witnesses
+    const checked = witnesses.latest
+    const next = calls.length === 0 || calls.some(({ write }) => write) ? witnesses.next(anchor.now) : undefined
+    const sameState = { id: this.stateIds[partition] as KeyId, least: state.revision, most: state.revision }
+    const sentAt = performance.now() - this.anchoredAt > ANCHOR_EVERY_MS ? localTime() : undefined
+    const committed = await this.driver
+      .commit({ partition, conditions: [sameState, ...checked], calls: next ? [...calls, next.call] : calls, alone })
+      .catch((error) => (error instanceof NoStoreError ? ('refused' as const) : Promise.reject(error)))
+    if (committed === 'refused') return committed
+    if (next) {
+      const answer = committed.answers[calls.length]
+      if (answer === LATER || !answer?.written) throw new Error('The store lost a row in the middle of a write')
+      witnesses.acknowledge(next.witness, checked)
+    }
+    await this.believe(committed.now)
+    if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
+    return committed
+  }
+
+  private async reviewUntilSettled(): Promise<void> {
+    try {
+      for (let tries = 0; tries < MOST_TRIES; tries++) if (await this.reviewOnce()) return
+    } catch (error) {
+      if (error instanceof NoStoreError && this.state)
+        this.setStopped({ cause: 'lost-writes', detail: `it is gone: ${error.message}`, at: Date.now() })
+      // A stop stands even if it could not be written, and the next review tries again.
+      if (!this.stopped) throw error
+    }
+  }
+
+  /** False if another process changed the state meanwhile. */
+  private async reviewOnce(): Promise<boolean> {
+    const sentAt = localTime()
+    const copies = await readCopies(this.driver, this.stateIds)
+    const found = newestState(copies)
+    if (found && this.isNewAcceptance(found)) {
+      this.witnesses = this.newWitnesses()
+      this.anchor = undefined
+      this.state = found
+    }
+    // The note's server may be down, and the others must go on without it.
+    const note = await callUnwatched(this.driver, { id: this.timeNoteId }).catch(() => undefined)
+    // Each of a cluster's servers has its own clock, and the one that is furthest off decides.
+    const noted = note?.row?.claimedAt
+    const expected = this.anchor?.now ?? noted ?? sentAt.wall
+    const now = copies
+      .map((copy) => copy.now)
+      .sort((a, b) => Math.abs(b - expected) - Math.abs(a - expected))[0] as number
+
+    let next = found ?? { id: randomUUID(), ...this.state, revision: this.state?.revision ?? 0, stopped: undefined }
+    if (!next.stopped) {
+      const loss = await this.lossIn(copies, found)
+      const leap = this.leapTo(now, noted, next.hold)
+      const hold = leap ? holdAfter(leap, next.hold) : next.hold
+      const stopped = stopFor(loss, leap, now)
+      if (stopped || hold !== next.hold) next = changed(next, { stopped, hold }, now)
+    }
+    this.state ??= found
+    this.hold = next.hold
+    if (next.stopped) this.setStopped(next.stopped)
+    if (!(await writeCopies(this.driver, copies, next))) return false
+    this.state = next
+    if (next.stopped) return true
+    if (note) await this.noteTime(note, now)
+    this.anchorAt({ ...sentAt, now })
+    this.stopped = undefined
+    return true
+  }
+
+  private isNewAcceptance({ accepted, revision }: State): boolean {
+    const known = this.state
+    return (
+      known !== undefined && revision > known.revision && accepted !== undefined && accepted.at !== known.accepted?.at
+    )
+  }
+
+  private async lossIn(copies: readonly Copy[], found: State | undefined): Promise<string | undefined> {
+    if (!found) return 'it has been emptied'
+    if (copies.some(({ row }) => !row)) return 'a part of it has been emptied'
+    if (this.state && found.id !== this.state.id) return `another store has taken the place of ${this.state.id}`
+    // A partition that cannot be read now is checked by its next batch.
+    const lost = await Promise.all(this.witnesses.map((witnesses) => witnesses.anyLost().catch(() => false)))
+    return lost.includes(true) ? 'it lacks writes that it acknowledged, as after a failover or a restore' : undefined
+  }
+
+  private leapTo(now: number, noted: number | undefined, hold: Hold | undefined): Leap | undefined {
+    if (!this.anchor) return leapAtStart(noted, now, localTime())
+    const leap = leapSince(this.anchor, now, localTime())
+    if (!leap || leap.certain || noted === undefined || !isNear(noted, now)) return leap
+    // Another process has believed this time. Only one that started after the leap would have left work to do.
+    return hold && hold.to > this.anchor.now && !hold.attempts ? leap : undefined
+  }
+
+  private async noteTime(note: Reading, now: number): Promise<void> {
+    if (note.row && Math.abs(now - note.row.claimedAt) < TOLERANCE_MS / 6) return
+    const revision = (note.row?.revision ?? 0) + 1
+    const row = { ...this.timeNoteId, revision, open: false, body: new Uint8Array(), claimedAt: now, lifetime: NEVER }
+    await replace(this.driver, row, note)
+  }
+
+  private setStopped(stop: Stop): void {
+    if (!this.stopped) this.onStop(new StoreStoppedError(stop.cause, stop.detail))
+    this.stopped = stop
+  }
+
+  private anchorAt(anchor: Anchor): void {
+    this.anchor = anchor
+    this.anchoredAt = performance.now()
+  }
+
+  private newWitnesses(): Witnesses[] {
+    return partitionsOf(this.driver).map((partition) => new Witnesses(this.driver, partition))
+  }
+}
+
+function stopFor(loss: string | undefined, leap: Leap | undefined, at: number): Stop | undefined {
+  if (loss) return { cause: 'lost-writes', detail: loss, at }
+  if (!leap?.certain) return undefined
+  return { cause: 'clock-leap', detail: `its clock leapt from ${dateOf(leap.from)} to ${dateOf(leap.to)}`, at }
+}
+
+function dateOf(time: number): string {
+  return new Date(time).toISOString()
+}

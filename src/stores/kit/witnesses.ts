@@ -1,0 +1,65 @@
+import { randomUUID } from 'node:crypto'
+import type { KeyId } from '../../core/storage/store.js'
+import type { Call, Condition, Driver } from './driver.js'
+import { callUnwatched, ownId } from './own-rows.js'
+
+/** A witness expires like any row, so those of dead processes go away. It is used for only half of that time. */
+const LIFETIME = 86_400_000
+/** Behind a long transaction PostgreSQL keeps every version of a row, and has to walk through them. */
+const MOST_USES = 1000
+const NO_BODY = new Uint8Array()
+
+/** A row that this process writes together with a batch. Its revision counts those batches. */
+export interface Witness extends Condition {
+  readonly createdAt: number
+}
+
+/**
+ * This process's proof that one partition still has all that it acknowledged. A store loses its latest writes first,
+ * so if it has a batch's witness, it has that batch and all that were acknowledged before that batch was sent.
+ */
+export class Witnesses {
+  /** The witnesses that no later batch vouches for. There are at most as many as there were batches at once. */
+  latest: readonly Witness[] = []
+  /** The rows that no batch is writing, so that batches do not wait for each other's locks. */
+  private free: Witness[] = []
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly partition: number,
+  ) {}
+
+  /** The witness for the next batch, and the call that writes it. One whose batch fails is never used again. */
+  next(now: number): { readonly witness: Witness; readonly call: Call } {
+    const last = this.free.pop()
+    const reusable = last && last.least < MOST_USES && now - last.createdAt < LIFETIME / 2
+    const witness = reusable
+      ? { ...last, least: last.least + 1 }
+      : { id: this.newId(), least: 1, most: MOST_USES, createdAt: now }
+    const { id, least: revision, createdAt: claimedAt } = witness
+    const write = { ...id, revision, open: false, body: NO_BODY, claimedAt, lifetime: LIFETIME }
+    return { witness, call: reusable ? { id, write, expected: last.least } : { id, write } }
+  }
+
+  /** The store has acknowledged `witness`, in a batch that required `checked`. */
+  acknowledge(witness: Witness, checked: readonly Witness[]): void {
+    this.latest = [...this.latest.filter((earlier) => !checked.includes(earlier)), witness]
+    this.free.push(witness)
+  }
+
+  /** Whether the store lacks a witness that it acknowledged. One that expired while this process slept proves nothing. */
+  async anyLost(): Promise<boolean> {
+    for (const witness of this.latest) {
+      const { row, now } = await callUnwatched(this.driver, { id: witness.id })
+      if (row && row.revision >= witness.least) continue
+      if (row || now < witness.createdAt + LIFETIME) return true
+      this.latest = this.latest.filter((other) => other !== witness)
+      this.free = []
+    }
+    return false
+  }
+
+  private newId(): KeyId {
+    return ownId(this.driver, `witness ${randomUUID()}`, this.partition)
+  }
+}

@@ -1,0 +1,70 @@
+import type pg from 'pg'
+import { nameOf } from '../../core/storage/store.js'
+import { type Batch, type Call, type Committed, LATER, packKey, packQueue, rowOf, type SqlRow } from '../kit/index.js'
+
+/** A call that did not write. Its columns are null if there is no row, and its body alone if there was no room. */
+interface Unwritten extends SqlRow {
+  readonly call: string
+}
+
+const PARAMETERS = Array.from({ length: 14 }, (_, index) => `$${index + 1}`).join(', ')
+const BYTEA_TYPE = 17
+
+/** Any number of calls as one statement, so one round trip and one commit. */
+export async function commitBatch(
+  via: pg.Pool | pg.PoolClient,
+  schema: string,
+  { conditions, calls }: Batch,
+): Promise<Committed | 'refused'> {
+  // Two batches that lock their rows in the same order cannot deadlock.
+  const sorted = calls
+    .map((call, index) => ({ call, index, name: nameOf(call.id) }))
+    .sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name))
+  const column = <Value>(pick: (call: Call) => Value): Value[] => sorted.map(({ call }) => pick(call))
+  const { rows } = await via.query<Unwritten>(`select * from ${schema}.unavez_batch(${PARAMETERS})`, [
+    byteaArray(conditions.map(({ id }) => packKey(id.key))),
+    conditions.map(({ id }) => id.tenant),
+    plainArray(conditions.map(({ least }) => least)),
+    plainArray(conditions.map(({ most }) => most)),
+    byteaArray(column(({ id }) => packKey(id.key))),
+    column(({ id }) => id.tenant),
+    plainArray(column(({ write }) => write?.revision)),
+    plainArray(column(({ expected }) => expected)),
+    plainArray(column(({ write }) => write?.open)),
+    plainArray(column(({ write }) => write?.claimedAt)),
+    plainArray(column(({ write }) => write?.lifetime)),
+    byteaArray(column(({ write }) => write?.body)),
+    byteaArray(column(({ write }) => write?.due && packQueue(write.due.queue))),
+    plainArray(column(({ write }) => write?.due?.inMs)),
+  ])
+
+  const [time, ...unwritten] = rows
+  if (!time) return 'refused'
+  const now = Number(time.written_at)
+  const answers: Committed['answers'][number][] = calls.map(() => ({ written: true, now }))
+  for (const found of unwritten) {
+    const { call, index } = sorted[Number(found.call) - 1] as (typeof sorted)[number]
+    if (found.revision === null) answers[index] = { written: false, now, row: undefined }
+    else if (found.body === null) answers[index] = LATER
+    else answers[index] = { written: false, now, row: rowOf(found, call.id.key, call.id.tenant) }
+  }
+  return { now, answers }
+}
+
+function plainArray(values: readonly (number | boolean | undefined)[]): string {
+  return `{${values.map((value) => value ?? 'null')}}`
+}
+
+/** An array in PostgreSQL's binary form. The driver would send each body as hex, at twice its size. */
+function byteaArray(values: readonly (Uint8Array | undefined)[]): Buffer {
+  const head = { dimensions: 1, hasNulls: 1, type: BYTEA_TYPE, length: values.length, firstIndex: 1 }
+  const bytes = Buffer.allocUnsafe(values.reduce((size, value) => size + 4 + (value?.length ?? 0), 20))
+  let at = 0
+  for (const field of Object.values(head)) at = bytes.writeInt32BE(field, at)
+  for (const value of values) {
+    at = bytes.writeInt32BE(value?.length ?? -1, at)
+    if (value) bytes.set(value, at)
+    at += value?.length ?? 0
+  }
+  return bytes
+}

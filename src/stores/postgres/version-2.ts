@@ -1,0 +1,94 @@
+/** The second migration: the store's identity, queues, batches with conditions, and no access for a data API. */
+export const VERSION_2 = `alter table unavez_keys add column if not exists due_queue bytea, add column if not exists due_at bigint;
+create index if not exists unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;
+
+-- The store's identity. A table without this row has been emptied.
+insert into unavez_keys (revision, claimed_at, written_at, expires_at, open, key, tenant, body)
+values (1, 0, 0, 140737488355328, false, 'state', chr(1) || 'store',
+        convert_to(json_build_object('id', md5(random()::text || clock_timestamp()::text)::uuid)::text, 'UTF8'));
+
+select set_config('search_path', relnamespace::regnamespace::text, true) from pg_class where oid = 'unavez_keys'::regclass;
+
+-- Applies a batch of calls in the order given, if each required row has a revision from its least to its most.
+-- A call with no revision is a read, and one with no expected revision is an insert.
+-- It returns nothing if a condition fails. Otherwise it returns call 0 with the time in written_at, and then each call
+-- that did not write, with the row that is there. A row that the answer has no room for comes without its body.
+-- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
+create function unavez_batch(
+  required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
+  keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
+  claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[]
+) returns table (
+  call bigint, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
+) language plpgsql
+set search_path from current set lock_timeout = '100ms' set enable_seqscan = off
+as $$
+#variable_conflict use_column
+declare
+  now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
+  room bigint := 4194304;
+  asked record;
+begin
+  for i in 1 .. cardinality(required_keys) loop
+    perform from unavez_keys
+    where key = required_keys[i] and tenant = required_tenants[i]
+      and revision between least_revisions[i] and most_revisions[i];
+    if not found then return; end if;
+  end loop;
+  if current_setting('synchronous_commit') in ('off', 'local') then
+    perform set_config('synchronous_commit', 'on', true);
+  end if;
+  call := 0;
+  written_at := now_ms;
+  return next;
+
+  for asked in
+    select * from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays)
+    with ordinality as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, number)
+  loop
+    if asked.expected is not null then
+      update unavez_keys
+      set revision = asked.revision, open = asked.open, body = asked.body, written_at = now_ms,
+          claimed_at = coalesce(asked.claimed_at, now_ms), expires_at = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
+          due_queue = asked.queue, due_at = now_ms + asked.delay
+      where key = asked.key and tenant = asked.tenant and revision = asked.expected;
+      continue when found;
+    elsif asked.revision is not null then
+      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at)
+      values (asked.key, asked.tenant, asked.revision, asked.open, asked.body, now_ms, coalesce(asked.claimed_at, now_ms),
+              coalesce(asked.claimed_at, now_ms) + asked.lifetime, asked.queue, now_ms + asked.delay)
+      on conflict do nothing;
+      continue when found;
+    end if;
+    call := asked.number;
+    select revision, open, claimed_at, written_at, expires_at, case when room > 0 then body end
+    into revision, open, claimed_at, written_at, expires_at, body
+    from unavez_keys where key = asked.key and tenant = asked.tenant;
+    room := room - coalesce(length(body), 0);
+    return next;
+  end loop;
+end $$;
+
+-- Hosts such as Supabase grant every new table to the roles that their data API gives to its callers. Those lose
+-- their access. The functions run with their caller's rights, so they are of no use without the table.
+do $$
+declare
+  its_role regrole;
+begin
+  revoke all on unavez_keys, unavez_migrations from public;
+  for its_role in
+    select oid from pg_roles
+    where (rolname in ('anon', 'anonymous', 'web_anon', 'authenticated') or oid in (
+        select roleid from pg_auth_members join pg_roles api on api.oid = member where api.rolname = 'authenticator'))
+      and rolname <> current_user and oid <> (select relowner from pg_class where oid = 'unavez_keys'::regclass)
+  loop
+    execute format('revoke all on unavez_keys, unavez_migrations from %s', its_role);
+    execute format('revoke all on function unavez_apply, unavez_batch from %s', its_role);
+  end loop;
+  -- A role that could write keys before this migration can still do so.
+  for its_role in
+    select grantee from pg_class, aclexplode(relacl) where oid = 'unavez_keys'::regclass and privilege_type = 'INSERT'
+  loop
+    execute format('grant execute on function unavez_batch to %s', its_role);
+  end loop;
+end $$;`

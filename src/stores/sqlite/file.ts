@@ -1,0 +1,57 @@
+import { closeSync, existsSync, openSync, rmSync, statSync } from 'node:fs'
+import { dirname } from 'node:path'
+import Database from 'better-sqlite3'
+import { NoStoreError } from '../kit/index.js'
+import { assertHasStore, migrate } from './schema.js'
+
+export interface OpenFile {
+  readonly db: Database.Database
+  /** SQLite goes on writing to a file that was deleted or replaced, where no other process will look. */
+  hasMoved(): boolean
+}
+
+export function openFile(path: string, create: boolean): OpenFile {
+  if (!existsSync(path)) {
+    if (!create) throw new NoStoreError('there is no such file')
+    createFile(path)
+  }
+  const db = new Database(path, { timeout: 0, fileMustExist: true })
+  try {
+    if (!create) assertHasStore(db)
+    if (db.pragma('journal_mode = wal', { simple: true }) !== 'wal')
+      throw new Error('its file system cannot hold a WAL')
+    // WAL mode would default to NORMAL, which loses commits on power failure. On macOS only fullfsync reaches the disk.
+    db.exec('pragma synchronous = full; pragma fullfsync = on; pragma secure_delete = fast')
+    migrate(db)
+  } catch (error) {
+    db.close()
+    throw error
+  }
+  const files = [path, `${path}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
+  return { db, hasMoved: () => files.some(({ name, inode }) => inodeOf(name) !== inode) }
+}
+
+/** Empties the WAL into the file that it belongs to. Left behind, it would be laid over that file's replacement. */
+export function leaveMovedFile({ db }: OpenFile): void {
+  if (db.pragma('wal_checkpoint(truncate)', { simple: true }) !== 0)
+    throw new Database.SqliteError('the file has moved, and another process is still using it', 'SQLITE_BUSY')
+  db.close()
+}
+
+function createFile(path: string): void {
+  if (!existsSync(dirname(path))) throw new Error('its folder does not exist, so create that first')
+  // A process may still have the WAL of a deleted file open, and the new file must not share it.
+  const leftovers = [`${path}-wal`, `${path}-shm`].filter((name) => existsSync(name))
+  try {
+    // SQLite gives its WAL the mode of this file.
+    closeSync(openSync(path, 'wx', 0o600))
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'EEXIST') return
+    throw error
+  }
+  for (const name of leftovers) rmSync(name, { force: true })
+}
+
+function inodeOf(path: string): number | undefined {
+  return statSync(path, { throwIfNoEntry: false })?.ino
+}

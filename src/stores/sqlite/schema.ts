@@ -1,0 +1,51 @@
+import type Database from 'better-sqlite3'
+import { checkSchemaVersion, identityRow, NoStoreError, packKey } from '../kit/index.js'
+
+/** The schema's version is its number of migrations. Add to the end; never edit. */
+const MIGRATIONS: readonly ((db: Database.Database) => void)[] = [
+  (db) =>
+    db.exec(`create table unavez_keys (
+     key blob not null,
+     tenant text not null,
+     revision integer not null,
+     open integer not null,
+     claimed_at integer not null,
+     written_at integer not null,
+     expires_at integer not null,
+     body blob not null
+   ) strict;
+   create unique index unavez_keys_id on unavez_keys (key, tenant);
+   create index unavez_keys_open on unavez_keys (claimed_at, key, tenant) where open;
+   create index unavez_keys_expiry on unavez_keys (expires_at);`),
+
+  (db) => {
+    db.exec(`alter table unavez_keys add column due_queue blob;
+      alter table unavez_keys add column due_at integer;
+      create index unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;`)
+    const { key, tenant, revision, lifetime, body } = identityRow()
+    db.prepare(
+      `insert into unavez_keys (key, tenant, revision, open, claimed_at, written_at, expires_at, body)
+       values (?, ?, ?, 0, 0, 0, ?, ?)`,
+    ).run(packKey(key), tenant, revision, lifetime, body)
+  },
+]
+
+/** It reads only, so a file that is not ours is left as it was. */
+export function assertHasStore(db: Database.Database): void {
+  if (!db.prepare("select 1 from sqlite_schema where name = 'unavez_keys'").get())
+    throw new NoStoreError('the file holds no store')
+}
+
+export function migrate(db: Database.Database): void {
+  // The version is in a table, since `user_version` belongs to whoever owns the file.
+  db.exec('create table if not exists unavez_migrations (version integer primary key)')
+  const version = (): number => db.prepare<[], number>('select max(version) from unavez_migrations').pluck().get() ?? 0
+  checkSchemaVersion(version(), MIGRATIONS.length)
+  if (version() === MIGRATIONS.length) return
+  db.transaction(() => {
+    for (const migration of MIGRATIONS.slice(version())) {
+      migration(db)
+      db.prepare('insert into unavez_migrations values (?)').run(version() + 1)
+    }
+  }).immediate()
+}

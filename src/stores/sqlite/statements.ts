@@ -1,0 +1,79 @@
+import type Database from 'better-sqlite3'
+import {
+  type Batch,
+  type Call,
+  type Committed,
+  type Condition,
+  listClauses,
+  packKey,
+  packQueue,
+  type RowPage,
+  type RowQuery,
+  rowOf,
+  type SqlRow,
+  sqlPage,
+  type WriteResult,
+} from '../kit/index.js'
+
+/** A driver's work on one connection, done at once. */
+export interface Statements {
+  commit(batch: Batch): Committed | 'refused'
+  list(query: RowQuery): RowPage
+  purge(limit: number, until: number): number
+}
+
+export function prepareStatements(db: Database.Database): Statements {
+  const select = db.prepare<[Buffer, string], SqlRow>(
+    'select revision, open, claimed_at, written_at, expires_at, body from unavez_keys where key = ? and tenant = ?',
+  )
+  const selectIf = db.prepare('select 1 from unavez_keys where key = ? and tenant = ? and revision between ? and ?')
+  const insert = db.prepare(
+    `insert into unavez_keys (revision, open, claimed_at, written_at, expires_at, body, due_queue, due_at, key, tenant)
+     values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing`,
+  )
+  const update = db.prepare(
+    `update unavez_keys
+     set revision = ?, open = ?, claimed_at = ?, written_at = ?, expires_at = ?, body = ?, due_queue = ?, due_at = ?
+     where key = ? and tenant = ? and revision = ?`,
+  )
+  const purge = db.prepare(
+    'delete from unavez_keys where rowid in (select rowid from unavez_keys where expires_at <= ? limit ?)',
+  )
+  // This is SQLite's own clock, so it is the machine's whatever the application does to `Date`.
+  const clock = db.prepare<[], number>("select cast(unixepoch('subsec') * 1000 as integer)").pluck()
+  const readClock = (): number => clock.get() ?? 0
+
+  function holds({ id, least, most }: Condition): boolean {
+    return selectIf.get(packKey(id.key), id.tenant, least, most) !== undefined
+  }
+
+  function apply({ id, write, expected }: Call, now: number): WriteResult {
+    const key = packKey(id.key)
+    if (write) {
+      const { revision, open, body, lifetime, due, claimedAt = now } = write
+      const [queue, dueAt] = due ? [packQueue(due.queue), now + due.inMs] : [null, null]
+      const values = [revision, +open, claimedAt, now, claimedAt + lifetime, body, queue, dueAt, key, id.tenant]
+      const { changes } = expected === undefined ? insert.run(values) : update.run(values, expected)
+      if (changes === 1) return { written: true, now }
+    }
+    const found = select.get(key, id.tenant)
+    return { written: false, now, row: found && rowOf(found, id.key, id.tenant) }
+  }
+
+  const applyAll = db.transaction(({ conditions, calls }: Batch): Committed | 'refused' => {
+    if (!conditions.every(holds)) return 'refused'
+    const now = readClock()
+    return { now, answers: calls.map((call) => apply(call, now)) }
+  })
+
+  return {
+    commit: (batch) => (batch.calls.some(({ write }) => write) ? applyAll.immediate(batch) : applyAll.deferred(batch)),
+    list(query) {
+      const now = readClock()
+      const { text, values } = listClauses(query, `${now}`)
+      const named = Object.fromEntries(values.map((value, index) => [index + 1, value]))
+      return sqlPage(now, db.prepare<[object], SqlRow>(`select * from unavez_keys ${text}`).all(named), query)
+    },
+    purge: (limit, until) => purge.run(until, limit).changes,
+  }
+}
