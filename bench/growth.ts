@@ -46,7 +46,6 @@ export async function fullStore(timing: Timing, count: number): Promise<Verdict[
   const verdicts: Verdict[] = []
   for (const [kind, name] of Object.entries(SQL_STORES) as [SqlKind, string][]) {
     const [empty, full] = [await startStore(kind), await startStore(kind)]
-    await (await openStore(full.url)).close()
     await fill(kind, full.url, count)
     const stores = [await openStore(empty.url), await openStore(full.url)] as const
     let purged = 0

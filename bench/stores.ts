@@ -26,7 +26,6 @@ const UPDATE =
 /** The baseline: the same table, rows and syncing, with one statement and one commit for each step. */
 async function statementByStatement(kind: SqlKind): Promise<Steps> {
   const { url } = await startStore(kind)
-  await (await openStore(url)).close()
   const valuesOf = ({ revision, open, body, key, tenant, lifetime }: RowWrite, now = Date.now()): unknown[] => [
     revision,
     +open,

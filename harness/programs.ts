@@ -11,6 +11,7 @@ export const PACKAGES = {
   chromium: 'chromium',
   python3: 'python3',
   curl: 'curl',
+  faketime: 'faketime',
 } as const
 
 export function findProgram(name: string): string | undefined {

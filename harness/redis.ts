@@ -1,4 +1,4 @@
-import { createClient } from 'redis'
+import { createClient, RESP_TYPES } from 'redis'
 import { freePort, Process, Server, scratchFolder, until } from './processes.js'
 import { program } from './programs.js'
 
@@ -6,6 +6,15 @@ export async function redis<Reply = string>(url: string, ...command: string[]): 
   const client = createClient({ url, RESP: 2, socket: { reconnectStrategy: false } }).on('error', () => {})
   await client.connect()
   return client.sendCommand<Reply>(command).finally(() => client.destroy())
+}
+
+export async function keysInSlot(url: string, slot: number): Promise<Buffer[]> {
+  const client = createClient({ url, RESP: 2, socket: { reconnectStrategy: false } }).on('error', () => {})
+  await client.connect()
+  const asBytes = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } }
+  return client
+    .sendCommand<Buffer[]>(['CLUSTER', 'GETKEYSINSLOT', `${slot}`, '10000'], asBytes)
+    .finally(() => client.destroy())
 }
 
 /** Durable, unless `settings` say otherwise. */

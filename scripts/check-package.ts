@@ -88,6 +88,7 @@ write(
   /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, 'README.md'), 'utf8'))?.[1]?.replace('3000', `${port}`) ?? '',
 )
 new Process('node', ['server.js'], { cwd })
+run('npx', ['unavez', 'store', 'init', '--store', 'sqlite:unavez.db'])
 const gateway = new Process(
   'npx',
   [

@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { startPostgres } from '../harness/postgres.js'
 import { CLI, freePort, Process, ROOT, until } from '../harness/processes.js'
 import { has } from '../harness/programs.js'
+import { initStore } from '../harness/stores.js'
 import { post, run, startGateway } from './support/http.js'
 import { startDeployment } from './support/payments.js'
 
@@ -104,9 +105,10 @@ for (const page of PAGES) {
 
 test("the gateway's line and its config file guard the README's server", async () => {
   const upstream = `http://localhost:${await serving()}`
-  const line = shellWith('README.md', 'unavez gateway').trim().replace('http://127.0.0.1:3000', upstream)
+  const line = shellWith('README.md', 'unavez gateway').match(/npx unavez gateway.*/)[0].replace('http://127.0.0.1:3000', upstream)
   await expectReplay((await startGateway(upstream, line.split(' ').slice(3))).url)
   const config = join(folderWith('unavez.yaml', blocksOf('docs/gateway.md', 'yaml')[0].code), 'unavez.yaml')
+  await initStore(`sqlite:${dirname(config)}/keys.db`)
   const { url } = await startGateway(upstream, ['--config', config])
   expect((await post(`${url}/payouts`, undefined, '{}', { authorization: 'Bearer demo' })).code).toBe(
     'IDEMPOTENCY_KEY_REQUIRED',

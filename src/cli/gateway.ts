@@ -24,7 +24,10 @@ export function addGateway(program: Command): void {
     .option('--port <port>', 'default 8080')
     .option('--host <address>', 'default 127.0.0.1')
     .option('--profile <name>', 'ietf (default), colombia, cord or stripe')
-    .option('--store <url>', 'sqlite:unavez.db (default), postgres://… or redis://…')
+    .option(
+      '--store <url>',
+      'sqlite:unavez.db (default), postgres://… or redis://…; create it with "unavez store init"',
+    )
     .option('--route <route>', "require a key only here, as in 'POST /v1/charges' (repeatable)", collect)
     .option('--ignore <field>', 'a field that may change between retries (repeatable)', collect)
     .option('--lease <duration>', 'default 30s')
@@ -86,7 +89,7 @@ async function run({
   for (const variable of unknownVariables(process.env))
     logger.warn({ variable }, 'this is not a setting, and is ignored')
 
-  const store = await openStore(settings.store)
+  const store = await openStore(settings.store, { create: false, logger })
   const gateway = await startGateway(settings, store, logger)
   if (settings.logLevel === 'debug')
     gateway.guard.subscribe((event) => event.type === 'store-call' || logger.debug(event, event.type))

@@ -50,7 +50,7 @@ export function addKeys(program: Command): void {
         // Faults reach the terminal as this command's own errors.
         const logger = { info() {}, warn() {}, error() {} }
         await action(
-          createKeys({ store, secrets: secretsFromEnvironment(), logger }),
+          createKeys({ store: store.forOperator, secrets: secretsFromEnvironment(), logger }),
           flags,
           this.args[0] ?? '',
         ).finally(() => store.close())

@@ -6,6 +6,7 @@ import { addCheck } from './check.js'
 import { addConsole } from './console.js'
 import { addGateway } from './gateway.js'
 import { addKeys } from './keys.js'
+import { addStore } from './store.js'
 import { printable } from './terminal.js'
 
 const { version } = createRequire(import.meta.url)('../../package.json')
@@ -15,6 +16,7 @@ const program = new Command('unavez')
   .showHelpAfterError('Add --help to see the options.')
 
 addGateway(program)
+addStore(program)
 addKeys(program)
 addConsole(program)
 addCheck(program)

@@ -8,6 +8,7 @@ import { isLoopback, listen } from '../http/listen.js'
 import { createKeys } from '../keys/keys.js'
 import { answerApi, problem, type Reply } from './api.js'
 import { createMetrics, type Watched } from './metrics.js'
+import { type StoreHealth, storeHealth } from './store-health.js'
 
 export interface AdminOptions extends StoreOptions {
   /** The console and its API need it. At least 16 characters. */
@@ -54,22 +55,17 @@ export async function startAdmin(options: AdminOptions): Promise<Admin> {
   const { token = '', port, host = '127.0.0.1', allowedHosts = [], watch = [] } = options
   if (!/^[!-~]{16,}$/.test(token))
     throw new RangeError('The admin port needs a token of at least 16 visible ASCII characters')
-  const keys = createKeys(options)
+  const keys = createKeys({ ...options, store: options.store?.forOperator ?? options.store })
   const metrics = createMetrics({ keys, watch: [...watch, keys] })
   const page = readPage()
   let draining = false
-  let probe: Promise<boolean> | undefined
+  let probe: Promise<StoreHealth> | undefined
 
   async function readiness(): Promise<Reply> {
     if (draining) return [503, { status: 'draining' }]
-    probe ??= keys
-      .probe()
-      .then(
-        () => true,
-        () => false,
-      )
-      .finally(() => (probe = undefined))
-    return (await probe) ? [200, { status: 'ready' }] : [503, { status: 'store-unavailable' }]
+    probe ??= storeHealth(keys).finally(() => (probe = undefined))
+    const status = await probe
+    return [status === 'ready' ? 200 : 503, { status }]
   }
 
   /** A page on another site can point its own name at loopback, so there the name is checked too. */

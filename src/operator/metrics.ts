@@ -1,6 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client'
 import type { Listener } from '../core/events.js'
 import type { Keys } from '../keys/keys.js'
+import { storeHealth } from './store-health.js'
 import { summarize } from './summary.js'
 
 /** A guard, a `once`, or a `Keys`. */
@@ -66,6 +67,16 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     'Time since the claim of the oldest unknown key',
     ({ oldestMs }) => oldestMs / 1000,
   )
+
+  new Gauge({
+    name: 'unavez_store_stopped',
+    help: '1 while the store serves nothing because it lost writes or its clock leapt',
+    registers,
+    async collect() {
+      const health = await storeHealth(keys)
+      this.set(health === 'store-unavailable' ? Number.NaN : Number(health !== 'ready'))
+    },
+  })
 
   // A series that first appears at 1 shows no increase, and its alert would stay silent.
   for (const source of ['store', 'record', 'reconcile']) faults.inc({ source }, 0)

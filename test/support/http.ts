@@ -5,6 +5,7 @@ import { createServer, request } from 'node:http'
 import { buffer } from 'node:stream/consumers'
 import { onTestFinished } from 'vitest'
 import { CLI, Process, scratchFolder } from '../../harness/processes.js'
+import { initStore } from '../../harness/stores.js'
 
 export const silent = { info() {}, warn() {}, error() {} }
 
@@ -92,6 +93,7 @@ export async function startUpstream(answer?) {
 export async function startGateway(upstream, flags = [], env = {}) {
   const defaults = { UNAVEZ_UPSTREAM: upstream, UNAVEZ_TENANT: 'fixed:shop', UNAVEZ_PORT: '0' }
   const folder = scratchFolder()
+  await initStore(`sqlite:${folder}/unavez.db`)
   const child = new Process(process.execPath, [CLI, 'gateway', ...flags], {
     cwd: folder,
     env: { ...defaults, TMPDIR: folder, ...env },
