@@ -105,7 +105,9 @@ for (const page of PAGES) {
 
 test("the gateway's line and its config file guard the README's server", async () => {
   const upstream = `http://localhost:${await serving()}`
-  const line = shellWith('README.md', 'unavez gateway').match(/npx unavez gateway.*/)[0].replace('http://127.0.0.1:3000', upstream)
+  const line = shellWith('README.md', 'unavez gateway')
+    .match(/npx unavez gateway.*/)[0]
+    .replace('http://127.0.0.1:3000', upstream)
   await expectReplay((await startGateway(upstream, line.split(' ').slice(3))).url)
   const config = join(folderWith('unavez.yaml', blocksOf('docs/gateway.md', 'yaml')[0].code), 'unavez.yaml')
   await initStore(`sqlite:${dirname(config)}/keys.db`)

@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
 import { scratchFolder } from '../../harness/processes.js'
+import { initStore } from '../../harness/stores.js'
 import { loadSettings } from '../../src/gateway/config.js'
 import { post, startGateway, startUpstream, unavez } from '../support/http.js'
 
@@ -89,6 +90,7 @@ test.each([
 
 test('each route has its own profile, retention, ignored fields and labels', async () => {
   const upstream = await startUpstream((req, res) => res.writeHead(req.url === '/v1/own' ? 402 : 201).end('{}'))
+  await initStore(`sqlite:${folder}/keys.db`)
   const { url } = await startGateway(upstream.url, ['--config', saved(YAML)])
   const payout = (sentAt) =>
     post(`${url}/v1/payouts`, undefined, `{"to":{"account":9007199254740993},"meta":{"sentAt":${sentAt}}}`, {
