@@ -15,9 +15,15 @@ const LAYERS: Record<string, Layer> = {
   'src/keys': { layers: ['src/core', 'src/fingerprint', 'src/http', 'src/once'], packages: /^$/ },
   'src/http': { layers: ['src/core', 'src/fingerprint'], packages: /^(node:.*|structured-headers)$/ },
   'src/client': { layers: [], packages: /^$/ },
-  'src/adapters': {
+  // Our own adapters have only what `unavez/adapter` gives to anybody's.
+  'src/adapters': { layers: [], packages: /^(node:.*|express|fastify|hono|koa|@nestjs\/common|rxjs)$/ },
+  'src/adapter-suite': {
+    layers: ['src/core', 'src/http', 'src/keys', 'src/stores'],
+    packages: /^node:/,
+  },
+  'src/adapters/kit': {
     layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'],
-    packages: /^(node:.*|express|fastify|hono|@nestjs\/common|rxjs)$/,
+    packages: /^node:/,
   },
   'src/check': { layers: ['src/core', 'src/fingerprint', 'src/keys', 'src/http'], packages: /^node:/ },
   'src/operator': {
@@ -51,6 +57,8 @@ for (const [folder, { layers, packages }] of Object.entries(LAYERS)) {
     file.endsWith('.ts'),
   )) {
     const file = join(folder, name)
+    const inKit = file.startsWith(join('src', 'adapters', 'kit'))
+    if (folder === 'src/adapters' && inKit) continue
     for (const [, specifier = ''] of readFileSync(file, 'utf8').matchAll(
       /(?:\bfrom |\bimport\(|^import )'([^']+)'/gm,
     )) {
@@ -58,7 +66,8 @@ for (const [folder, { layers, packages }] of Object.entries(LAYERS)) {
       const allowed = specifier.startsWith('.')
         ? [folder, ...layers].some((layer) => target.startsWith(`${layer}/`))
         : packages.test(specifier)
-      if (!allowed) problems.push(`${file} may not import ${specifier}`)
+      const pastKitsEntry = !inKit && /^src\/adapters\/kit\/(?!index\.js$)/.test(target)
+      if (!allowed || pastKitsEntry) problems.push(`${file} may not import ${specifier}`)
     }
   }
 }

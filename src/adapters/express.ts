@@ -1,10 +1,16 @@
-import type { NextFunction, Request, RequestHandler } from 'express'
-import type { Guard } from '../http/guard.js'
-import { Run } from '../http/run.js'
-import { checkHandler, hold } from './node-flow.js'
-import { NodeRequest } from './node-request.js'
-import { send } from './node-response.js'
-import { isSafeMethod, prepare, type RouteOptions } from './options.js'
+import type { NextFunction, Request, RequestHandler, Response } from 'express'
+import {
+  checkHandlers,
+  type Guard,
+  isSafeMethod,
+  mayStart,
+  NodeRequest,
+  prepare,
+  type RouteOptions,
+  Run,
+  SharedResponse,
+  send,
+} from './kit/index.js'
 
 /**
  * Guards an Express 4 or 5 handler. It wraps the handler because middleware cannot see a throw, only the status that
@@ -19,41 +25,76 @@ export function idempotent<Params = Request['params']>(
   ...handlers: [RequestHandler<Params>, ...RequestHandler<Params>[]]
 ): RequestHandler<Params> {
   const begin = prepare(guard, options)
-  for (const handler of handlers.length > 0 ? handlers : [undefined]) checkHandler(handler)
+  checkHandlers(handlers)
 
   return (req, res, next) => {
-    const runFrom = (index: number, leave: (error: unknown) => void): void => {
-      const handler = handlers[index]
-      const onward = (error?: unknown): void => (error ? leave(error) : runFrom(index + 1, leave))
-      if (!handler) leave(undefined)
-      else
-        (async () => handler(req, res, onward))().catch((error) =>
-          leave(error || new Error('The handler threw nothing')),
-        )
-    }
-    if (isSafeMethod(req.method)) return runFrom(0, next)
-
+    if (isSafeMethod(req.method)) return runUnguarded(handlers, req, res, next)
     begin(req, new NodeRequest(req, req, req.originalUrl), req.route && `${req.route.path}`)
-      .then((step) => {
-        if (!(step instanceof Run)) return send(res, step)
-        const held = hold(step, req, res, res.getHeaders())
-        if (!held) return
-        const leaveBy =
-          (onward: NextFunction) =>
-          (error?: unknown): void => {
-            if (error && error !== 'route' && error !== 'router')
-              return void held.threw(error).then(() => onward(error))
-            step.lostSight()
-            onward(error)
-          }
-        // `render`, `sendFile` and `format` report there, with statuses that the handler never chose.
-        const leaveByRequest = leaveBy(req.next ?? next)
-        req.next = (error) => {
-          step.lostSight()
-          leaveByRequest(error)
-        }
-        runFrom(0, leaveBy(next))
+      .then((run) => {
+        if (!(run instanceof Run)) send(res, run)
+        else if (mayStart(run, res)) runGuarded(new SharedResponse(run, res), handlers, req, res, next)
       })
       .catch(next)
   }
+}
+
+type Chain<Params> = readonly RequestHandler<Params>[]
+
+function runUnguarded<Params>(chain: Chain<Params>, req: Request<Params>, res: Response, next: NextFunction): void {
+  const [handler, ...rest] = chain
+  if (!handler) next()
+  else call(handler, req, res, (error) => (error ? next(error) : runUnguarded(rest, req, res, next)))
+}
+
+function runGuarded<Params>(
+  held: SharedResponse,
+  chain: Chain<Params>,
+  req: Request<Params>,
+  res: Response,
+  next: NextFunction,
+): void {
+  const { speakers, testimony, draft } = held
+
+  /** The request leaves the guard, for an error handler or a later route. What they write is still held. */
+  async function leave(onward: NextFunction, error?: unknown): Promise<void> {
+    if (error && error !== 'route' && error !== 'router') await held.threw(error)
+    else testimony.answered(undefined)
+    if (!held.isOvertaken) held.handOver()
+    speakers.add().run(() => onward(error))
+  }
+
+  function runFrom(index: number): void {
+    const handler = chain[index]
+    if (!handler) return void leave(next)
+    // Middleware that has refused the request may have freed the key, so nothing may run after it.
+    if (draft.headersSent && draft.statusCode >= 400) return
+    const speaker = speakers.add()
+    const onward = (error?: unknown): void => {
+      // This is not the work's error: the middleware had passed the request on, as `connect-timeout` does.
+      if (speaker.hasPassedOn) next(error)
+      else if (error) void leave(next, error)
+      else runFrom(index + 1)
+    }
+    speaker.run(() => call(handler, req, speaker.view(res), onward))
+  }
+
+  // `render`, `sendFile` and `format` report there, with statuses that the handler never chose.
+  const nextOfRequest = req.next ?? next
+  req.next = (error?: unknown) => {
+    if (!speakers.isWorkSpeaking) return nextOfRequest(error)
+    testimony.answered(undefined)
+    void leave(nextOfRequest, error)
+  }
+  runFrom(0)
+}
+
+/** Express 4 does not catch a rejected promise. */
+function call<Params>(
+  handler: RequestHandler<Params>,
+  req: Request<Params>,
+  res: Response,
+  onward: (error?: unknown) => void,
+): void {
+  const run = async (): Promise<unknown> => handler(req, res, onward)
+  run().catch((error) => onward(error || new Error('The handler threw nothing')))
 }

@@ -1,14 +1,17 @@
 import type { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest, RouteGenericInterface, RouteShorthandOptions } from 'fastify'
-import { joined } from '../core/bytes.js'
-import type { Guard } from '../http/guard.js'
-import type { StoredResponse } from '../http/response.js'
-import { Run } from '../http/run.js'
-import { sendReply } from './fastify-reply.js'
-import { checkHandler, hold } from './node-flow.js'
-import { NodeRequest } from './node-request.js'
-import type { HeldResponse } from './node-response.js'
-import { isSafeMethod, prepare, type RouteOptions } from './options.js'
+import { type HeldReply, holdReply, sendError, sendReply } from './fastify-reply.js'
+import {
+  checkHandlers,
+  type Guard,
+  isSafeMethod,
+  mayStart,
+  NodeRequest,
+  prepare,
+  type RouteOptions,
+  Run,
+  type StoredResponse,
+} from './kit/index.js'
 
 type Handler<Types extends RouteGenericInterface> = (
   request: FastifyRequest<Types>,
@@ -18,7 +21,7 @@ type Route<Types extends RouteGenericInterface> = RouteShorthandOptions & { hand
 
 /** What one request's hooks leave for each other. */
 class Notes {
-  held: HeldResponse | undefined
+  held: HeldReply | undefined
   answer: StoredResponse | undefined
   private readonly payload: Readable | undefined
   private readonly chunks: Buffer[] = []
@@ -36,7 +39,8 @@ class Notes {
 
   /** Undefined unless all of it was overheard. */
   get rawBody(): Buffer | undefined {
-    return this.payload?.readableEnded ? joined(this.chunks) : undefined
+    if (!this.payload?.readableEnded) return undefined
+    return this.chunks.length === 1 ? this.chunks[0] : Buffer.concat(this.chunks)
   }
 }
 
@@ -64,7 +68,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     ...rest
   } = typeof route === 'function' ? { handler: route } : route
   const { requestBytes } = guard.limits
-  checkHandler(handler)
+  checkHandlers([handler])
 
   return {
     ...rest,
@@ -75,11 +79,20 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
         done(null, payload)
       },
     ],
-    onError: [async (request, _reply, error) => (request as Noted)[NOTES]?.held?.threw(error), ...[onError].flat()],
+    onError: [
+      (request, reply, error, done) => {
+        const held = (request as Noted)[NOTES]?.held
+        if (held?.reply === reply) held.testimony.threw(error)
+        done()
+      },
+      ...[onError].flat(),
+    ],
     onSend: [
       ...[onSend].flat(),
       (request, reply, payload, done) => {
-        const answer = (request as Noted)[NOTES]?.answer
+        const { answer, held } = (request as Noted)[NOTES] ?? {}
+        // The handler's answer left while somebody else's was in the hooks. Node would throw at a second one.
+        if (held && held.reply !== reply && reply.raw.headersSent) return
         if (!answer?.headers['idempotent-replayed'] || payload === answer.body) return done(null, payload)
         // Earlier hooks changed these bytes before they were stored, and must not change them twice.
         if (!answer.headers['content-encoding']) reply.removeHeader('content-encoding')
@@ -91,31 +104,46 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
       const notes = (request as Noted)[NOTES]
       if (!notes)
         throw new Error('unavez lost its hooks on this route: pass your own hooks to idempotent(), beside `handler`')
-      if (!isSafeMethod(request.method)) {
-        const { rawBody } = notes
-        const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl)
-        const step = await begin(request, translated, request.routeOptions.url)
-        if (!(step instanceof Run)) {
-          notes.answer = step
-          return sendReply(reply, step)
-        }
-        notes.held = hold(step, request, reply.raw, reply.getHeaders())
-        if (!notes.held) return reply.hijack()
-      }
-      try {
+      if (isSafeMethod(request.method)) {
         const result = handler.call(this, request, reply as FastifyReply<Types>)
-        // A plain function that returns nothing will answer later. An async one has answered, or means an empty body.
-        if (result === undefined) return reply
-        const value = await result
-        // What a later hook throws is not the handler's answer.
-        if (value !== undefined && !(value instanceof Error)) notes.held?.run.lostSight(reply.statusCode)
-        return value === undefined && !reply.raw.headersSent && !reply.sent && request.socket.destroyed
-          ? reply.send()
-          : value
-      } catch (error) {
-        await notes.held?.threw(error)
-        throw error
+        return result === undefined ? reply : result
       }
+
+      const { rawBody } = notes
+      const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl)
+      const run = await begin(request, translated, request.routeOptions.url)
+      if (!(run instanceof Run)) {
+        notes.answer = run
+        return sendReply(reply, run)
+      }
+      if (!mayStart(run, reply.raw)) return reply
+      const held = holdReply(run, reply)
+      notes.held = held
+      void held.asHandler(() => answerWith(held, () => handler.call(this, request, held.reply as FastifyReply<Types>)))
+      await held.delivered
+      // Fastify would send an empty body if this resolved before the real reply had been written.
+      return reply.raw.headersSent ? undefined : reply
     },
+  }
+}
+
+/** Does with the handler's result what Fastify would, but on the handler's own reply. */
+async function answerWith(held: HeldReply, callHandler: () => unknown): Promise<void> {
+  const { reply, testimony } = held
+  const hasAnswered = (): boolean => testimony.isGiven || reply.sent || reply.raw.headersSent
+  try {
+    const result = callHandler()
+    // A plain function that returns nothing will answer later. An async one has answered, or means an empty body.
+    if (result === undefined || result === reply) return
+    const value = await result
+    if (hasAnswered()) return
+    // The handler may have answered through a reply that it got elsewhere, so an empty body would be a guess.
+    if (value === undefined && held.isOvertaken) await held.run.fail('connection-lost')
+    else reply.send(value)
+  } catch (error) {
+    const tooLate = reply.sent || reply.raw.headersSent
+    await held.threw(error)
+    if (tooLate) reply.log.error({ err: error }, 'The handler threw once it had begun to answer')
+    else sendError(reply, error)
   }
 }

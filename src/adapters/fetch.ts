@@ -1,7 +1,14 @@
-import { type Guard, OPERATION } from '../http/guard.js'
-import { Run } from '../http/run.js'
-import { finish, toFetchResponse, translate } from './fetch-flow.js'
-import { isSafeMethod, prepare, type RouteOptions } from './options.js'
+import {
+  finishFetch,
+  fromFetchRequest,
+  type Guard,
+  HANDLER,
+  isSafeMethod,
+  prepare,
+  type RouteOptions,
+  Run,
+  toFetchResponse,
+} from './kit/index.js'
 
 /**
  * Guards a function from `Request` to `Response`, such as a Next.js route handler.
@@ -17,13 +24,12 @@ export function idempotent<Req extends Request, Rest extends unknown[]>(
   const begin = prepare(guard, options)
   return async (request, ...rest) => {
     if (isSafeMethod(request.method)) return handler(request, ...rest)
-    const step = await begin(request, translate(request))
-    if (!(step instanceof Run)) return toFetchResponse(step)
-    Object.assign(request, { [OPERATION]: step.operation })
+    const run = await begin(request, fromFetchRequest(request, rest[0]))
+    if (!(run instanceof Run)) return toFetchResponse(run)
     try {
-      return await finish(step, await handler(request, ...rest))
+      return await finishFetch(run, await handler(request, ...rest), HANDLER)
     } catch (error) {
-      await step.fail('throw')
+      await run.fail('throw', error)
       throw error
     }
   }

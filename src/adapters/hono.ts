@@ -1,9 +1,16 @@
 import type { Context, Env, MiddlewareHandler } from 'hono'
-import { type Guard, OPERATION } from '../http/guard.js'
-import type { BodyReading } from '../http/route.js'
-import { Run } from '../http/run.js'
-import { finish, toFetchResponse, translate } from './fetch-flow.js'
-import { isSafeMethod, prepare, type RouteOptions, unseenBody } from './options.js'
+import { HonoChain } from './hono-chain.js'
+import {
+  type BodyReading,
+  fromFetchRequest,
+  type Guard,
+  isSafeMethod,
+  prepare,
+  type RouteOptions,
+  Run,
+  toFetchResponse,
+  unseenBody,
+} from './kit/index.js'
 
 /**
  * Hono middleware. The handler's operation is `guard.operationOf(c)`.
@@ -16,30 +23,15 @@ export function idempotent<E extends Env = any>(guard: Guard, options: RouteOpti
   const begin = prepare(guard, options)
   return async (c, next) => {
     if (isSafeMethod(c.req.method)) return next()
-    const translated = translate(c.req.raw)
-    const step = await begin(
-      c,
-      c.req.raw.bodyUsed ? { ...translated, body: () => cachedBody(c) } : translated,
-      c.req.routePath,
-    )
-    if (!(step instanceof Run)) {
-      const answer = toFetchResponse(step)
+    const translated = fromFetchRequest(c.req.raw, c.env, c.req.raw.bodyUsed ? () => cachedBody(c) : undefined)
+    const run = await begin(c, translated, c.req.routePath)
+    if (!(run instanceof Run)) {
+      const answer = toFetchResponse(run)
       return c.newResponse(answer.body, answer)
     }
-    Object.assign(c, { [OPERATION]: step.operation })
-    try {
-      const outer = c.newResponse(null).headers
-      await next()
-      if (c.error) step.threw(c.error)
-      const response = await finish(step, c.res, outer)
-      // Setting `res` over an earlier one would merge their headers.
-      c.res = undefined
-      c.res = response
-      return response
-    } catch (error) {
-      await step.fail('throw')
-      throw error
-    }
+    // Outer middleware, such as a timeout, has answered while the key was being claimed.
+    if (c.finalized) return run.cancel()
+    return new HonoChain(run, c).run(next)
   }
 }
 
@@ -47,5 +39,7 @@ export function idempotent<E extends Env = any>(guard: Guard, options: RouteOpti
 async function cachedBody({ req }: Context): Promise<BodyReading> {
   const [kept] = Object.keys(req.bodyCache)
   if (!kept || kept === 'formData' || kept === 'parsedBody') throw unseenBody('put what reads it after idempotent()')
-  return new Uint8Array(await req.arrayBuffer())
+  // Hono 4.0 cannot turn the form that it kept into another, so that one is asked for.
+  const body: unknown = await req.bodyCache[kept as keyof typeof req.bodyCache]
+  return new Uint8Array(await new Response(kept === 'json' ? JSON.stringify(body) : (body as BodyInit)).arrayBuffer())
 }

@@ -2,14 +2,21 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { finished } from 'node:stream/promises'
 import type { NestInterceptor } from '@nestjs/common'
 import type { FastifyReply } from 'fastify'
-import { catchError, of, tap } from 'rxjs'
-import type { Guard } from '../http/guard.js'
-import { Run } from '../http/run.js'
-import { sendReply } from './fastify-reply.js'
-import { hold } from './node-flow.js'
-import { NodeRequest, type Parsed } from './node-request.js'
-import { send } from './node-response.js'
-import { isSafeMethod, prepare, type RouteOptions } from './options.js'
+import { of } from 'rxjs'
+import { SharedReply, sendReply } from './fastify-reply.js'
+import {
+  type Guard,
+  isSafeMethod,
+  mayStart,
+  NodeRequest,
+  type Parsed,
+  prepare,
+  type RouteOptions,
+  Run,
+  SharedResponse,
+  send,
+} from './kit/index.js'
+import { NestCall } from './nest-call.js'
 
 /** What the requests of Nest's two platforms have between them. */
 interface PlatformRequest extends Parsed {
@@ -39,17 +46,14 @@ export function idempotent<Request extends object>(guard: Guard, options: RouteO
       if (isSafeMethod(raw.method)) return next.handle()
 
       const pattern = request.routeOptions?.url ?? request.route?.path
-      const step = await begin(request, new NodeRequest(raw, request, request.originalUrl), pattern)
-      if (step instanceof Run) {
-        const held = hold(step, request, res, response.getHeaders())
-        if (held) {
-          const seen = catchError((error) => held.threw(error).then(() => Promise.reject(error)))
-          // Outer interceptors come next, and what they throw is out of sight.
-          const leave = (): void => step.lostSight(res.statusCode)
-          return next.handle().pipe(seen, tap({ next: leave, unsubscribe: leave }))
+      const run = await begin(request, new NodeRequest(raw, request, request.originalUrl), pattern)
+      if (run instanceof Run) {
+        if (mayStart(run, res)) {
+          const held = 'raw' in response ? new SharedReply(run, response) : new SharedResponse(run, res)
+          return new NestCall(held, context).observe(next)
         }
-      } else if ('raw' in response) sendReply(response, step)
-      else send(response, step)
+      } else if ('raw' in response) sendReply(response, run)
+      else send(response, run)
 
       // Nest sends whatever an interceptor yields, and the answer has gone already.
       await finished(res).catch(() => {})

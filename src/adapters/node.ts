@@ -1,11 +1,18 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { deliberateStatusOf } from '../http/author.js'
-import type { Guard } from '../http/guard.js'
-import { Run } from '../http/run.js'
-import { checkHandler, hold } from './node-flow.js'
-import { NodeRequest, type Parsed } from './node-request.js'
-import { type HeldResponse, send } from './node-response.js'
-import { isSafeMethod, prepare, type RouteOptions } from './options.js'
+import {
+  checkHandlers,
+  deliberateStatusOf,
+  type Guard,
+  isSafeMethod,
+  mayStart,
+  NodeRequest,
+  type Parsed,
+  prepare,
+  type RouteOptions,
+  Run,
+  SharedResponse,
+  send,
+} from './kit/index.js'
 
 export interface NodeOptions<Req, Res> extends RouteOptions<Req> {
   /** Answers an error of the handler or a hook. Default: 500, and the error's stack frames on standard error. */
@@ -23,22 +30,33 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
   options: NodeOptions<Req, Res>,
   handler: (req: Req, res: Res) => unknown,
 ): (req: Req, res: Res) => Promise<void> {
-  const begin = prepare(guard, options)
-  checkHandler(handler)
-  return async (req, res) => {
-    let held: HeldResponse | undefined
+  const { onError = answerError, ...routeOptions } = options ?? {}
+  const begin = prepare(guard, routeOptions)
+  checkHandlers([handler])
+
+  async function runGuarded(held: SharedResponse, req: Req, res: Res): Promise<void> {
     try {
-      if (!isSafeMethod(req.method)) {
-        const step = await begin(req, new NodeRequest(req, req as Parsed, req.url))
-        if (!(step instanceof Run)) return send(res, step)
-        held = hold(step, req, res, res.getHeaders())
-        if (!held) return
-      }
       await handler(req, res)
     } catch (error) {
-      await held?.threw(error)
-      ;(options.onError ?? answerError)(error, req, res)
+      await held.threw(error)
+      onError(error, req, res)
     }
+  }
+
+  return async (req, res) => {
+    let run: Run
+    try {
+      if (isSafeMethod(req.method)) return void (await handler(req, res))
+      const begun = await begin(req, new NodeRequest(req, req as Parsed, req.url))
+      if (!(begun instanceof Run)) return send(res, begun)
+      run = begun
+    } catch (error) {
+      return onError(error, req, res)
+    }
+    if (!mayStart(run, res)) return
+    const held = new SharedResponse(run, res)
+    const speaker = held.speakers.add()
+    await speaker.run(() => runGuarded(held, req, speaker.view(res)))
   }
 }
 

@@ -1,6 +1,7 @@
 /**
  * The same service on each framework. `app.work(operation, json)` returns a plan of what to answer:
- * `{ status, headers, body }`, `{ json }` or `{ chunks }`. Outer middleware sets CORS and a fresh request id.
+ * `{ status, headers, body }`, `{ json }` or `{ chunks }`. Outer middleware sets CORS and a fresh request id, and
+ * answers 429 without waiting for the handler when `app.interruption` resolves.
  */
 import 'reflect-metadata'
 import { execFile } from 'node:child_process'
@@ -25,13 +26,15 @@ import { Hono } from 'hono'
 import { cors as honoCors } from 'hono/cors'
 import { HTTPException } from 'hono/http-exception'
 import createError from 'http-errors'
+import Koa from 'koa'
 import next from 'next'
-import { tap } from 'rxjs'
+import { from, map, merge, take, tap } from 'rxjs'
 import { ROOT } from '../../harness/processes.js'
 import { idempotent as forExpress } from '../../src/adapters/express.js'
 import { idempotent as forFastify } from '../../src/adapters/fastify.js'
 import { idempotent as forFetch } from '../../src/adapters/fetch.js'
 import { idempotent as forHono } from '../../src/adapters/hono.js'
+import { idempotent as forKoa } from '../../src/adapters/koa.js'
 import { idempotent as forNest } from '../../src/adapters/nest.js'
 import { idempotent as forNode } from '../../src/adapters/node.js'
 import { listenOn } from './http.js'
@@ -53,6 +56,13 @@ function outerNode(req, res, then) {
   res.setHeader('x-request-id', randomUUID())
   cors({ origin: true })(req, res, () => compression({ threshold: 2000 })(req, res, then))
 }
+
+const interruptNode = (app) => (_req, res, then) => {
+  app.interruption?.then(() => res.writeHead(429, { 'retry-after': '1' }).end())
+  then()
+}
+
+const busy = () => new Response(null, { status: 429, headers: { 'retry-after': '1' } })
 
 const served = async (server) => ({ url: await listenOn(server), server })
 
@@ -78,7 +88,7 @@ const onExpress = (express, parserInside) => ({
       createServer(
         express()
           .set('env', 'test')
-          .use(outerNode)
+          .use(outerNode, interruptNode(app))
           .post('/pay', ...route),
       ),
     )
@@ -113,6 +123,16 @@ const onNest = (Platform) => ({
         throw Object.assign(new Error('audit'), { statusCode: 429 })
     }
     nest.useGlobalInterceptors({ intercept: (context, handler) => handler.handle().pipe(tap(audit(context))) })
+    nest.useGlobalInterceptors({
+      intercept(context, handler) {
+        if (!app.interruption) return handler.handle()
+        const refuse = () => {
+          context.switchToHttp().getResponse().header('retry-after', '1')
+          throw new HttpException('busy', 429)
+        }
+        return merge(handler.handle(), from(app.interruption).pipe(map(refuse))).pipe(take(1))
+      },
+    })
     if (Platform === ExpressAdapter) nest.use(outerNode)
     else {
       nest.use((req, res, then) => {
@@ -135,7 +155,9 @@ export const frameworks = {
       const handler = forNode(guard, { ...options, onError }, async (req, res) =>
         writeToNode(res, await app.work(guard.operationOf(req), JSON.parse(await text(req)))),
       )
-      return served(createServer((req, res) => outerNode(req, res, () => handler(req, res))))
+      return served(
+        createServer((req, res) => outerNode(req, res, () => interruptNode(app)(req, res, () => handler(req, res)))),
+      )
     },
   },
   'Express 4, after its parser': onExpress(express4, false),
@@ -151,6 +173,9 @@ export const frameworks = {
         'onRequest',
         async ({ headers }, reply) => void reply.header('access-control-allow-origin', headers.origin ?? '*'),
       )
+      fastify.addHook('onRequest', async (_request, reply) => {
+        app.interruption?.then(() => void reply.code(429).header('retry-after', '1').send())
+      })
       fastify.addHook('onSend', async (_request, reply) => void reply.header('x-request-id', randomUUID()))
       const handler = async (request, reply) => {
         const {
@@ -179,7 +204,7 @@ export const frameworks = {
       const hono = new Hono().use(honoCors({ origin: (origin) => origin })).use(async (c, then) => {
         c.header('x-request-id', randomUUID())
         if (c.req.header('read-first')) await c.req.json()
-        await then()
+        return app.interruption ? Promise.race([then(), app.interruption.then(busy)]) : then()
       })
       hono.onError((error, c) => c.text('failed', error.status ?? 500))
       hono.post('/pay', forHono(guard, options), async (c) =>
@@ -188,16 +213,44 @@ export const frameworks = {
       return served(createAdaptorServer({ fetch: hono.fetch, overrideGlobalObjects: false }))
     },
   },
+  Koa: {
+    rawBytes: true,
+    httpError: createError,
+    start(guard, app) {
+      const koa = new Koa().use(async (ctx, then) => {
+        ctx.set({ 'x-request-id': randomUUID(), 'access-control-allow-origin': ctx.get('origin') })
+        if (!app.interruption) return then()
+        const refuse = () => {
+          ctx.status = 429
+          ctx.set('retry-after', '1')
+        }
+        await Promise.race([then(), app.interruption.then(refuse)])
+      })
+      koa.silent = true
+      koa.use(
+        forKoa(guard, options, async (ctx) => {
+          const plan = await app.work(guard.operationOf(ctx), JSON.parse(await text(ctx.req)))
+          ctx.status = plan.status ?? 201
+          ctx.set(plan.headers ?? {})
+          ctx.body = plan.json ?? (plan.chunks ? Readable.from(plan.chunks) : plan.body)
+        }),
+      )
+      return served(createServer(koa.callback()))
+    },
+  },
   'Next.js': {
+    marksOtherAnswers: false,
     // Next removes this header from any route handler's response, guarded or not.
     dropsEncoding: true,
     rawBytes: true,
     compresses: true,
     async start(guard, app) {
       process.env.NEXT_TELEMETRY_DISABLED = '1'
-      globalThis.routeHandler = forFetch(guard, options, async (request) =>
+      const pay = forFetch(guard, options, async (request) =>
         toResponse(await app.work(guard.operationOf(request), await request.json())),
       )
+      globalThis.routeHandler = (request) =>
+        app.interruption ? Promise.race([pay(request), app.interruption.then(busy)]) : pay(request)
       // Next writes into its project, and must find node_modules above it.
       const dir = `${ROOT}/.cache/next-${process.pid}`
       cpSync(`${ROOT}/test/fixtures/next`, dir, { recursive: true })

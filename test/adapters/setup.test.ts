@@ -4,12 +4,12 @@ import express4 from 'express4'
 import Fastify from 'fastify'
 import createError from 'http-errors'
 import { describe, expect, test, vi } from 'vitest'
-import { idempotent as forExpress } from '../src/adapters/express.js'
-import { idempotent as forFastify } from '../src/adapters/fastify.js'
-import { idempotent as forFetch } from '../src/adapters/fetch.js'
-import { idempotent as forNode } from '../src/adapters/node.js'
-import { createGuard, openMemory } from '../src/index.js'
-import { latch, post, serve, silent } from './support/http.js'
+import { idempotent as forExpress } from '../../src/adapters/express.js'
+import { idempotent as forFastify } from '../../src/adapters/fastify.js'
+import { idempotent as forFetch } from '../../src/adapters/fetch.js'
+import { idempotent as forNode } from '../../src/adapters/node.js'
+import { createGuard, openMemory } from '../../src/index.js'
+import { latch, post, serve, silent } from '../support/http.js'
 
 const newGuard = () => createGuard({ store: openMemory(), logger: silent })
 const guard = newGuard()

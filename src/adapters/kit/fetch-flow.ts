@@ -1,37 +1,57 @@
-import type { StoredResponse } from '../http/response.js'
-import type { BodyReading, GuardedRequest } from '../http/route.js'
-import type { Run } from '../http/run.js'
-import { unseenBody } from './options.js'
+import type { Author } from '../../http/author.js'
+import type { StoredResponse } from '../../http/response.js'
+import type { BodyReading, GuardedRequest } from '../../http/route.js'
+import type { Run } from '../../http/run.js'
+import { wasReset } from './node-request.js'
+import { unseenBody } from './prepare.js'
 
-export function translate(request: Request): GuardedRequest {
+/**
+ * `bindings` is what the server passes beside the request: on Node, `@hono/node-server` puts Node's own request there.
+ * `readBody` is for a body that the framework has read and kept.
+ */
+export function fromFetchRequest(
+  request: Request,
+  bindings?: unknown,
+  readBody = (limit: number): Promise<BodyReading> => bodyOf(request, limit),
+): GuardedRequest {
   const { pathname, search } = new URL(request.url)
   return {
     method: request.method,
     url: pathname + search,
     header: (name) => request.headers.get(name) ?? undefined,
-    body: (limit) => bodyOf(request, limit),
+    async body(limit) {
+      const body = await readBody(limit)
+      // A body that was cut short may have ended with no error.
+      const callerLeft = request.signal.aborted || wasReset((bindings as { incoming?: unknown } | undefined)?.incoming)
+      return callerLeft ? 'incomplete' : body
+    },
   }
 }
 
-export function toFetchResponse({ status, headers, body }: StoredResponse): Response {
+/** `outer` are headers that outer middleware has set. */
+export function toFetchResponse({ status, headers, body }: StoredResponse, outer?: Headers): Response {
   const pairs = Object.entries(headers).flatMap(([name, value]) =>
     [value].flat().map((one): [string, string] => [name, one]),
   )
   return new Response(body.length > 0 && ![204, 205, 304].includes(status) ? (body as BufferSource) : null, {
     status,
-    headers: pairs,
+    headers: [...Array.from(outer ?? []).filter(([name]) => !(name in headers)), ...pairs],
   })
 }
 
-/** Saves the handler's response and returns the one to send. Headers that `outer` already had are not stored. */
-export async function finish(run: Run, response: Response, outer?: Headers): Promise<Response> {
+/** Saves the handler's response and returns the one to send. `outer` headers are sent with it, and not stored. */
+export async function finishFetch(run: Run, response: Response, author: Author, outer?: Headers): Promise<Response> {
   const reader = response.body?.getReader()
   const { bytes, whole } = await readUpTo(reader, run.responseLimit)
   const own = [...response.headers].filter(([name, value]) => outer?.get(name) !== value)
-  const delivery = await run.finish({ status: response.status, headers: Object.fromEntries(own), body: bytes })
-  if ('instead' in delivery) return toFetchResponse(delivery.instead)
+  const delivery = await run.finish({ status: response.status, headers: Object.fromEntries(own), body: bytes }, author)
+  if ('instead' in delivery) {
+    if (!whole) reader?.cancel().catch(() => {})
+    return toFetchResponse(delivery.instead, outer)
+  }
 
   const headers = new Headers(response.headers)
+  for (const [name, value] of outer ?? []) if (!response.headers.has(name)) headers.append(name, value)
   headers.delete('idempotency-outcome')
   for (const name in delivery.headers) headers.set(name, `${delivery.headers[name]}`)
   const body = !reader ? null : whole ? (bytes as BufferSource) : resume(bytes, reader)

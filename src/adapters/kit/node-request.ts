@@ -1,7 +1,8 @@
 import type { IncomingMessage } from 'node:http'
-import { mediaTypeOf } from '../fingerprint/request.js'
-import type { BodyReading, GuardedRequest } from '../http/route.js'
-import { unseenBody } from './options.js'
+import type { Http2ServerRequest } from 'node:http2'
+import { mediaTypeOf } from '../../fingerprint/request.js'
+import type { BodyReading, GuardedRequest } from '../../http/route.js'
+import { unseenBody } from './prepare.js'
 
 /** Where body parsers leave their results, on the framework's request. */
 export interface Parsed {
@@ -33,7 +34,17 @@ export class NodeRequest implements GuardedRequest {
   }
 }
 
+/**
+ * Whether the caller has reset an HTTP/2 request. Node ends such a body as if it were whole, so that neither we nor a
+ * parser can tell `amount=50` from the start of `amount=5000`.
+ */
+export function wasReset(request: unknown): boolean {
+  const { httpVersionMajor, aborted } = (request ?? {}) as Partial<Http2ServerRequest>
+  return httpVersionMajor === 2 && aborted === true
+}
+
 function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number): BodyReading | Promise<BodyReading> {
+  if (wasReset(raw)) return 'incomplete'
   if (!raw.readableDidRead) return raw.readableEnded ? Buffer.alloc(0) : peek(raw, limit)
   if (rawBody instanceof Uint8Array) return rawBody
   if (typeof rawBody === 'string') return Buffer.from(rawBody)
@@ -70,7 +81,8 @@ function peek(stream: IncomingMessage, limit: number): Promise<BodyReading> {
         size += chunk.length
         chunks.push(chunk)
       }
-      if (size > limit) {
+      if (wasReset(stream)) hungUp()
+      else if (size > limit) {
         done('too-large')
         stream.resume()
       } else if (arrived()) {

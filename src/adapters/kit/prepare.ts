@@ -1,9 +1,11 @@
-import type { LabelsInput } from '../core/key-info.js'
-import { textOf } from '../fingerprint/json-text.js'
-import type { Body } from '../fingerprint/request.js'
-import { type Guard, OPERATION } from '../http/guard.js'
-import type { GuardedRequest, Policy, Route } from '../http/route.js'
-import { type Tenant, tenantResolver } from '../http/tenant.js'
+import type { LabelsInput } from '../../core/key-info.js'
+import { textOf } from '../../fingerprint/json-text.js'
+import type { Body } from '../../fingerprint/request.js'
+import { type Guard, OPERATION } from '../../http/guard.js'
+import type { StoredResponse } from '../../http/response.js'
+import type { GuardedRequest, Policy } from '../../http/route.js'
+import { Run } from '../../http/run.js'
+import { type Tenant, tenantResolver } from '../../http/tenant.js'
 
 export interface RouteOptions<Request> extends Policy {
   readonly tenant: Tenant<Request>
@@ -15,29 +17,41 @@ export interface RouteOptions<Request> extends Policy {
   readonly route?: string | undefined
 }
 
-/** `pattern` is the framework's own for the route's path. */
+/**
+ * Starts one request, and gives either a run or the answer to send. `request` is the object that the handler will
+ * pass to `guard.operationOf`. `pattern` is the framework's own for the route's path.
+ */
 export type Begin<Request> = (
   request: Request,
   translated: GuardedRequest,
   pattern?: string,
-) => ReturnType<Route['begin']>
+) => Promise<Run | StoredResponse>
 
-/** Checks a route's options once, and returns what starts each of its requests. */
+/** Checks a route's options once. An adapter takes its own options out first, since unknown ones are refused. */
 export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): Begin<Request> {
   if (typeof guard?.route !== 'function') throw new TypeError('idempotent() takes a guard first: see createGuard')
   const tenantOf = tenantResolver(options?.tenant)
-  const route = guard.route(options)
-  const { labels } = options
+  const { tenant: _tenant, labels, route: name, ...policy } = options
+  const route = guard.route(policy)
   return async (request, translated, pattern = '*') => {
     if (OPERATION in (request as object)) throw new Error('unavez guards this request twice: wrap its route once')
-    const name = options.route ?? `${translated.method} ${pattern}`
-    return await route.begin(
+    const begun = await route.begin(
       translated,
       { tenant: await tenantOf(request) },
-      name,
+      name ?? `${translated.method} ${pattern}`,
       labels && ((body) => labels(request, jsonIn(body))),
     )
+    if (begun instanceof Run) (request as { [OPERATION]?: unknown })[OPERATION] = begun.operation
+    return begun
   }
+}
+
+/** A router or an app renders its own errors, so a throw after the payment could pass for a clear rejection. */
+export function checkHandlers(handlers: readonly unknown[]): void {
+  if (handlers.length === 0 || handlers.some((handler) => typeof handler !== 'function'))
+    throw new TypeError('idempotent() takes the handler to guard, after its options')
+  if (handlers.some((handler) => 'handle' in (handler as object)))
+    throw new TypeError('idempotent() cannot see the errors inside a router or an app: wrap each handler')
 }
 
 /** These change nothing, so they need no key. */

@@ -1,0 +1,172 @@
+import type { Context, Next } from 'hono'
+import { divide, finishFetch, HELD, type Run, Speakers, Testimony } from './kit/index.js'
+
+/** The members of Hono's context that make up the response. */
+const RESPONSE_MEMBERS = [
+  'res',
+  'finalized',
+  'error',
+  'status',
+  'header',
+  'newResponse',
+  'body',
+  'text',
+  'json',
+  'html',
+]
+
+type Handler = (c: Context, next: Next) => unknown
+
+const chains = new WeakMap<Context, HonoChain>()
+
+/**
+ * What follows `idempotent()` on one Hono request. It answers on a context of its own, since Hono drops a handler's
+ * response once anybody else has given one.
+ */
+export class HonoChain {
+  private readonly speakers = new Speakers()
+  private readonly testimony = new Testimony()
+  private readonly draft: Context
+  private readonly outer: Headers
+  /** Each function's end, by its depth. */
+  private readonly works: Promise<void>[] = []
+  private isOpen = true
+  private handlersSeen = 0
+
+  constructor(
+    private readonly guarded: Run,
+    private readonly c: Context,
+  ) {
+    const { headers, status } = c.newResponse(null)
+    this.outer = new Headers(headers)
+    this.draft = new (c.constructor as new (request: Request) => Context)(c.req.raw)
+    if (status !== 200) this.draft.status(status as 200)
+    for (const [name, value] of headers) this.draft.header(name, value, { append: true })
+    this.markOthersAnswers()
+    divide(c, this.draft, RESPONSE_MEMBERS, () => this.speakers.isWorkSpeaking)
+    chains.set(c, this)
+  }
+
+  async run(next: Next): Promise<void> {
+    const { c, draft } = this
+    const start = c.req.routeIndex
+    const isWatched = watchLaterHandlers(c)
+    try {
+      await this.enter(next, () => isWatched || c.req.routeIndex <= start + 1)
+    } catch (error) {
+      // Hono gives only an `Error` to the error handler.
+      if (!this.speakers.runningAfter(-1)) await this.guarded.fail('throw', error)
+      else void this.saveLate()
+      throw error
+    }
+    // Middleware inside the guard has answered on the real context, and did not wait for the handler.
+    if (this.speakers.runningAfter(-1)) return void this.saveLate()
+
+    const response = await this.save()
+    if (c.finalized) return void response?.body?.cancel().catch(() => {})
+    this.isOpen = false
+    if (!response) return
+    c.error = draft.error
+    // Setting `res` over an earlier one would merge their headers.
+    c.res = undefined
+    c.res = response
+  }
+
+  /** Calls one of the functions that follow the guard. Hono has come here from `enter`, so as a new speaker. */
+  call(handler: Handler, next: Next): unknown {
+    const speaker = Speakers.current
+    if (speaker?.group !== this.speakers) return handler(this.c, next)
+    const depth = ++this.handlersSeen
+    // A function that passes the request on to nothing leaves the answer to the not-found handler.
+    const isHandlerNext = (): boolean => this.handlersSeen > depth
+    // Middleware that has refused the request may have freed the key, so nothing may run after it.
+    return handler(speaker.view(this.c), async () =>
+      speaker.isDone && !this.isAwaited ? undefined : this.enter(next, isHandlerNext),
+    )
+  }
+
+  /** Whether any function is still running, so that the run is still open. */
+  private get isAwaited(): boolean {
+    return this.speakers.runningAfter(-1) !== undefined
+  }
+
+  /** Runs the next function as a new speaker. `isHandler` says afterwards whether its answer is the work's own. */
+  private enter(next: Next, isHandler: () => boolean): Promise<void> {
+    const { draft, testimony } = this
+    const speaker = this.speakers.add()
+    const work = speaker.run(async () => {
+      try {
+        await next()
+        if (speaker.hasPassedOn) return
+        if (!isHandler()) testimony.answered(undefined)
+        if (draft.error) testimony.threw(draft.error)
+        else if (draft.finalized) testimony.answered(draft.res.status)
+      } finally {
+        speaker.isDone = true
+      }
+    })
+    this.works[speaker.depth] = work
+    return work
+  }
+
+  /** Undefined if the handler gave no response, which Hono reports. */
+  private async save(): Promise<Response | undefined> {
+    const { draft, guarded } = this
+    try {
+      if (draft.finalized)
+        return await finishFetch(guarded, draft.res, this.testimony.authorOf(draft.res.status), this.outer)
+      await guarded.fail('throw')
+      return undefined
+    } catch (error) {
+      await guarded.fail('throw', error)
+      throw error
+    }
+  }
+
+  private async saveLate(): Promise<void> {
+    for (let running = this.speakers.runningAfter(-1); running; running = this.speakers.runningAfter(-1)) {
+      await this.works[running.depth]?.catch(() => {})
+    }
+    // Nobody is left to hear of a failure here, and the key is held.
+    await this.save()
+      .then((response) => response?.body?.cancel())
+      .catch(() => {})
+  }
+
+  private markOthersAnswers(): void {
+    const { c } = this
+    const kind = Object.getPrototypeOf(c)
+    const header = c.header
+    Object.defineProperty(c, 'res', {
+      configurable: true,
+      get: () => Reflect.get(kind, 'res', c),
+      set: (response?: Response) => {
+        Reflect.set(kind, 'res', response, c)
+        if (response && this.isOpen) for (const name in HELD) header(name, `${HELD[name]}`)
+      },
+    })
+  }
+}
+
+const watchers = new WeakSet<Handler>()
+
+/**
+ * Hono has no hook between the functions of a route, and without one a timeout's answer looks like the handler's. So
+ * each later function is wrapped where Hono's router keeps it, once; on an unguarded request the wrapper only calls it.
+ * False on a version of Hono that does not show that list.
+ */
+function watchLaterHandlers({ req }: Context): boolean {
+  const [matchResult] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req)).map((name) => Reflect.get(req, name))
+  const matches: [[Handler]][] | undefined = matchResult?.[0]
+  if (!Array.isArray(matches)) return false
+  for (const [entry] of matches.slice(req.routeIndex + 1)) {
+    const [handler] = entry
+    if (watchers.has(handler)) continue
+    entry[0] = (c, next) => {
+      const chain = chains.get(c)
+      return chain ? chain.call(handler, next) : handler(c, next)
+    }
+    watchers.add(entry[0])
+  }
+  return true
+}

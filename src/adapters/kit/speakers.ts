@@ -1,0 +1,139 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+
+/** Holds a speaker, or a request's `Speakers` for code that is known to be none of them. */
+const context = new AsyncLocalStorage<Speaker | Speakers>()
+
+/** Where frameworks keep one response object inside another. */
+const NESTED = new Set<PropertyKey>(['raw', 'res', 'response'])
+
+/** Hears each method that a speaker calls through one of its views, before the call. */
+export type CallListener = (method: PropertyKey, args: readonly unknown[]) => void
+
+/**
+ * Tells who is using an object that the handler shares with other code, such as Express's `res`. Each function inside
+ * the guard is a speaker. One that has passed the request on does not speak for the work until the later ones are done.
+ */
+export class Speakers {
+  private readonly all: Speaker[] = []
+
+  constructor(readonly onCall?: CallListener) {}
+
+  /** The speaker whose code is running, of whichever request. */
+  static get current(): Speaker | undefined {
+    const speaker = context.getStore()
+    return speaker instanceof Speaker ? speaker : undefined
+  }
+
+  /** Whether the running code speaks for the work. */
+  get isWorkSpeaking(): boolean {
+    const { current } = Speakers
+    return current?.group === this && !current.hasPassedOn
+  }
+
+  /** Whether the running code was started by `outside`. Other code may only have lost its context. */
+  get isOutside(): boolean {
+    return context.getStore() === this
+  }
+
+  /** The next function in the chain. */
+  add(): Speaker {
+    const speaker = new Speaker(this, this.all.length)
+    this.all.push(speaker)
+    return speaker
+  }
+
+  /** The first speaker past this depth that is not done. */
+  runningAfter(depth: number): Speaker | undefined {
+    return this.all.find((speaker) => speaker.depth > depth && !speaker.isDone)
+  }
+
+  /** Runs code, and whatever it starts, as nobody inside the guard. */
+  outside<Result>(action: () => Result): Result {
+    return context.run(this, action)
+  }
+}
+
+export class Speaker {
+  isDone = false
+  private readonly views = new Map<object, object>()
+
+  constructor(
+    readonly group: Speakers,
+    readonly depth: number,
+  ) {}
+
+  /** Whether a later function has the request. */
+  get hasPassedOn(): boolean {
+    return this.group.runningAfter(this.depth) !== undefined
+  }
+
+  /** Runs code, and whatever it starts, as this speaker. */
+  run<Result>(action: () => Result): Result {
+    return context.run(this, action)
+  }
+
+  /**
+   * A stand-in for `target`, every use of which is this speaker's. It holds where the async context does not: in a
+   * callback from a connection pool, or from an emitter.
+   */
+  view<Target extends object>(target: Target): Target {
+    const view =
+      this.views.get(target) ??
+      new Proxy(target, {
+        get: (_target, name) => this.read(target, name),
+        set: (_target, name, value) => this.enter(() => Reflect.set(target, name, value)),
+      })
+    this.views.set(target, view)
+    return view as Target
+  }
+
+  private read(target: object, name: PropertyKey): unknown {
+    const value: unknown = this.enter(() => Reflect.get(target, name))
+    // A Fetch `Response` is a value, not a place to write to.
+    if (NESTED.has(name) && value instanceof Object && !('bodyUsed' in value)) return this.view(value)
+    if (typeof value !== 'function' || name === 'constructor' || name === 'app') return value
+    return new Proxy(value, {
+      apply: (_method, receiver, args) =>
+        this.enter(() => {
+          if (this.group.isWorkSpeaking) this.group.onCall?.(name, args)
+          const result = Reflect.apply(value, receiver, args)
+          return result === target ? this.view(target) : result
+        }),
+    })
+  }
+
+  /** Middleware that wraps a method calls the old one through its own view, on behalf of a later speaker. */
+  private enter<Result>(action: () => Result): Result {
+    const { current } = Speakers
+    return current?.group === this.group && current.depth >= this.depth ? action() : this.run(action)
+  }
+}
+
+/** Makes these members of `target` stand for those of `draft`, whenever the two functions say so. */
+export function divide(
+  target: object,
+  draft: object,
+  names: readonly PropertyKey[],
+  readsDraft: () => boolean,
+  writesDraft = readsDraft,
+): void {
+  for (const name of names) {
+    // This keeps the member as it was: a value, or an accessor that is the object's own or inherited.
+    const real: object = Object.create(Object.getPrototypeOf(target))
+    const descriptor = Object.getOwnPropertyDescriptor(target, name)
+    if (descriptor) Object.defineProperty(real, name, descriptor)
+    const receiver = isAccessor(real, name) ? target : real
+    Object.defineProperty(target, name, {
+      configurable: true,
+      enumerable: descriptor?.enumerable ?? false,
+      get: () => (readsDraft() ? Reflect.get(draft, name) : Reflect.get(real, name, receiver)),
+      set: (value) => void (writesDraft() ? Reflect.set(draft, name, value) : Reflect.set(real, name, value, receiver)),
+    })
+  }
+}
+
+function isAccessor(object: object | null, name: PropertyKey): boolean {
+  if (!object) return false
+  const descriptor = Object.getOwnPropertyDescriptor(object, name)
+  return descriptor ? 'get' in descriptor : isAccessor(Object.getPrototypeOf(object), name)
+}

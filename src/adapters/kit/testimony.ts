@@ -1,0 +1,31 @@
+import { type Author, HANDLER } from '../../http/author.js'
+
+/**
+ * What the handler itself has said. Hooks and error handlers may rework its answer before it is whole, so the first
+ * word is kept, and the flow compares the final response with it.
+ */
+export class Testimony {
+  private first: Author | undefined
+
+  get isGiven(): boolean {
+    return this.first !== undefined
+  }
+
+  /** The handler answered with this status. With none, it passed the request on, or ended with no answer. */
+  answered(status: number | undefined): void {
+    this.first ??= { by: 'later-code', handlerStatus: status }
+  }
+
+  /** The handler threw, or other code did once the handler had answered. */
+  threw(error: unknown): void {
+    if (this.first?.by === 'error-handler') return
+    // An error that follows the answer says nothing about the work, whatever status it carries.
+    this.first = { by: 'error-handler', error: this.first ? new Error('The answer failed', { cause: error }) : error }
+  }
+
+  /** Who made the final response, which has this status. */
+  authorOf(status: number): Author {
+    const { first } = this
+    return !first || (first.by === 'later-code' && first.handlerStatus === status) ? HANDLER : first
+  }
+}

@@ -1,0 +1,204 @@
+import type { CallHandler, ExecutionContext } from '@nestjs/common'
+import { isObservable, Observable, type Subscriber, tap } from 'rxjs'
+import { type SharedResponse, type Speaker, Speakers } from './kit/index.js'
+
+type Method = (...args: unknown[]) => unknown
+/** What Express's response and Fastify's reply have between them. */
+type PlatformResponse = { send(body?: unknown): unknown; json?(body: unknown): unknown }
+
+/** Metadata with which Nest makes something other than JSON of a controller's value. */
+const RESHAPING_METADATA = ['class_serializer:options', '__renderTemplate__', '__redirect__']
+
+const calls = new WeakMap<Speakers, NestCall>()
+
+/** One guarded request on its way through Nest's inner interceptors, its pipes and the controller's method. */
+export class NestCall {
+  private readonly response: PlatformResponse
+  private readonly interceptors: Speaker
+  private controller: Speaker | undefined
+  /** Whether the controller takes `@Res()` and writes the answer itself. */
+  private writesItself = false
+  /** Whether the interceptors inside the guard have given their value or error. */
+  private hasResult = false
+
+  constructor(
+    private readonly held: SharedResponse,
+    private readonly context: ExecutionContext,
+  ) {
+    this.response = context.switchToHttp().getResponse()
+    this.interceptors = held.speakers.add()
+    calls.set(held.speakers, this)
+    watchCalls(context.getHandler() as Method)
+  }
+
+  /** The work is never unsubscribed from: an outer timeout or a hang-up must not lose its result. */
+  observe(next: CallHandler): Observable<unknown> {
+    return new Observable((outer) => {
+      let last: unknown
+      this.interceptors.run(() =>
+        next.handle().subscribe({
+          // Nest sends only the last value.
+          next: (value) => {
+            last = value
+          },
+          complete: () => this.onValue(outer, last),
+          error: (error) => void this.onError(outer, error),
+        }),
+      )
+    })
+  }
+
+  /** Calls the controller's method, and notes what it says before any interceptor can change that. */
+  callController(method: Method, instance: unknown, args: unknown[]): unknown {
+    // An interceptor has answered while a pipe was still busy, and that may have freed the key.
+    if (this.hasResult) throw new Error('unavez did not call this controller, because its request had been answered')
+    const speaker = this.held.speakers.add()
+    this.controller = speaker
+    const passesThrough = metadataOf('__responsePassthrough__', this.context.getClass(), method.name)
+    const http = this.context.switchToHttp()
+    const next = http.getNext<Method | undefined>()
+    const takesNext = next !== undefined && args.includes(next)
+    this.writesItself = (args.includes(this.response) || takesNext) && !passesThrough
+    const ownArgs = args.map((argument) => {
+      if (argument === this.response) return speaker.view(this.response)
+      return takesNext && argument === next ? this.leavingBy(next) : argument
+    })
+    // Express's `render`, `sendFile` and `format` report their errors there.
+    const request = http.getRequest<{ next?: Method }>()
+    if (request.next) request.next = this.leavingBy(request.next)
+    try {
+      return this.follow(
+        speaker,
+        speaker.run(() => Reflect.apply(method, instance, ownArgs)),
+      )
+    } catch (error) {
+      this.controllerThrew(speaker, error)
+      throw error
+    }
+  }
+
+  /** What Express makes of a request that is passed on is not the controller's word. */
+  private leavingBy(next: Method): Method {
+    return (...args) => {
+      this.held.testimony.answered(undefined)
+      return next(...args)
+    }
+  }
+
+  private follow(speaker: Speaker, result: unknown): unknown {
+    const threw = (error: unknown): void => this.controllerThrew(speaker, error)
+    if (isObservable(result)) {
+      let last: unknown
+      return result.pipe(
+        tap({
+          next: (value) => {
+            last = value
+          },
+          complete: () => this.controllerReturned(speaker, last),
+          error: threw,
+        }),
+      )
+    }
+    if (typeof (result as Partial<Promise<unknown>> | undefined)?.then !== 'function') {
+      this.controllerReturned(speaker, result)
+      return result
+    }
+    return Promise.resolve(result).then(
+      (value) => this.follow(speaker, value),
+      (error) => {
+        threw(error)
+        throw error
+      },
+    )
+  }
+
+  private controllerReturned(speaker: Speaker, value: unknown): void {
+    // It may write from a callback, long after it has returned.
+    if (this.writesItself) return
+    speaker.isDone = true
+    this.held.testimony.answered(this.held.draft.statusCode)
+    if (this.hasResult) this.saveLate(value)
+  }
+
+  private controllerThrew(speaker: Speaker, error: unknown): void {
+    speaker.isDone = true
+    this.held.testimony.threw(error)
+    if (this.hasResult) void this.held.run.fail('throw', error)
+  }
+
+  /** False if an interceptor did not wait for the controller. Its answer then goes to the real response. */
+  private get isResultOfWork(): boolean {
+    return this.controller?.isDone ?? true
+  }
+
+  private onValue(outer: Subscriber<unknown>, value: unknown): void {
+    const { held } = this
+    this.hasResult = true
+    if (this.isResultOfWork) {
+      held.testimony.answered(held.draft.statusCode)
+      if (outer.closed) this.saveLate(value)
+      else held.handOver()
+    }
+    outer.next(value)
+    outer.complete()
+  }
+
+  private async onError(outer: Subscriber<unknown>, error: unknown): Promise<void> {
+    const { held } = this
+    this.hasResult = true
+    if (this.isResultOfWork) {
+      await held.threw(error)
+      if (outer.closed) await held.run.fail('throw', error)
+      else held.handOver()
+    }
+    outer.error(error)
+  }
+
+  /**
+   * Nest has stopped listening, so the value is written here, without the interceptors that would have seen it. One
+   * that a serialiser may have been meant to hide fields of is not stored, and its key stays unknown.
+   */
+  private saveLate(value: unknown): void {
+    const { held, context } = this
+    const isReshaped = RESHAPING_METADATA.some(
+      (name) => metadataOf(name, context.getHandler()) ?? metadataOf(name, context.getClass()),
+    )
+    try {
+      if (isReshaped || !isPlainData(value)) throw new Error('The late value is not plain data')
+      const response = held.speakers.add().view(this.response)
+      if (value === undefined || value === null) response.send()
+      else if (!response.json) response.send(value)
+      else if (typeof value === 'object') response.json(value)
+      else response.send(String(value))
+    } catch {
+      void held.run.fail('connection-lost')
+    }
+  }
+}
+
+/**
+ * Nest has no hook between the last interceptor and the controller, and without one a timeout's error looks like the
+ * controller's. It calls the method through `apply`, so the method gets its own, which only watches guarded requests.
+ */
+function watchCalls(method: Method): void {
+  if (Object.hasOwn(method, 'apply')) return
+  Object.defineProperty(method, 'apply', {
+    configurable: true,
+    value(instance: unknown, args: unknown[] = []): unknown {
+      const speaker = Speakers.current
+      const call = speaker?.depth === 0 ? calls.get(speaker.group) : undefined
+      return call ? call.callController(method, instance, args) : Reflect.apply(method, instance, args)
+    },
+  })
+}
+
+/** Nest loads `reflect-metadata`. */
+function metadataOf(name: string, target: object, member?: string): unknown {
+  return (Reflect as unknown as { getMetadata(...args: unknown[]): unknown }).getMetadata(name, target, member)
+}
+
+function isPlainData(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null || value instanceof Date) return true
+  const isPlain = Array.isArray(value) || [Object.prototype, null].includes(Object.getPrototypeOf(value))
+  return isPlain && Object.values(value).every(isPlainData)
+}

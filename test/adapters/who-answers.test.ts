@@ -1,0 +1,48 @@
+/** Generated combinations of who answers, how and when, on each real adapter and the gateway. SEED picks others. */
+import { createServer } from 'node:http'
+import express from 'express'
+import { expect, onTestFinished, test } from 'vitest'
+import { createGuard, openMemory } from '../../src/index.js'
+import { listenOn, silent, startGateway } from '../support/http.js'
+import { apps, expressApp } from './who-answers/apps.js'
+import { audit } from './who-answers/auditor.js'
+import { generate, play, watch } from './who-answers/play.js'
+
+const scenarios = generate(Number(process.env.SEED ?? 1))
+
+function listen(server) {
+  onTestFinished(() => void server.close().closeAllConnections?.())
+  return listenOn(server)
+}
+
+async function faultsIn(chosen, perform, promises) {
+  const faults = []
+  for (const scenario of chosen) {
+    const found = audit(scenario, await perform(scenario), promises)
+    faults.push(...found.map((fault) => `${fault}: ${JSON.stringify(scenario)}`))
+  }
+  return faults
+}
+
+for (const [name, { create, protocols = ['HTTP/1.1'], lacks = [], marksOtherAnswers = true }] of Object.entries(apps)) {
+  test.each(protocols)(`${name}, over %s`, async (protocol) => {
+    const guard = createGuard({ store: openMemory(), logger: silent })
+    const url = await listen(watch(await create(guard, protocol === 'HTTP/2')))
+    const chosen = scenarios.filter(({ who }) => !lacks.includes(who))
+    const promises = { seesWhoAnswers: true, marksOtherAnswers }
+    expect(await faultsIn(chosen, (scenario) => play(scenario, url, protocol), promises)).toEqual([])
+  })
+}
+
+/**
+ * The gateway cannot see inside its upstream, so every answer from there is the work's word, and none comes late. It
+ * is held to every combination in which the upstream is truthful: an answer that is not the work's own has a 5xx
+ * status, or says `Idempotency-Outcome: unknown`. It has no HTTP/2.
+ */
+test('the gateway, over HTTP/1.1', async () => {
+  const othersSay = (status) => (status >= 500 ? {} : { 'idempotency-outcome': 'unknown' })
+  const upstream = createServer(expressApp(express, (...chain) => chain, othersSay))
+  const { url } = await startGateway(await listen(upstream))
+  const perform = (scenario) => play(scenario, url, 'HTTP/1.1', { isServerWatched: false })
+  expect(await faultsIn(scenarios, perform, { seesWhoAnswers: false })).toEqual([])
+})
