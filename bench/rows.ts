@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import type { Engine } from '../src/core/engine/engine.js'
+import { packResponse } from '../src/http/response.js'
 import type { RowWrite, Store, StoredResponse } from '../src/index.js'
 import { pay, TENANT } from './payment.js'
 
@@ -16,7 +17,7 @@ const RESPONSE: StoredResponse = {
 export const RESPONSE_BYTES = 2 + JSON.stringify(RESPONSE.headers).length + RESPONSE.body.length
 
 export function engineOn(store: Store, sweepInterval = '1h'): Engine {
-  return new built.Engine('http', { store, sweepInterval })
+  return new built.Engine({ kind: 'http', reconcile: undefined, usualNamings: [''] }, { store, sweepInterval })
 }
 
 export async function claimAndComplete(engine: Engine): Promise<void> {
@@ -28,11 +29,11 @@ export async function claimAndComplete(engine: Engine): Promise<void> {
     labels: {},
     route: 'POST /pay',
     wait: false,
-    retentionMs: 90 * 86_400_000,
-    transactional: false,
+    rules: { naming: '', ignore: [] },
+    terms: { mode: 'whole', timeoutMs: 120_000, graceMs: 300_000, retentionMs: 90 * 86_400_000, repeatableMs: 0 },
   })
   if (decision.kind !== 'run') throw new Error(`A new key was ${decision.kind}`)
-  await decision.attempt.finish({ outcome: 'executed', response: RESPONSE })
+  await decision.attempt.finish({ outcome: 'executed', payload: packResponse(RESPONSE) })
 }
 
 /** The two rows that the engine writes for one key. */

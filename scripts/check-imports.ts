@@ -8,12 +8,13 @@ interface Layer {
 }
 
 const LAYERS: Record<string, Layer> = {
-  'src/core': { layers: [], packages: /^node:(crypto|zlib|http)$/ },
+  'src/core': { layers: [], packages: /^node:(crypto|zlib)$/ },
   'src/stores': { layers: ['src/core'], packages: /^(node:.*|better-sqlite3|pg|redis)$/ },
   'src/fingerprint': { layers: ['src/core'], packages: /^node:crypto$/ },
-  'src/once': { layers: ['src/core', 'src/fingerprint'], packages: /^$/ },
-  'src/keys': { layers: ['src/core', 'src/fingerprint', 'src/http', 'src/once'], packages: /^$/ },
-  'src/http': { layers: ['src/core', 'src/fingerprint'], packages: /^(node:.*|structured-headers)$/ },
+  'src/work': { layers: ['src/core', 'src/fingerprint'], packages: /^$/ },
+  'src/once': { layers: ['src/core', 'src/fingerprint', 'src/work'], packages: /^$/ },
+  'src/keys': { layers: ['src/core', 'src/fingerprint', 'src/work', 'src/http'], packages: /^$/ },
+  'src/http': { layers: ['src/core', 'src/fingerprint', 'src/work'], packages: /^(node:.*|structured-headers)$/ },
   'src/client': { layers: [], packages: /^$/ },
   // Our own adapters have only what `unavez/adapter` gives to anybody's.
   'src/adapters': { layers: [], packages: /^(node:.*|express|fastify|hono|koa|@nestjs\/common|rxjs)$/ },

@@ -1,9 +1,7 @@
 export type { Duration } from './core/duration.js'
-export type { Operation } from './core/engine/attempt.js'
-export type { Limits } from './core/engine/context.js'
-export type { Verdict } from './core/engine/verdict.js'
+export type { Limits } from './core/engine/settings.js'
 export type { Logger, UnavezEvent } from './core/events.js'
-export type { KeyInfo } from './core/key-info.js'
+export type { KeyInfo, StepInfo } from './core/key-info.js'
 export type { HistoryEntry, Outcome, State } from './core/model/record.js'
 export type {
   KeyId,
@@ -19,8 +17,21 @@ export type {
 export { createGuard, type Guard, type GuardOptions } from './http/guard.js'
 export { type Profile, type ProfileName, profiles } from './http/profiles.js'
 export type { ResponseInput, StoredResponse } from './http/response.js'
-export { createKeys, type KeyChange, type KeyFilter, type KeyPage, type Keys } from './keys/keys.js'
-export { createOnce, type Once, OnceError, type OnceOptions } from './once/once.js'
+export {
+  createKeys,
+  type KeyChange,
+  type KeyFilter,
+  type KeyPage,
+  type Keys,
+  type KeyVerdict,
+  type Verdict,
+} from './keys/keys.js'
+export type { DefinedOperation, DefineOptions } from './once/define.js'
+export { OnceError } from './once/errors.js'
+export { createOnce, type Once, type OnceOptions } from './once/once.js'
 export type { DurableStore, OpenOptions, StoreStatus } from './stores/kit/index.js'
 export { openMemory } from './stores/memory/index.js'
 export { openStore } from './stores/open.js'
+export type { Operation, Step, StepContext, StepOptions } from './work/operation.js'
+export { StepError } from './work/steps.js'
+export type { Stored } from './work/values.js'

@@ -2,8 +2,10 @@ import { crc32 } from 'node:zlib'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { ROOT } from '../harness/processes.js'
-import { decodeRecord, encodeRecord, UnreadableRecordError } from '../src/core/storage/codec.js'
-import { canonicalJson, compileIgnored } from '../src/fingerprint/canonical.js'
+import { decodeRecord, encodeRecord } from '../src/core/storage/codec.js'
+import { UnreadableRecordError } from '../src/core/storage/errors.js'
+import { canonicalJson } from '../src/fingerprint/canonical.js'
+import { compileIgnored } from '../src/fingerprint/ignored.js'
 import { fingerprintRequest } from '../src/fingerprint/request.js'
 import { parseKey } from '../src/http/key.js'
 import { profiles } from '../src/index.js'
@@ -86,14 +88,14 @@ test('a header gives a valid key or none, and a bare key is never changed', () =
     (header) =>
       Object.values(profiles).every((profile) => {
         const key = parseKey(profile, header)
-        return key === undefined || (/^[!-~]{1,255}$/.test(key) && (header.startsWith('"') || key === header))
+        return key === undefined || (/^[ -~]{1,255}$/.test(key) && (header.startsWith('"') || key === header))
       }),
   )
   fc.assert(property, seeded)
 })
 
 test('a quoted key is the key inside', () => {
-  const key = fc.stringMatching(/^[!-~]{1,40}$/)
+  const key = fc.stringMatching(/^[!-~][ -~]{0,39}$/)
   fc.assert(
     fc.property(key, (inside) => parseKey(profiles.ietf, `"${inside.replace(/["\\]/g, '\\$&')}"`) === inside),
     seeded,

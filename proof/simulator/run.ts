@@ -116,7 +116,12 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
 /** Looks in the provider's book and settles, often too early, and by force where the provider deduplicates. */
 async function operator({ world, database, provider }: Setup): Promise<void> {
   const machine = new Machine(world, 'operator', false)
-  const keys = createKeys({ ...TIMING, store: database.connect(machine), runtime: machine.runtime, logger: SILENT })
+  const keys = createKeys({
+    storeTimeout: TIMING.storeTimeout,
+    store: database.connect(machine),
+    runtime: machine.runtime,
+    logger: SILENT,
+  })
   for (;;) {
     await machine.sleep(world.random.between(500, 6000))
     for (const key of (await keys.list({ state: 'unknown' }).catch(() => undefined))?.keys ?? []) {

@@ -1,3 +1,4 @@
+import { type Author, HANDLER } from '../../src/http/author.js'
 import { type StoredResponse, toResponse } from '../../src/http/response.js'
 import type { Route } from '../../src/http/route.js'
 import { Run } from '../../src/http/run.js'
@@ -54,12 +55,13 @@ export class Server {
     const step = await route.begin({ method: 'POST', url: '/pay', header, body }, { tenant: asked.tenant }, 'POST /pay')
     if (!(step instanceof Run)) return step
     world.note(machine.name, () => `runs request ${asked.id}`)
+    let author: Author = HANDLER
     const response = await this.pay(machine, asked, step).catch((error) => {
-      step.threw(error)
+      author = { by: 'error-handler', error }
       return toResponse({ status: 429, body: 'rate limited, says the framework of a throw' })
     })
     asked.workEndedAt = world.clock.now
-    const delivery = await step.finish(response)
+    const delivery = await step.finish(response, author)
     return 'instead' in delivery
       ? delivery.instead
       : { ...response, headers: { ...response.headers, ...delivery.headers } }
@@ -102,6 +104,7 @@ export class Server {
     this.machine = machine
     this.guard = createGuard({
       ...TIMING,
+      name: 'payments',
       profile,
       store: database.connect(machine),
       runtime: machine.runtime,

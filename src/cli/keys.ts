@@ -3,11 +3,11 @@ import { readFileSync } from 'node:fs'
 import { userInfo } from 'node:os'
 import { type Command, Option } from 'commander'
 import { toMilliseconds } from '../core/duration.js'
-import type { Verdict } from '../core/engine/verdict.js'
 import { messageOf } from '../core/events.js'
 import type { KeyInfo } from '../core/key-info.js'
 import type { KeyId } from '../core/storage/store.js'
 import { createKeys, type KeyChange, type KeyFilter, type Keys, type Signature } from '../keys/keys.js'
+import type { Verdict } from '../keys/verdict.js'
 import { type KeyJson, keyJson, refusalText, responseJson } from '../operator/present.js'
 import { pagesOf } from '../operator/summary.js'
 import { typedResponse } from '../operator/typed-response.js'
@@ -50,7 +50,7 @@ export function addKeys(program: Command): void {
         // Faults reach the terminal as this command's own errors.
         const logger = { info() {}, warn() {}, error() {} }
         await action(
-          createKeys({ store: store.forOperator, secrets: secretsFromEnvironment(), logger }),
+          createKeys({ store, secrets: secretsFromEnvironment(), logger }),
           flags,
           this.args[0] ?? '',
         ).finally(() => store.close())

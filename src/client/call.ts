@@ -1,5 +1,5 @@
 import { UnavailableError, UnknownOutcomeError } from './errors.js'
-import { isReplay, type Reading, readError, readResponse, retryAfterMs } from './reading.js'
+import { isPaused, isReplay, type Reading, readError, readResponse, retryAfterMs } from './reading.js'
 import type { Attempt, CallInit, KnownResponse } from './types.js'
 
 const LONGEST_BACKOFF_MS = 8000
@@ -74,7 +74,8 @@ export class Call {
   }
 
   private async lookUp(timeoutMs: number, cause: unknown): Promise<KnownResponse> {
-    const { lookup } = this.options
+    // A look-up may find the payment of a paused request, and its later steps would then never run.
+    const lookup = isPaused(this.response) ? undefined : this.options.lookup
     const found =
       lookup &&
       (await limited(this.request.signal, timeoutMs, async (limit) => {

@@ -1,6 +1,10 @@
+import { isPaused } from './reading.js'
+
 /** The request may have taken effect. Send it again with the same key, or look it up. Never use a new key. */
 export class UnknownOutcomeError extends Error {
   override readonly name = 'UnknownOutcomeError'
+  /** The last response said that the request is partly done. Only a retry with the same key finishes it. */
+  readonly paused: boolean
 
   constructor(
     readonly idempotencyKey: string,
@@ -9,10 +13,14 @@ export class UnknownOutcomeError extends Error {
     readonly response: Response | undefined,
     cause: unknown,
   ) {
+    const paused = isPaused(response)
     super(
-      `The outcome is unknown after ${attempts} attempt(s). Retry with the same key, ${idempotencyKey}, or look it up.`,
+      paused
+        ? `The request is partly done after ${attempts} attempt(s). Retry with the same key, ${idempotencyKey}, to finish it.`
+        : `The outcome is unknown after ${attempts} attempt(s). Retry with the same key, ${idempotencyKey}, or look it up.`,
       { cause },
     )
+    this.paused = paused
   }
 }
 

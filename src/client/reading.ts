@@ -11,11 +11,18 @@ export interface Reading {
 /** Errors with which unavez says that nothing was passed on. */
 const NO_EFFECT =
   /^(IDEMPOTENCY_STORE_UNAVAILABLE|IDEMPOTENCY_REQUEST_INCOMPLETE|UPSTREAM_UNREACHABLE|GATEWAY_BUSY|AUTH_UNAVAILABLE)$/i
+/** Errors with which unavez says that the key is taken, and that no retry just now can tell more. */
+const TAKEN = /^(IDEMPOTENCY_CONFLICT|IDEMPOTENCY_OTHER_SERVICE)$/i
 const NEVER_CONNECTED =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|CERT_HAS_EXPIRED|ERR_TLS_CERT_ALTNAME_INVALID|UNABLE_TO_VERIFY_LEAF_SIGNATURE|(DEPTH_ZERO_)?SELF_SIGNED_CERT(_IN_CHAIN)?)$/
 
 export function isReplay({ headers }: Response): boolean {
   return headers.get('idempotent-replayed') === 'true'
+}
+
+/** Some of the request's steps are finished, and a retry goes on from there. */
+export function isPaused(response: Response | undefined): boolean {
+  return response?.headers.get('idempotency-paused') === 'true'
 }
 
 export function readResponse(response: Response, body: ArrayBuffer): Reading {
@@ -37,10 +44,12 @@ export function retryAfterMs(response: Response | undefined): number {
 
 function readStatus(response: Response, code: string): Reading {
   const { status, headers } = response
+  const isProvisional = headers.get('idempotency-status') === 'unknown'
+  // A replay that is not provisional is the API's own final answer, whatever its code.
+  const isTaken = TAKEN.test(code) && (isProvisional || !isReplay(response))
   // A browser hides a redirect as status 0, and what follows a redirect speaks of another request.
-  if (/^IDEMPOTENCY_CONFLICT$/i.test(code) || status === 0 || (response.redirected && !response.ok))
-    return { says: 'doubt', retry: false }
-  if (headers.get('idempotency-status') === 'unknown') return { says: 'doubt', retry: true }
+  if (isTaken || status === 0 || (response.redirected && !response.ok)) return { says: 'doubt', retry: false }
+  if (isProvisional) return { says: 'doubt', retry: true }
   if (NO_EFFECT.test(code) && !isReplay(response)) return { says: 'refused', retry: true }
   if (status >= 500 || status === 408 || status === 499) return { says: 'doubt', retry: true }
   // It may lead to a receipt, or to a login.

@@ -1,38 +1,59 @@
-import type { Cause, Outcome } from './model/record.js'
+import type { Cause, ErrorKind, Outcome } from './model/record.js'
 import type { KeyId } from './storage/store.js'
 
 interface About extends KeyId {
   readonly operationId: string
 }
 
+export type StoreCall = 'insert' | 'swap' | 'get' | 'list' | 'purge' | 'begin' | 'commit'
+
+/** What failed. `steps` is code that does not match a key's recorded steps, and `service` a key of another service. */
+export type FaultSource =
+  'store' | 'record' | 'lookup' | 'reconcile' | 'classify' | 'listener' | 'shutdown' | 'steps' | 'value' | 'service'
+
 /** No event carries a request, a response or a credential. */
 export type UnavezEvent =
-  /** An attempt owns the key, and its work is about to start. */
-  | ({ readonly type: 'claimed'; readonly route: string } & About)
+  /** An attempt owns the key, and its work is about to start. `continues` is true if the key was paused or unknown. */
+  | ({ readonly type: 'claimed'; readonly route: string; readonly continues: boolean } & About)
+  /** A step ran, or its reconciler answered. A step that only gives its recorded value again has no event. */
+  | ({
+      readonly type: 'step'
+      readonly route: string
+      readonly step: string
+      readonly outcome: Outcome
+      readonly durationMs: number
+    } & About)
   /** The work ended or timed out. After a timeout, its late result is a second event. */
   | ({
       readonly type: 'finished'
       readonly route: string
-      readonly outcome: Outcome
+      readonly outcome: Outcome | 'paused'
       readonly cause: Cause | undefined
+      readonly error: ErrorKind | undefined
       readonly durationMs: number
     } & About)
   /** Answered without running the work: `replayed`, or the code of a refusal. */
   | { readonly type: 'answered'; readonly route: string; readonly answer: string; readonly id: KeyId | undefined }
   /** The gateway passed on a POST or PATCH that had no key. */
   | { readonly type: 'unguarded'; readonly route: string }
-  | ({ readonly type: 'verdict'; readonly outcome: Outcome; readonly by: string; readonly forced: boolean } & About)
+  | ({
+      readonly type: 'verdict'
+      readonly outcome: Outcome
+      readonly by: string
+      readonly forced: boolean
+      readonly step: string | undefined
+    } & About)
   /** A late result says the opposite of a verdict. Money may have moved twice. */
-  | ({ readonly type: 'contradiction'; readonly outcome: Outcome } & About)
+  | ({ readonly type: 'contradiction'; readonly outcome: Outcome; readonly step: string | undefined } & About)
   | {
       readonly type: 'store-call'
-      readonly call: 'insert' | 'swap' | 'get' | 'list' | 'purge' | 'begin' | 'commit'
+      readonly call: StoreCall
       readonly durationMs: number
       readonly ok: boolean
     }
   | {
       readonly type: 'fault'
-      readonly source: 'store' | 'record' | 'lookup' | 'reconcile' | 'classify' | 'listener' | 'shutdown'
+      readonly source: FaultSource
       readonly message: string
       readonly id: KeyId | undefined
     }
@@ -78,7 +99,7 @@ export class Events {
     this.log(event)
   }
 
-  fault(source: Extract<UnavezEvent, { type: 'fault' }>['source'], error: unknown, id?: KeyId): void {
+  fault(source: FaultSource, error: unknown, id?: KeyId): void {
     // `classify` sees the response, and a parser's error quotes its input.
     const message = source === 'classify' && error instanceof Error ? error.name : messageOf(error)
     this.emit({ type: 'fault', source, message, id: id && { tenant: id.tenant, key: id.key } })
@@ -91,6 +112,7 @@ export class Events {
     if (event.type === 'contradiction') this.logger.error(event, 'a late result contradicts a verdict')
     else if (event.type === 'verdict') this.logger.info(event, 'key settled')
     else if (event.type === 'finished' && event.outcome === 'unknown') this.logger.warn(event, 'key held as unknown')
+    else if (event.type === 'finished' && event.outcome === 'paused') this.logger.warn(event, 'key paused')
     else if (event.type === 'fault') {
       if (event.source === 'store') {
         // An outage fails every call; one line a second tells of it.
@@ -105,4 +127,21 @@ export class Events {
 export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0])
   return error instanceof Error ? error.message : String(error)
+}
+
+/** An error's class and code. Text that could be anything else, such as a part of the request, is left out. */
+export function kindOf(error: unknown): ErrorKind {
+  if (!(error instanceof Error)) return { name: typeof error }
+  const asWord = (text: unknown): string | undefined =>
+    /^[A-Za-z_][\w.-]{0,63}$/.test(`${text ?? ''}`) ? `${text}` : undefined
+  const codeOf = (from: unknown): string | undefined => {
+    const code = (from as { code?: unknown } | null | undefined)?.code
+    // Databases have short codes that start with a digit, such as 23505 and 40P01.
+    if (typeof code !== 'string' && typeof code !== 'number') return undefined
+    return /^\w{1,5}$/.test(`${code}`) ? `${code}` : asWord(code)
+  }
+  const name = asWord(error.name === 'Error' ? error.constructor.name : String(error.name)) ?? 'Error'
+  // `fetch` keeps the code of a failed connection in the cause.
+  const code = codeOf(error) ?? codeOf(error.cause)
+  return code === undefined ? { name } : { name, code }
 }

@@ -1,4 +1,16 @@
-import { type Cause, graceEndsAt, type HistoryEntry, type KeyRecord, type Labels, type State } from './model/record.js'
+import { dueAt } from './model/follow-up.js'
+import {
+  type Cause,
+  type ErrorKind,
+  graceEndOf,
+  type HistoryEntry,
+  type KeyRecord,
+  type Labels,
+  type State,
+  type StepRecord,
+  stepInDoubt,
+} from './model/record.js'
+import { stepIdOf } from './step-id.js'
 import type { KeyId } from './storage/store.js'
 import { secretIdOf } from './storage/vault.js'
 
@@ -7,31 +19,51 @@ export interface KeyInfo extends KeyId {
   readonly state: State
   readonly operationId: string
   readonly labels: Labels
+  /** The first claim under this operation id. */
   readonly claimedAt: number
   readonly expiresAt: number
   readonly history: readonly HistoryEntry[]
   /** Whether a response is stored, and how. On an unknown key it is the saved error. */
   readonly stored: 'nothing' | 'plain' | 'encrypted'
-  /** The latest attempt, until the key is completed. */
+  /** The attempt that is in doubt, or else the latest. A key that is completed with its response has none. */
   readonly attempt:
     | {
         readonly id: string
         readonly kind: 'http' | 'once'
+        /** The name of the service that made it. */
         readonly source: string
         readonly route: string
         /** "Not executed" counts only from then on. */
         readonly graceEndsAt: number
       }
     | undefined
-  /** Why and since when an unknown key is held. */
+  /** Why the key is unknown or paused. */
   readonly cause: Cause | undefined
+  /** The class and code of the error behind that, if there was one. */
+  readonly error: ErrorKind | undefined
   readonly unknownSince: number | undefined
+  /** In order. They are dropped when the key completes. */
+  readonly steps: readonly StepInfo[]
+  /** The name of the step that a verdict on this key would settle. */
+  readonly stepInDoubt: string | undefined
+  /** When a defined operation is next resumed in the background. */
+  readonly resumesAt: number | undefined
+}
+
+export interface StepInfo {
+  readonly name: string
+  /** What its provider got as the idempotency key. */
+  readonly id: string
+  readonly state: StepRecord['state']
+  /** Its first start. */
+  readonly startedAt: number
 }
 
 export function infoOf(record: KeyRecord): KeyInfo {
-  const { tenant, key, state, operationId, labels, claimedAt, expiresAt, history, attempt, response } = record
-  const holds = history.filter((entry) => entry.type === 'unknown').filter((entry) => entry.attemptId === attempt?.id)
-  const unknown = state === 'unknown'
+  const { tenant, key, state, operationId, labels, claimedAt, expiresAt, history, attempt, doubt, payload } = record
+  const pause = state === 'paused' ? history.findLast((entry) => entry.type === 'paused') : undefined
+  const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
+  const isResumed = attempt?.terms.retries !== undefined && state !== 'running'
   return {
     tenant,
     key,
@@ -41,34 +73,24 @@ export function infoOf(record: KeyRecord): KeyInfo {
     claimedAt,
     expiresAt,
     history,
-    stored: response ? (secretIdOf(response) ? 'encrypted' : 'plain') : 'nothing',
+    stored: payload ? (secretIdOf(payload) ? 'encrypted' : 'plain') : 'nothing',
     attempt: attempt && {
-      id: attempt.id,
-      kind: attempt.kind,
-      source: attempt.source,
-      route: attempt.route,
-      graceEndsAt: graceEndsAt(record, attempt),
+      id: doubt?.attemptId ?? attempt.id,
+      kind: attempt.terms.kind,
+      source: record.service,
+      route: attempt.terms.route,
+      graceEndsAt: doubt?.graceEndsAt ?? graceEndOf(attempt),
     },
-    cause: unknown ? holds.at(-1)?.cause : undefined,
-    unknownSince: unknown ? holds[0]?.at : undefined,
+    cause: reason?.cause,
+    error: reason?.error,
+    unknownSince: doubt?.since,
+    steps: record.steps.map(({ name, state, firstStartedAt }) => ({
+      name,
+      id: stepIdOf(operationId, name),
+      state,
+      startedAt: firstStartedAt,
+    })),
+    stepInDoubt: stepInDoubt(record)?.name,
+    resumesAt: isResumed ? dueAt(record, record.writtenAt) : undefined,
   }
-}
-
-/** Values that are missing, or are not text, numbers or booleans, are left out. */
-export type LabelsInput = Readonly<Record<string, unknown>>
-
-const MOST_LABELS = 32
-const LONGEST_LABEL = 256
-
-/** Labels often come from the request, so a strange one is cut or dropped rather than failing the payment. */
-export function toLabels(input: LabelsInput | undefined): Labels {
-  if (!input) return {}
-  const entries = Object.entries(input)
-    .filter(([, value]) => ['string', 'number', 'bigint', 'boolean'].includes(typeof value))
-    .slice(0, MOST_LABELS)
-  return Object.fromEntries(entries.map(([name, value]) => [shorten(name), shorten(String(value))]))
-}
-
-function shorten(text: string): string {
-  return text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1).toWellFormed()}…` : text
 }

@@ -3,30 +3,10 @@
  * and hides repeated names, so that different payments would look alike.
  */
 import { sha256 } from './hash.js'
+import type { Ignored } from './ignored.js'
 
 export class NestingError extends RangeError {
   override readonly name = 'NestingError'
-}
-
-/** Members to leave out, by name; `true` ends a path. */
-export type Ignored = ReadonlyMap<string, Ignored | true>
-
-/** The steps of a JSON pointer (`/meta/sentAt`). A plain name is one step. */
-export function stepsOf(pointer: string): string[] {
-  if (!pointer.startsWith('/')) return [pointer]
-  return pointer
-    .slice(1)
-    .split('/')
-    .map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'))
-}
-
-export function compileIgnored(pointers: readonly string[]): Ignored {
-  type Tree = Map<string, Tree | true>
-  const add = (tree: Tree, [step = '', ...rest]: string[]): Tree => {
-    const below = tree.get(step) ?? new Map()
-    return tree.set(step, rest.length === 0 || below === true ? true : add(below, rest))
-  }
-  return pointers.map(stepsOf).reduce(add, new Map())
 }
 
 /** Undefined for text that is not JSON, or that repeats a name. */
@@ -95,7 +75,7 @@ interface Member {
 function joinMembers(members: Member[]): string | undefined {
   let all = '{'
   let previous = ''
-  for (const { name, value } of sortByName(members)) {
+  for (const { name, value } of members.sort(byName)) {
     if (name === previous) return undefined
     if (value) all = append(all, `${name}:${value}`)
     previous = name
@@ -103,16 +83,8 @@ function joinMembers(members: Member[]): string | undefined {
   return `${all}}`
 }
 
-/** By insertion while they are few, as they nearly always are: `sort` takes longer to start than that takes to finish. */
-function sortByName(members: Member[]): Member[] {
-  if (members.length > 16) return members.sort((a, b) => (a.name < b.name ? -1 : Number(a.name > b.name)))
-  for (let next = 1; next < members.length; next++) {
-    const member = members[next] as Member
-    let at = next
-    for (; at > 0 && (members[at - 1] as Member).name > member.name; at--) members[at] = members[at - 1] as Member
-    members[at] = member
-  }
-  return members
+function byName(a: Member, b: Member): number {
+  return a.name < b.name ? -1 : Number(a.name > b.name)
 }
 
 /** Each method returns the canonical text of what it read, or undefined where the input is not JSON. */

@@ -1,8 +1,5 @@
 import { hash } from 'node:crypto'
 
-/** Stored beside each hash. Any change to what counts as the same request needs a new number. */
-export const FINGERPRINT_METHOD = 1
-
 export function sha256(data: string | Uint8Array): string {
   return hash('sha256', data, 'hex')
 }

@@ -1,5 +1,6 @@
 /** Reading and editing JSON as text, so that no number is rounded on the way. */
-import { endOfString, stepsOf } from './canonical.js'
+import { endOfString } from './canonical.js'
+import { stepsOf } from './ignored.js'
 
 export interface Member {
   /** An array's items are named by their index. */

@@ -1,6 +1,7 @@
 import { asBuffer } from '../core/bytes.js'
-import { canonicalJson, canonicalValue, type Ignored } from './canonical.js'
+import { canonicalJson, canonicalValue } from './canonical.js'
 import { fingerprintOf, sha256 } from './hash.js'
+import type { Ignored } from './ignored.js'
 import { textOf } from './json-text.js'
 
 /** The raw bytes where they can be had, else what a body parser made of them. */
@@ -20,14 +21,20 @@ export interface Comparison {
 }
 
 /** Equal for two requests if they are the same request. Throws `NestingError` past the depth limit. */
-export function fingerprintRequest(
-  { method, url, contentType = '', body }: HashedRequest,
-  comparison: Comparison,
-): string {
-  const split = url.indexOf('?')
-  const path = split < 0 ? url : url.slice(0, split)
-  const query = split < 0 ? '' : canonicalForm(Buffer.from(url.slice(split + 1)), comparison.ignored)
-  return fingerprintOf(`${method} ${JSON.stringify(path)} ${query}\n${canonicalBody(body, contentType, comparison)}`)
+export function fingerprintRequest(request: HashedRequest, comparison: Comparison): string {
+  return fingerprinter(request, comparison)(request.url)
+}
+
+/** Reads the body once, and returns what gives the fingerprint of this method and body at any URL. */
+export function fingerprinter(request: Omit<HashedRequest, 'url'>, comparison: Comparison): (url: string) => string {
+  const { method, contentType = '' } = request
+  const body = canonicalBody(request.body, contentType, comparison)
+  return (url) => {
+    const split = url.indexOf('?')
+    const path = split < 0 ? url : url.slice(0, split)
+    const query = split < 0 ? '' : canonicalForm(Buffer.from(url.slice(split + 1)), comparison.ignored)
+    return fingerprintOf(`${method} ${JSON.stringify(path)} ${query}\n${body}`)
+  }
 }
 
 export function mediaTypeOf(contentType = ''): string {

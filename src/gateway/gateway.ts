@@ -47,7 +47,11 @@ class Request extends IncomingMessage {
 
 export async function startGateway(settings: Settings, store: Store, logger: Logger): Promise<Gateway> {
   const guard = createGuard({
-    ...settings,
+    ...Object.fromEntries(
+      Object.entries(settings).filter(([name]) =>
+        /^(name|profile|retention|ignore|lease|timeout|grace|sweepInterval|tenantHeaders|secrets)$/.test(name),
+      ),
+    ),
     store,
     logger,
     reconcile: settings.reconcileUrl && reconcilerAt(settings.reconcileUrl),

@@ -1,6 +1,6 @@
 import { request } from 'undici'
-import type { Reconcile } from '../core/engine/sweeper.js'
 import { isJson, sourceAt } from '../fingerprint/json-text.js'
+import type { Reconcile } from '../http/guard.js'
 
 /** Asks `url` about each unknown key. Anything but a 200 with a verdict is "can't tell". */
 export function reconcilerAt(url: URL): Reconcile {

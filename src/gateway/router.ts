@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http'
-import type { LabelsInput } from '../core/key-info.js'
-import { stepsOf } from '../fingerprint/canonical.js'
+import type { LabelsInput } from '../core/labels.js'
+import { stepsOf } from '../fingerprint/ignored.js'
 import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
 import { type Body, FORM, mediaTypeOf } from '../fingerprint/request.js'
 import type { Guard } from '../http/guard.js'
@@ -51,7 +51,7 @@ export class Router {
       (override === 'POST' || override === 'PATCH' ? this.unlisted[override] : undefined)
     if (!rule || listed || this.listed.length === 0) return rule
     if (req.headers[rule.route.profile.header.toLowerCase()] !== undefined) return rule
-    this.guard.engine.context.events.emit({ type: 'unguarded', route: rule.name })
+    this.guard.emit({ type: 'unguarded', route: rule.name })
     return undefined
   }
 }

@@ -1,28 +1,63 @@
-import type { Operation } from '../core/engine/attempt.js'
-import type { EngineOptions, Settings } from '../core/engine/context.js'
-import { Engine, type Hooks } from '../core/engine/engine.js'
-import type { Listener } from '../core/events.js'
-import { resolveProfile } from './profiles.js'
-import { type Policy, Route } from './route.js'
+import { Engine } from '../core/engine/engine.js'
+import { ENGINE_OPTION_NAMES, type EngineOptions, type Settings } from '../core/engine/settings.js'
+import type { Listener, UnavezEvent } from '../core/events.js'
+import { infoOf, type KeyInfo } from '../core/key-info.js'
+import { checkFunction, checkOptionNames } from '../core/options.js'
+import type { Row } from '../core/storage/store.js'
+import { findingOf } from '../work/declaration.js'
+import { namingOf } from '../work/naming.js'
+import type { Operation } from '../work/operation.js'
+import type { Lookup } from './answers.js'
+import { POLICY_NAMES, type Policy, resolveRoutePolicy, USUAL_NAMINGS } from './policy.js'
+import { packResponse, type ResponseInput, toResponse } from './response.js'
+import { Route } from './route.js'
 
-export interface GuardOptions<Client = unknown> extends EngineOptions<Client>, Hooks, Policy {}
+/** Undefined, or `unknown`, is "can't tell": the key stays held, and is asked about again later. */
+export type Reconcile = (key: KeyInfo) => Promise<ResponseVerdict | undefined>
+
+export type ResponseVerdict = { readonly reason?: string | undefined } & (
+  | { readonly outcome: 'executed'; readonly response: ResponseInput }
+  | { readonly outcome: 'not-executed' | 'unknown' }
+)
+
+export interface GuardOptions<Client = unknown> extends EngineOptions<Client>, Policy {
+  /** Runs on each retry of an unknown key, and may give a response for now. It must only read; nothing is stored. */
+  readonly lookup?: Lookup | undefined
+  /** Settles unknown keys in the background, in one process at a time. It needs `name`. */
+  readonly reconcile?: Reconcile | undefined
+}
+
+const OPTION_NAMES = [...ENGINE_OPTION_NAMES, ...POLICY_NAMES, 'lookup', 'reconcile']
 
 /** Where an adapter leaves the operation, on the object that its framework hands to the handler. */
 export const OPERATION: unique symbol = Symbol('unavez.operation')
 
 export class Guard<Client = unknown> {
-  /** @internal */
-  readonly engine: Engine<Client>
+  /** These are true private members, so that logging a guard shows none of its secrets. */
+  readonly #options: GuardOptions<Client>
+  readonly #engine: Engine<Client>
 
   /** @internal */
-  constructor(private readonly options: GuardOptions<Client>) {
-    // A wrong profile should fail now, and before the engine's timers start.
-    resolveProfile(options.profile ?? 'ietf')
-    this.engine = new Engine('http', options)
+  constructor(options: GuardOptions<Client>) {
+    const { lookup, reconcile } = options
+    checkOptionNames('createGuard', options, OPTION_NAMES)
+    checkFunction('lookup', lookup)
+    checkFunction('reconcile', reconcile)
+    // A wrong option should fail now, and before the engine's timers start.
+    resolveRoutePolicy({}, options, undefined, true)
+    this.#options = options
+    this.#engine = new Engine(
+      {
+        kind: 'http',
+        usualNamings: USUAL_NAMINGS,
+        reconcile: reconcile && (async (record) => findingOf(await reconcile(infoOf(record)), payloadOf)),
+      },
+      options,
+    )
   }
 
   /**
-   * The run of this request, from inside a guarded handler.
+   * The operation of this request, from inside a guarded handler.
    *
    * @example
    * await provider.pay(req.body, { idempotencyKey: guard.operationOf(req).id })
@@ -37,23 +72,52 @@ export class Guard<Client = unknown> {
 
   /** Calls `listener` with each event, until the function that this returns is called. */
   subscribe(listener: Listener): () => void {
-    return this.engine.context.events.subscribe(listener)
+    return this.#engine.events.subscribe(listener)
   }
 
   /** Answers new work with 503, and resolves when the running attempts have ended or timed out. A store that you opened stays open. */
   close(): Promise<void> {
-    return this.engine.close()
+    return this.#engine.close()
   }
 
   /** The limits in force, with their defaults filled in. */
   get limits(): Settings['limits'] {
-    return this.engine.context.settings.limits
+    return this.#engine.limits
+  }
+
+  /** @internal */
+  get engine(): Engine<Client> {
+    return this.#engine
   }
 
   /** @internal */
   route(policy: Policy): Route<Client> {
-    const set = Object.entries(policy).filter(([, value]) => value !== undefined)
-    return new Route(this.engine, { ...this.options, ...Object.fromEntries(set) })
+    const engine = this.#engine
+    checkOptionNames('a route', policy, POLICY_NAMES)
+    const resolved = resolveRoutePolicy(this.#options, policy, engine.service.namespace, engine.hasTransactions)
+    return new Route(engine, resolved, this.#options.lookup)
+  }
+
+  /** @internal */
+  emit(event: UnavezEvent): void {
+    this.#engine.events.emit(event)
+  }
+
+  /**
+   * Says that keys were once made with these account headers, and no namespace.
+   * @internal
+   */
+  rememberAccountHeaders(names: readonly string[]): Promise<void> {
+    return this.#engine.rememberNaming(namingOf(undefined, names))
+  }
+
+  /**
+   * Gives a key that version 0.1.0 stored under a credential the marker that it would get today.
+   * @internal
+   */
+  markRotatingKey(row: Row, now: number = row.writtenAt): Promise<void> {
+    const account = /\|.*/s.exec(row.tenant)?.[0] ?? ''
+    return this.#engine.markRotating(row, now, account.replace(/(\|host=[^|]+?)\.?(:443|:80)?(?=\||$)/, '$1'))
   }
 }
 
@@ -65,4 +129,9 @@ export class Guard<Client = unknown> {
  */
 export function createGuard<Client>(options: GuardOptions<Client>): Guard<Client> {
   return new Guard(options)
+}
+
+function payloadOf({ response }: { readonly response: ResponseInput }): Uint8Array {
+  if (!response) throw new TypeError("reconcile must give the response: { outcome: 'executed', response }")
+  return packResponse(toResponse(response))
 }

@@ -1,4 +1,5 @@
 import type { Outcome } from '../core/model/record.js'
+import { checkOptionNames } from '../core/options.js'
 
 /** One API's idempotency rules. Write your own by spreading a built-in one. */
 export interface Profile {
@@ -17,6 +18,11 @@ export interface Profile {
   readonly successReplay?: { readonly status: number; readonly members: Readonly<Record<string, unknown>> } | undefined
   /** What a status means, by its number or else its class (`4xx`). Any other is unknown. */
   readonly outcomes: Readonly<Record<string, Outcome>>
+  /**
+   * Whether a rejection that `outcomes` has only as `4xx` is the provider's last word on its operation id. The same
+   * request then runs under a new id. After any other release it keeps its id, so that the provider can deduplicate.
+   */
+  readonly rejectionsAreFinal?: boolean | undefined
   /** `problem` is RFC 9457, `plain` is `{ code, message }` and `stripe` is `{ error: { type, code, message } }`. */
   readonly errorFormat: 'problem' | 'plain' | 'stripe'
   /** Refusals that this API words in its own way, by their usual code. */
@@ -29,8 +35,8 @@ export interface Profile {
 
 const ietf: Profile = {
   header: 'Idempotency-Key',
-  keyPattern: /^[!-~]{1,255}$/,
-  keyRule: '1 to 255 visible ASCII characters',
+  keyPattern: /^[ -~]{1,255}$/,
+  keyRule: '1 to 255 printable ASCII characters',
   quotedKeys: true,
   waits: false,
   replaysErrors: false,
@@ -63,6 +69,7 @@ export const profiles: Readonly<Record<ProfileName, Profile>> = {
     successReplay: { status: 200, members: { message: 'Transaction already exists (idempotent)' } },
     // A 409 may be a provider's "duplicate".
     outcomes: { ...ietf.outcomes, '4xx': 'not-executed', 409: 'unknown' },
+    rejectionsAreFinal: true,
     errorFormat: 'plain',
   },
   cord: { ...ietf, waits: true, replaysErrors: true },
@@ -82,12 +89,21 @@ export const profiles: Readonly<Record<ProfileName, Profile>> = {
 
 export type ProfileName = 'ietf' | 'colombia' | 'cord' | 'stripe'
 
+const MEMBERS = [...new Set(Object.values(profiles).flatMap(Object.keys))]
+
 export function resolveProfile(profile: ProfileName | Profile): Profile {
-  if (typeof profile !== 'string') return { ...ietf, ...profile }
+  if (typeof profile !== 'string') {
+    checkOptionNames('a profile', profile, MEMBERS)
+    return { ...ietf, ...profile }
+  }
   if (Object.hasOwn(profiles, profile)) return profiles[profile]
   throw new RangeError(`profile is ${JSON.stringify(profile)}: write one of ${Object.keys(profiles).join(', ')}`)
 }
 
 export function outcomeOfStatus({ outcomes }: Profile, status: number): Outcome {
   return outcomes[status] ?? outcomes[`${Math.floor(status / 100)}xx`] ?? 'unknown'
+}
+
+export function isFinalRejection({ outcomes, rejectionsAreFinal }: Profile, status: number): boolean {
+  return rejectionsAreFinal === true && status >= 400 && status < 500 && outcomes[status] === undefined
 }

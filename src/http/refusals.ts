@@ -65,6 +65,24 @@ export const REFUSALS = {
     message:
       'A request with this key was processed, but its response is not stored. Do not send it under a new key: look it up.',
   },
+  'other-credential': {
+    status: 409,
+    code: 'IDEMPOTENCY_CONFLICT',
+    message:
+      'This key and request came before with another credential, and may have taken effect. If that was you, do not send it under a new key: look it up.',
+  },
+  otherService: (advice: string): Refusal => ({ status: 409, code: 'IDEMPOTENCY_OTHER_SERVICE', message: advice }),
+  stepsChanged: {
+    status: 409,
+    code: 'IDEMPOTENCY_CONFLICT',
+    message:
+      'A request with this key was partly done, and cannot go on until the API is mended. Do not send it under a new key: ask again later.',
+  },
+  stepsFailed: {
+    status: 500,
+    code: 'IDEMPOTENCY_STEPS_FAILED',
+    message: 'The request could not be finished. Retry with the same key.',
+  },
   unavailable: {
     status: 503,
     code: 'IDEMPOTENCY_STORE_UNAVAILABLE',

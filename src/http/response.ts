@@ -4,7 +4,7 @@ import { asBuffer } from '../core/bytes.js'
 /** Names are lower case. */
 export type ResponseHeaders = Readonly<Record<string, string | string[]>>
 
-/** What a key gives back. `once` stores its value the same way, as a JSON body. */
+/** What a key gives back. */
 export interface StoredResponse {
   readonly status: number
   readonly headers: ResponseHeaders
@@ -17,6 +17,14 @@ export interface ResponseInput {
   readonly headers?: ResponseHeaders | undefined
   readonly body?: unknown
 }
+
+/** What the flow stores among a response's headers for its own use. No header has a colon in its name. */
+export const MARKS = {
+  /** On a 307 or 308: the fingerprint of the request that follows it. */
+  follow: ':follow',
+  /** The response is compressed, and its request said which codings it accepts. */
+  negotiated: ':negotiated',
+} as const
 
 export const HOP_BY_HOP: readonly string[] = [
   'connection',
@@ -64,7 +72,7 @@ export function toResponse({ status, headers = {}, body = '' }: ResponseInput): 
   return { status, headers: checked, body: Buffer.from(raw ? body : JSON.stringify(body)) }
 }
 
-/** `0 | status 2 | headers (JSON) | NUL | body`. The first byte says "not encrypted". */
+/** `0 | status 2 | headers (JSON) | NUL | body`. The first byte tells it from the other payloads. */
 export function packResponse({ status, headers, body }: StoredResponse): Buffer {
   const forOneHop = namedByConnection(headers.connection)
   const kept: Record<string, unknown> = {}

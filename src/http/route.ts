@@ -1,30 +1,25 @@
-import { type Duration, toMilliseconds } from '../core/duration.js'
-import { checkTransactional, type Decision, type Engine } from '../core/engine/engine.js'
-import { type LabelsInput, toLabels } from '../core/key-info.js'
+import type { Decision, Engine } from '../core/engine/engine.js'
+import type { WorkRequest } from '../core/engine/request.js'
+import { type LabelsInput, toLabels } from '../core/labels.js'
+import type { Rules } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'
-import { compileIgnored, NestingError } from '../fingerprint/canonical.js'
-import { type Body, type Comparison, fingerprintRequest } from '../fingerprint/request.js'
+import { NestingError } from '../fingerprint/canonical.js'
+import { hasSameFields, ignoredUnder } from '../fingerprint/ignored.js'
+import { type Body, fingerprinter, fingerprintRequest } from '../fingerprint/request.js'
+import { accountOf, aliasesOf, type HeaderOf, storedTenant } from '../work/naming.js'
+import { Work } from '../work/work.js'
+import { Answers, type Lookup } from './answers.js'
+import { codingsIn, decode } from './codings.js'
 import { parseKey } from './key.js'
-import { type Profile, type ProfileName, resolveProfile } from './profiles.js'
-import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
-import { replayOf } from './replay.js'
+import type { RoutePolicy } from './policy.js'
+import type { Profile } from './profiles.js'
+import { keyAfterRedirects } from './redirects.js'
+import { REFUSALS, type Refusal } from './refusals.js'
 import type { StoredResponse } from './response.js'
-import { type Classify, HELD, Run } from './run.js'
-import { type Caller, tenantOf } from './tenant.js'
+import { Run } from './run.js'
+import { type Caller, tenantNameOf } from './tenant.js'
 
-/** Set on the guard for all its routes, or on one route. */
-export interface Policy {
-  /** Default `ietf`. */
-  readonly profile?: ProfileName | Profile | undefined
-  readonly retention?: Duration | undefined
-  /** Fields that change between retries, in the body or the query: names, or JSON pointers. */
-  readonly ignore?: readonly string[] | undefined
-  readonly classify?: Classify | undefined
-  /** Request headers that choose an account, such as `host`. They join the profile's own. */
-  readonly tenantHeaders?: readonly string[] | undefined
-  /** For a handler whose only effect is what it writes through `operation.transaction`. */
-  readonly transaction?: boolean | undefined
-}
+export type { Policy } from './policy.js'
 
 export type BodyReading = Body | 'too-large' | 'incomplete'
 
@@ -41,27 +36,22 @@ export interface GuardedRequest {
 
 export type Labeller = (body: Body) => LabelsInput | undefined | Promise<LabelsInput | undefined>
 
-/** The one HTTP flow, which every adapter and the gateway call. */
+/** The first half of the one HTTP flow, which every adapter and the gateway call. `Run` is the second. */
 export class Route<Client = unknown> {
   readonly profile: Profile
   private readonly keyHeader: string
-  private readonly accountHeaders: readonly string[]
-  private readonly comparison: Comparison
-  private readonly retentionMs: number
-  private readonly transactional: boolean
+  private readonly rules: Rules
+  private readonly answers: Answers
 
   constructor(
     private readonly engine: Engine<Client>,
-    private readonly policy: Policy,
+    private readonly policy: RoutePolicy,
+    lookup: Lookup | undefined,
   ) {
-    const { settings } = engine.context
-    this.profile = resolveProfile(policy.profile ?? 'ietf')
-    this.keyHeader = this.profile.header.toLowerCase()
-    const accountHeaders = [...(this.profile.tenantHeaders ?? []), ...(policy.tenantHeaders ?? [])]
-    this.accountHeaders = [...new Set(accountHeaders.map((name) => name.toLowerCase()))].sort()
-    this.comparison = { maxDepth: settings.limits.jsonDepth, ignored: compileIgnored(policy.ignore ?? []) }
-    this.retentionMs = toMilliseconds('retention', policy.retention ?? settings.retentionMs)
-    this.transactional = checkTransactional(engine.context, policy.transaction)
+    this.profile = policy.profile
+    this.keyHeader = policy.profile.header.toLowerCase()
+    this.rules = { naming: policy.naming, ignore: policy.ignore }
+    this.answers = new Answers(engine, policy.profile, lookup)
   }
 
   /**
@@ -74,64 +64,88 @@ export class Route<Client = unknown> {
     route: string,
     labels?: Labeller,
   ): Promise<Run<Client> | StoredResponse> {
-    const { profile, engine } = this
-    const { requestBytes, jsonDepth } = engine.context.settings.limits
-    const header = (name: string): string | undefined => request.header(name)
+    const { profile, engine, policy } = this
+    const { requestBytes, jsonDepth } = engine.limits
+    const header: HeaderOf = (name) => request.header(name)
 
-    const tenant = tenantOf(caller.tenant, this.accountHeaders, header)
-    if (tenant === undefined) return this.refuse(route, REFUSALS.noTenant)
+    const name = tenantNameOf(caller.tenant)
+    const tenant = name === undefined ? undefined : storedTenant(name, policy.naming, header)
+    if (name === undefined || tenant === undefined) return this.refuse(route, REFUSALS.noTenant)
     const spelledKey = header(this.keyHeader)
     if (spelledKey === undefined) return this.refuse(route, REFUSALS.keyRequired(profile))
     const key = parseKey(profile, spelledKey)
     if (key === undefined) return this.refuse(route, REFUSALS.keyInvalid(profile))
-    const id = { tenant, key }
+    const exchange = { tenant, key, route, acceptEncoding: header('accept-encoding') }
 
-    const body = Number(header('content-length')) > requestBytes ? 'too-large' : await request.body(requestBytes)
-    if (body === 'incomplete') return this.refuse(route, REFUSALS.incomplete, id)
-    if (body === 'too-large' || (body instanceof Uint8Array && body.length > requestBytes)) {
-      return this.refuse(route, REFUSALS.tooLarge(requestBytes), id)
+    const sent = Number(header('content-length')) > requestBytes ? 'too-large' : await request.body(requestBytes)
+    if (sent === 'incomplete') return this.refuse(route, REFUSALS.incomplete, exchange)
+    const codings = codingsIn(header('content-encoding'))
+    // A body that does not decode is compared as it came. A parser before the guard may have decoded it already.
+    const body =
+      (codings.length > 0 && sent instanceof Uint8Array && (await decode(sent, codings, requestBytes))) || sent
+    if (sent === 'too-large' || body === 'too-large' || (sent instanceof Uint8Array && sent.length > requestBytes)) {
+      return this.refuse(route, REFUSALS.tooLarge(requestBytes), exchange)
     }
-    let fingerprint: string
+
+    const hashed = { method: request.method, url: request.url, contentType: header('content-type'), body }
+    let fingerprintAt: (url: string) => string
     try {
-      const hashed = { method: request.method, url: request.url, contentType: header('content-type'), body }
-      fingerprint = fingerprintRequest(hashed, this.comparison)
+      fingerprintAt = fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored })
     } catch (error) {
-      if (error instanceof NestingError) return this.refuse(route, REFUSALS.tooDeep(jsonDepth), id)
+      if (error instanceof NestingError) return this.refuse(route, REFUSALS.tooDeep(jsonDepth), exchange)
       throw error
     }
+    const tenants = [name, ...(caller.formerTenants ?? []).flatMap((former) => tenantNameOf(former) ?? [])]
 
-    const decision = await engine.decide({
+    const decision = await this.decide({
       tenant,
       key,
-      fingerprint,
+      fingerprint: fingerprintAt(request.url),
+      rules: this.rules,
+      // Version 0.1.0, whose records have no rules, hashed a compressed body as it came.
+      fingerprintsUnder: (rules) => this.fingerprintsUnder(rules, rules ? hashed : { ...hashed, body: sent }),
+      aliasesUnder: (namings) => aliasesOf(tenants, policy.naming, [...policy.nearNamings, ...namings], header),
+      rotation: caller.identity && {
+        isLasting: caller.identity === 'lasting',
+        account: accountOf(policy.naming, header),
+      },
       route,
       labels: toLabels(labels && (await labels(body))),
       wait: profile.waits,
-      retentionMs: this.retentionMs,
-      transactional: this.transactional,
+      terms: policy.terms,
     })
-    if (decision.kind === 'run') return new Run(decision.attempt, engine.context, profile, this.policy.classify)
-    return this.answer(route, decision, id)
+    if (decision.kind !== 'run') return this.answers.toDecision(exchange, decision)
+    const work = new Work(decision.attempt, engine.events, policy.classifyError)
+    const responseLimit = engine.limits.responseBytes
+    return new Run(work, policy, this.answers, { exchange, url: request.url, fingerprintAt, responseLimit })
   }
 
   refuse(route: string, refusal: Refusal, id?: KeyId): StoredResponse {
-    this.engine.context.events.emit({ type: 'answered', route, answer: refusal.code, id })
-    return renderRefusal(this.profile, refusal)
+    return this.answers.refuse(route, refusal, id)
   }
 
-  private answer(route: string, decision: Exclude<Decision<Client>, { kind: 'run' }>, id: KeyId): StoredResponse {
-    const { events, settings } = this.engine.context
-    const stored = this.storedAnswer(decision)
-    const response = stored
-      ? replayOf(this.profile, stored, settings.limits.responseBytes)
-      : this.refuse(route, REFUSALS[decision.kind], id)
-    if (stored) events.emit({ type: 'answered', route, answer: 'replayed', id })
-    return decision.kind === 'unknown' ? { ...response, headers: { ...response.headers, ...HELD } } : response
+  private async decide(request: WorkRequest): Promise<Decision<Client>> {
+    const { engine } = this
+    const decision = await engine.decide(request)
+    if (decision.kind !== 'different-request') return decision
+    let key: string | undefined
+    try {
+      key = await keyAfterRedirects(engine, this.answers, request, decision.record)
+    } catch {
+      return { kind: 'unavailable' }
+    }
+    return key === undefined ? decision : engine.decide({ ...request, key })
   }
 
-  private storedAnswer(decision: Decision<Client>): StoredResponse | undefined {
-    if (decision.kind === 'completed') return decision.response
-    if (decision.kind !== 'unknown') return undefined
-    return decision.lookedUp ?? (this.profile.replaysErrors ? decision.savedError : undefined)
+  private fingerprintsUnder(rules: Rules | undefined, request: Parameters<typeof fingerprintRequest>[0]): string[] {
+    const { ignore } = this.policy
+    if (hasSameFields(rules, ignore)) return []
+    const maxDepth = this.engine.limits.jsonDepth
+    try {
+      return ignoredUnder(rules, ignore).map((ignored) => fingerprintRequest(request, { maxDepth, ignored }))
+    } catch {
+      // A field that is ignored today may hold what cannot be compared, and then the stored request had no such field.
+      return []
+    }
   }
 }

@@ -1,123 +1,153 @@
-import type { Attempt, Result } from '../core/engine/attempt.js'
-import type { Context } from '../core/engine/context.js'
+import { kindOf } from '../core/events.js'
+import type { Ending } from '../core/model/endings.js'
 import { type Cause, isOutcome, type Outcome } from '../core/model/record.js'
+import type { Operation } from '../work/operation.js'
+import type { Work } from '../work/work.js'
+import { type Answers, type Exchange, HELD, provisionalHeaders } from './answers.js'
 import { type Author, speaksForHandler } from './author.js'
-import { outcomeOfStatus, type Profile } from './profiles.js'
-import { REFUSALS, renderRefusal } from './refusals.js'
-import type { ResponseHeaders, StoredResponse } from './response.js'
+import type { Classify, RoutePolicy } from './policy.js'
+import { isFinalRejection, outcomeOfStatus } from './profiles.js'
+import { redirectOf } from './redirects.js'
+import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from './response.js'
 
-/** Overrules what a response's status would mean. Undefined leaves it to the profile; a throw holds the key. */
-export type Classify = (response: StoredResponse) => Outcome | undefined | Promise<Outcome | undefined>
-
-/** Tells a caller that the request may have taken effect, whatever the status says. */
-export const HELD: ResponseHeaders = { 'idempotency-status': 'unknown' }
+export { HELD } from './answers.js'
 
 /** What the first caller gets: its own response with some headers more, or another in its place. */
 export type Delivery = { readonly headers: ResponseHeaders | undefined } | { readonly instead: StoredResponse }
 
+/** What a run keeps of its request. */
+interface Origin {
+  readonly exchange: Exchange
+  readonly url: string
+  /** The fingerprint that the request would have at another URL. */
+  fingerprintAt(url: string): string
+  readonly responseLimit: number
+}
+
+/** An outcome, and whose word it rests on. */
+interface Judgement {
+  readonly outcome: Outcome
+  readonly cause: Cause
+}
+
 /** A request whose work may run. An adapter ends it with `finish`, `fail` or `cancel`; the first one counts. */
 export class Run<Client = unknown> {
-  private thrown: { error: unknown } | undefined
-  /** Once the handler has thrown or let go: the status that it meant, or 0 for none. */
-  private meant: number | undefined
-
-  constructor(
-    readonly operation: Attempt<Client>,
-    private readonly context: Context<Client>,
-    private readonly profile: Profile,
-    private readonly classify: Classify | undefined,
-  ) {}
-
+  readonly operation: Operation<Client>
   /** How much of a response is worth holding in memory. */
-  get responseLimit(): number {
-    return this.context.settings.limits.responseBytes
-  }
+  readonly responseLimit: number
+  /** These are true private members, because an adapter may keep a run on a request that somebody logs. */
+  readonly #work: Work<Client>
+  readonly #policy: RoutePolicy
+  readonly #answers: Answers
+  readonly #origin: Origin
 
-  /** The handler threw. The outcome is unknown, unless it was the framework's own HTTP error and is rendered as such. */
-  threw(error: unknown): void {
-    if (this.meant === undefined) this.thrown ??= { error }
-  }
-
-  /** The request has gone where a throw cannot be seen, so any error status but `meant` may be a rendered one. */
-  lostSight(meant = 0): void {
-    this.meant ??= meant
-  }
-
-  /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
-  async finish(response: StoredResponse, author: Author = this.author()): Promise<Delivery> {
-    const { operation, profile } = this
-    const accidental =
-      (author.by === 'error-handler' && operation.isTransactional) ||
-      !speaksForHandler(author, response.status, profile)
-    const [outcome, cause] = this.judge(
-      response,
-      accidental,
-      this.classify && (await this.ask(this.classify, response)),
-    )
-    // A 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
-    const truthful = outcome === 'unknown' ? outcomeOfStatus(profile, response.status) === 'unknown' : !accidental
-    const kept = truthful && response.body.length <= this.responseLimit ? response : undefined
-    const standing = await operation.finish(
-      outcome === 'unknown' ? { outcome, cause, response: kept } : { outcome, response: kept },
-    )
-    if (standing === 'in-doubt') return { instead: renderRefusal(profile, REFUSALS.running) }
-    if (standing === 'rolled-back') return { instead: renderRefusal(profile, REFUSALS.unavailable) }
-    return { headers: operation.held || (outcome === 'executed' && accidental) ? HELD : undefined }
-  }
-
-  /** The work ended with no whole response. */
-  async fail(cause: Cause, _error?: unknown): Promise<void> {
-    const { declared } = this.operation
-    const result: Result =
-      declared === 'executed' || declared === 'not-executed'
-        ? { outcome: declared, response: undefined }
-        : { outcome: 'unknown', cause: declared ? 'declared' : cause }
-    await this.operation.finish(result)
-  }
-
-  /** The work never started. */
-  async cancel(): Promise<void> {
-    await this.operation.finish({ outcome: 'not-executed' })
-  }
-
-  private author(): Author {
-    if (this.thrown) return { by: 'error-handler', error: this.thrown.error }
-    return this.meant === undefined ? { by: 'handler' } : { by: 'later-code', handlerStatus: this.meant || undefined }
+  /** @internal */
+  constructor(work: Work<Client>, policy: RoutePolicy, answers: Answers, origin: Origin) {
+    this.operation = work.operation
+    this.responseLimit = origin.responseLimit
+    this.#work = work
+    this.#policy = policy
+    this.#answers = answers
+    this.#origin = origin
   }
 
   /** Whether the attempt has run past its timeout. */
   get timedOut(): boolean {
-    return this.operation.timedOut
+    return this.#work.attempt.timedOut
   }
 
   /** Calls `listener` at the timeout, once the key is held. A run that has ended by then never calls it. */
   onTimeout(listener: () => void): void {
-    this.operation.onTimeout = listener
+    this.#work.attempt.onTimeout((saved) => void saved.then(listener))
   }
 
-  /** The work's own word comes first, then `classify`, then the profile. */
-  private judge(
+  /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
+  async finish(response: StoredResponse, author: Author): Promise<Delivery> {
+    const { attempt } = this.#work
+    const { profile, classify } = this.#policy
+    // No throw may commit half of a transaction.
+    const isThrowInTransaction = author.by === 'error-handler' && attempt.terms.mode === 'transaction'
+    const isHandlers = !isThrowInTransaction && speaksForHandler(author, response.status, profile)
+    const classified = classify && (await this.#classify(classify, response))
+    const judgement = this.#judge(response, author, isHandlers, classified)
+
+    const conclusion = await attempt.finish(this.#endingOf(judgement, response, author, isHandlers))
+    const { exchange } = this.#origin
+    const instead =
+      conclusion.withheld && (await this.#answers.inPlaceOf(exchange, response.status, conclusion, attempt.claimed))
+    if (instead) return { instead }
+    // The key is completed, but this answer is not its result.
+    if (judgement.outcome === 'executed' && !isHandlers) return { headers: HELD }
+    return { headers: provisionalHeaders(conclusion.held) }
+  }
+
+  /** The work ended with no whole response. */
+  async fail(cause: Cause, error?: unknown): Promise<void> {
+    await this.#work.attempt.finish(this.#work.endingOfFailure(cause, error))
+  }
+
+  /** The work never started. */
+  async cancel(): Promise<void> {
+    await this.#work.attempt.withdraw()
+  }
+
+  /** The work's own word comes first, then a throw, then `classify`, then the profile. */
+  #judge(
     response: StoredResponse,
-    accidental: boolean,
+    author: Author,
+    isHandlers: boolean,
     classified: Outcome | 'failed' | undefined,
-  ): [Outcome, Cause] {
-    const header = response.headers['idempotency-outcome']?.toString().trim().toLowerCase()
-    const declared = this.operation.declared ?? (header === undefined || isOutcome(header) ? header : 'unknown')
-    if (classified === 'failed') return declared === 'executed' ? [declared, 'declared'] : ['unknown', 'hook-failed']
-    if (declared) return [declared, 'declared']
-    if (accidental) return ['unknown', 'throw']
-    if (classified) return [classified, 'declared']
-    return [outcomeOfStatus(this.profile, response.status), `status-${response.status}`]
+  ): Judgement {
+    const declared = this.#work.declaration.outcome ?? outcomeInHeader(response)
+    if (classified === 'failed' && declared !== 'executed') return { outcome: 'unknown', cause: 'hook-failed' }
+    if (declared) return { outcome: declared, cause: 'declared' }
+    if (author.by === 'error-handler' && this.#work.provesNoEffect(author.error)) {
+      return { outcome: 'not-executed', cause: 'throw' }
+    }
+    if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }
+    if (isOutcome(classified)) return { outcome: classified, cause: 'declared' }
+    return { outcome: outcomeOfStatus(this.#policy.profile, response.status), cause: `status-${response.status}` }
   }
 
-  private async ask(classify: Classify, response: StoredResponse): Promise<Outcome | 'failed' | undefined> {
+  #endingOf({ outcome, cause }: Judgement, response: StoredResponse, author: Author, isHandlers: boolean): Ending {
+    const { profile } = this.#policy
+    if (outcome === 'executed') return { outcome, payload: isHandlers ? this.#payloadOf(response) : undefined }
+    const reason = { cause, error: author.by === 'error-handler' ? kindOf(author.error) : undefined }
+    if (outcome === 'not-executed') {
+      const spendsId = isHandlers && isFinalRejection(profile, response.status)
+      return { outcome, reason, spendsId, startsOver: this.#work.declaration.outcome === 'not-executed' }
+    }
+    // A saved 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
+    const saysUnknown = outcomeOfStatus(profile, response.status) === 'unknown'
+    return { outcome, reason, payload: saysUnknown ? this.#payloadOf(response) : undefined }
+  }
+
+  #payloadOf(response: StoredResponse): Uint8Array | undefined {
+    if (response.body.length > this.responseLimit) return undefined
+    const { exchange, url, fingerprintAt } = this.#origin
+    const redirect = redirectOf(response, url)
+    const isNegotiated = exchange.acceptEncoding !== undefined && response.headers['content-encoding'] !== undefined
+    if (redirect === undefined && !isNegotiated) return packResponse(response)
+    const headers = { ...response.headers }
+    if (redirect !== undefined) headers[MARKS.follow] = fingerprintAt(redirect)
+    if (isNegotiated) headers[MARKS.negotiated] = 'true'
+    return packResponse({ ...response, headers })
+  }
+
+  async #classify(classify: Classify, response: StoredResponse): Promise<Outcome | 'failed' | undefined> {
     try {
       const outcome = await classify(response)
       if (outcome === undefined || isOutcome(outcome)) return outcome
-      this.context.events.fault('classify', 'classify returned something that is not an outcome', this.operation)
+      this.#work.fault('classify', 'classify returned something that is not an outcome')
     } catch (error) {
-      this.context.events.fault('classify', error, this.operation)
+      this.#work.fault('classify', error)
     }
     return 'failed'
   }
+}
+
+/** A header that says something else is taken for a doubt. */
+function outcomeInHeader({ headers }: StoredResponse): Outcome | undefined {
+  const said = headers['idempotency-outcome']?.toString().trim().toLowerCase()
+  return said === undefined || isOutcome(said) ? said : 'unknown'
 }

@@ -28,26 +28,12 @@ export function tenantResolver<Request>(
   throw new TypeError('tenant is required: a function of the authenticated request, or a fixed name')
 }
 
-/** The tenant as stored: its name, then `|header=value` for each account header that the request has. */
-export function tenantOf(
-  given: TenantName,
-  accountHeaders: readonly string[],
-  header: (name: string) => string | undefined,
-): string | undefined {
+/** The tenant's name as text. Undefined if the request has none. */
+export function tenantNameOf(given: TenantName): string | undefined {
   if (given === undefined || given === null || given === '') return undefined
   if (!['string', 'number', 'bigint'].includes(typeof given)) {
     throw new TypeError(`tenant must return a string or a number, and returned a value of type ${typeof given}`)
   }
-  let tenant = String(given)
-  if (ACCIDENTS.has(tenant)) return undefined
-  if (accountHeaders.length > 0) tenant = escapeParts(tenant)
-  for (const name of accountHeaders) {
-    const value = header(name)
-    if (value) tenant += `|${name}=${escapeParts(name === 'host' ? value.toLowerCase() : value)}`
-  }
-  return isStorableName(tenant) ? tenant : undefined
-}
-
-function escapeParts(text: string): string {
-  return text.replace(/[%|]/g, encodeURIComponent)
+  const name = String(given)
+  return ACCIDENTS.has(name) ? undefined : name
 }

@@ -1,178 +1,118 @@
-import { type Duration, toMilliseconds } from '../core/duration.js'
-import { type Context, createContext, type StoreOptions } from '../core/engine/context.js'
-import { applyRuling, endingOf, type Verdict } from '../core/engine/verdict.js'
+import { createParts, type Parts } from '../core/engine/parts.js'
+import { reportVerdict } from '../core/engine/reports.js'
+import { STORE_OPTION_NAMES, type StoreOptions } from '../core/engine/settings.js'
 import type { Listener } from '../core/events.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
-import type { KeyRecord, Labels, State } from '../core/model/record.js'
-import { current, erase, type Objection, objectionTo, type Ruling } from '../core/model/transitions.js'
-import { isNoteTenant } from '../core/storage/notes.js'
+import { current } from '../core/model/claims.js'
+import type { KeyRecord } from '../core/model/record.js'
+import { erase, type Objection, objectionTo, settle } from '../core/model/verdicts.js'
+import { checkOptionNames } from '../core/options.js'
+import { noteTenant } from '../core/storage/notes.js'
 import type { KeyId } from '../core/storage/store.js'
-import { secretIdOf } from '../core/storage/vault.js'
 import type { StoredResponse } from '../http/response.js'
+import { decodeValue } from '../work/values.js'
+import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
+import { reencrypted, responseIn } from './payloads.js'
+import { checkSignature, type KeyVerdict, type ResolveOptions, type Signature, sealedVerdict } from './verdict.js'
 
-export interface KeyFilter {
-  /** `running` and `unknown` come from an index, oldest first. Any other listing reads every key. */
-  readonly state?: State | undefined
-  readonly tenant?: string | undefined
-  readonly key?: string | undefined
-  /** Labels that a key must have, all of them. */
-  readonly labels?: Labels | undefined
-  /** Text to find, in any case, in the key, tenant, operation id or a label's value. */
-  readonly search?: string | undefined
-  /** Since the claim. */
-  readonly olderThan?: Duration | undefined
-  readonly newerThan?: Duration | undefined
-  /** The `next` of the page before. */
-  readonly after?: string | undefined
-  /** Default 100. */
-  readonly limit?: number | undefined
-}
-
-export interface KeyPage {
-  /** The store's time. */
-  readonly now: number
-  /** A page reads a bounded number of keys, so it may be short, even empty, before the end. */
-  readonly keys: readonly KeyInfo[]
-  /** Keys whose records are damaged. They stay taken. */
-  readonly unreadable: readonly KeyId[]
-  readonly next: string | undefined
-}
-
-/** Who acts, and why. It goes into the key's history in the same write. */
-export interface Signature {
-  readonly by: string
-  readonly reason: string
-}
-
-export interface ResolveOptions extends Signature {
-  /** Accepts "not executed" before the grace period ends, or against a late result. */
-  readonly force?: boolean | undefined
-  /** The attempt that was looked into. The verdict is refused if the key has had another since. */
-  readonly attemptId?: string | undefined
-}
+export type { KeyFilter, KeyPage } from './listing.js'
+export type { KeyVerdict, Signature, Verdict } from './verdict.js'
 
 export type KeyChange =
   | { readonly done: true; readonly key: KeyInfo }
   | { readonly done: false; readonly refusal: 'not-found' }
   | { readonly done: false; readonly refusal: Objection | 'running'; readonly key: KeyInfo }
 
-const STORE_PAGE = 500
-const MOST_READ_FOR_A_PAGE = 50_000
+const NOT_FOUND: KeyChange = { done: false, refusal: 'not-found' }
 
 /** The operator's side of a store: find keys, and settle the unknown ones. */
 export class Keys {
-  private readonly context: Context
+  readonly #parts: Pick<Parts, 'runtime' | 'events' | 'records' | 'vault'>
 
   /** @internal */
   constructor(options: StoreOptions) {
-    this.context = createContext(options)
+    checkOptionNames('createKeys', options, STORE_OPTION_NAMES)
+    this.#parts = createParts({ ...options, store: options.store?.forOperator ?? options.store })
   }
 
   subscribe(listener: Listener): () => void {
-    return this.context.events.subscribe(listener)
+    return this.#parts.events.subscribe(listener)
   }
 
   /** Rejects unless the store takes a write. A read would pass on a store that is full or read-only. */
   async probe(): Promise<void> {
-    const { records, runtime } = this.context
-    const id = { tenant: 'unavez-probe', key: runtime.uuid() }
-    const expired = { ...id, revision: 0, open: false, body: Buffer.of(0), claimedAt: undefined, lifetime: 0 }
-    await records.call('insert', () => records.store.insert(expired))
+    const { records, runtime } = this.#parts
+    await records.writeNote({ tenant: noteTenant('probe'), key: runtime.uuid() }, 0, 0, undefined)
   }
 
   async get(id: KeyId): Promise<KeyInfo | undefined> {
-    const record = current(await this.context.records.read(id))
+    const record = await this.#read(id)
     return record && infoOf(record)
   }
 
   /** The stored response, or an unknown key's saved error. Throws without the secret that encrypted it. */
   async response(id: KeyId): Promise<StoredResponse | undefined> {
-    const record = current(await this.context.records.read(id))
-    return record?.response && this.context.vault.open(record, record.response)
+    const record = await this.#read(id)
+    return record?.payload && responseIn(this.#parts.vault, record, record.payload)
   }
 
-  async list(filter: KeyFilter = {}): Promise<KeyPage> {
-    const { records } = this.context
-    const { state, tenant, key, limit = 100 } = filter
-    if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
-    const open = state === 'running' || state === 'unknown'
-    const matches = matcherFor(filter)
-    const keys: KeyInfo[] = []
-    const unreadable: KeyId[] = []
-    for (let after = filter.after, read = STORE_PAGE; ; read += STORE_PAGE) {
-      const query = { open, tenant, key, after, limit: STORE_PAGE }
-      const { now, rows, next } = await records.call('list', () => records.store.list(query))
-      for (const row of rows) {
-        let record: KeyRecord | undefined
-        try {
-          record =
-            row.expiresAt > now && !isNoteTenant(row.tenant) ? current({ now, record: records.decode(row) }) : undefined
-        } catch {
-          unreadable.push({ tenant: row.tenant, key: row.key })
-        }
-        if (record && matches(record, now)) {
-          if (keys.length === limit) return { now, keys, unreadable, next: after }
-          keys.push(infoOf(record))
-        }
-        after = row.cursor
-      }
-      if (next === undefined || read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next }
-      after = next
-    }
+  /** What a finished step returned. Throws without the secret that encrypted it. */
+  async stepValue(id: KeyId, step: string): Promise<unknown> {
+    const record = await this.#read(id)
+    const value = record?.steps.find(({ name }) => name === step)?.value
+    return record && value && decodeValue(this.#parts.vault.open(record, `step ${step}`, value))
   }
 
-  async resolve(id: KeyId, verdict: Verdict, options: ResolveOptions): Promise<KeyChange> {
+  list(filter: KeyFilter = {}): Promise<KeyPage> {
+    return listKeys(this.#parts.records, filter)
+  }
+
+  /** Settles an unknown key, or its step that is in doubt. Of two verdicts, or a verdict and a late result, one wins. */
+  async resolve(id: KeyId, given: KeyVerdict, options: ResolveOptions): Promise<KeyChange> {
+    const { records, events, vault } = this.#parts
     const signature = checkSignature(options)
-    const seen = await this.context.records.read(id)
+    const seen = await records.read(id)
     const record = current(seen)
-    if (!record) return { done: false, refusal: 'not-found' }
-    const ruling: Ruling = {
-      ...signature,
-      ending: endingOf(this.context, record, verdict),
-      attemptId: options.attemptId ?? record.attempt?.id ?? '',
-      askedAt: seen.now,
-      force: options.force === true,
-    }
-    // The response is sealed for this record, so it must not land on one that takes its place.
-    const objection = objectionTo(record, ruling)
-    if (objection) return { done: false, refusal: objection, key: infoOf(record) }
-    const result = await applyRuling(this.context, seen, ruling)
+    if (!record) return NOT_FOUND
+    const verdict = sealedVerdict(vault, record, given, { ...options, ...signature }, seen.now)
+
+    const result = await records.update(seen, (latest) => {
+      const found = current(latest)
+      // The payload is sealed for this operation, so it must not land on one that takes its place.
+      return found?.operationId === record.operationId ? settle(found, verdict, latest.now) : undefined
+    })
+    reportVerdict(events, result)
     const after = current(result)
-    if (!after) return { done: false, refusal: 'not-found' }
+    if (!after) return NOT_FOUND
     if (result.written) return { done: true, key: infoOf(after) }
-    return { done: false, refusal: objectionTo(after, ruling) ?? 'not-unknown', key: infoOf(after) }
+    return { done: false, refusal: objectionTo(after, verdict) ?? 'another-attempt', key: infoOf(after) }
   }
 
   /** Removes the response and the labels. The key stays as taken as it was. */
   erase(id: KeyId, signature: Signature): Promise<KeyChange> {
     const { by, reason } = checkSignature(signature)
-    return this.change(id, (record, now) => erase(record, by, reason, now))
+    return this.#change(id, (record, now) => erase(record, by, reason, now))
   }
 
-  /** Encrypts a stored response with the first secret, so that an older one can be retired. */
+  /** Encrypts all that a key stores with the first secret, so that an older one can be retired. */
   reencrypt(id: KeyId): Promise<KeyChange> {
-    const { vault } = this.context
+    const { vault } = this.#parts
     if (!vault.secretId) throw new TypeError('There is no secret to encrypt with')
-    return this.change(id, (record) => {
-      const { attempt, response } = record
-      const stale = response && secretIdOf(response) !== vault.secretId
-      if (!stale && (!attempt || attempt.secretId === vault.secretId)) return undefined
-      return {
-        ...record,
-        attempt: attempt && { ...attempt, secretId: vault.secretId },
-        response: response && vault.seal(record, vault.open(record, response)),
-      }
-    })
+    return this.#change(id, (record) => reencrypted(vault, record))
   }
 
-  private async change(id: KeyId, edit: (record: KeyRecord, now: number) => KeyRecord | undefined): Promise<KeyChange> {
-    const { records } = this.context
+  async #read(id: KeyId): Promise<KeyRecord | undefined> {
+    return current(await this.#parts.records.read(id))
+  }
+
+  async #change(id: KeyId, edit: (record: KeyRecord, now: number) => KeyRecord | undefined): Promise<KeyChange> {
+    const { records } = this.#parts
     const result = await records.update(await records.read(id), (seen) => {
       const record = current(seen)
       return record && record.state !== 'running' ? edit(record, seen.now) : undefined
     })
     const record = current(result)
-    if (!record) return { done: false, refusal: 'not-found' }
+    if (!record) return NOT_FOUND
     const key = infoOf(record)
     return record.state === 'running' ? { done: false, refusal: 'running', key } : { done: true, key }
   }
@@ -185,25 +125,4 @@ export class Keys {
  */
 export function createKeys(options: StoreOptions): Keys {
   return new Keys(options)
-}
-
-function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => boolean {
-  const least = filter.olderThan === undefined ? -Infinity : toMilliseconds('olderThan', filter.olderThan, 0)
-  const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
-  const wanted = Object.entries(filter.labels ?? {})
-  const search = filter.search?.trim().toLowerCase()
-  return ({ state, labels, claimedAt, key, tenant, operationId }, now) =>
-    (!filter.state || state === filter.state) &&
-    now - claimedAt >= least &&
-    now - claimedAt <= most &&
-    wanted.every(([name, value]) => labels[name] === value) &&
-    (!search ||
-      [key, tenant, operationId, ...Object.values(labels)].some((text) => text.toLowerCase().includes(search)))
-}
-
-function checkSignature(signature: Signature): Signature {
-  const [by, reason] = [signature.by?.trim(), signature.reason?.trim()]
-  if (!by || by.length > 200) throw new RangeError('by must name who acts, in 1 to 200 characters')
-  if (!reason || reason.length > 1000) throw new RangeError('reason must say why, in 1 to 1000 characters')
-  return { by, reason }
 }

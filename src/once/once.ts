@@ -1,182 +1,107 @@
-import { type Duration, toMilliseconds } from '../core/duration.js'
-import type { Attempt, Operation, Result } from '../core/engine/attempt.js'
-import type { EngineOptions } from '../core/engine/context.js'
-import { checkTransactional, type Decision, Engine } from '../core/engine/engine.js'
+import { Engine } from '../core/engine/engine.js'
+import { ENGINE_OPTION_NAMES, type EngineOptions } from '../core/engine/settings.js'
 import type { Listener } from '../core/events.js'
-import { type KeyInfo, type LabelsInput, toLabels } from '../core/key-info.js'
-import { isStorableName } from '../core/storage/store.js'
-import { canonicalValue, compileIgnored } from '../fingerprint/canonical.js'
-import { fingerprintOf } from '../fingerprint/hash.js'
-import type { StoredResponse } from '../http/response.js'
+import { infoOf, type KeyInfo } from '../core/key-info.js'
+import type { LabelsInput } from '../core/labels.js'
+import { checkFunction, checkName, checkOptionNames } from '../core/options.js'
+import { findingOf } from '../work/declaration.js'
+import type { ValueVerdict } from '../work/operation.js'
+import { resolvePolicy, WORK_POLICY_NAMES, type WorkPolicy } from '../work/policy.js'
+import { encodeValue, type Stored } from '../work/values.js'
+import { Calls, type Lookup, type OnceWork } from './calls.js'
+import { type DefinedOperation, type DefineOptions, type Definition, define } from './define.js'
 
-export interface OnceCallOptions {
+export interface OnceCallOptions extends WorkPolicy {
   /** Whose key this is: a provider's or a queue's name, or an account. */
   readonly tenant?: string | undefined
   readonly labels?: LabelsInput | undefined
-  /** Fields of the input that may change between deliveries: names, or JSON pointers. */
-  readonly ignore?: readonly string[] | undefined
-  readonly retention?: Duration | undefined
   /** Whether a duplicate waits for the running attempt. Default true. */
   readonly wait?: boolean | undefined
-  /** For work whose only effect is what it writes through `operation.transaction`. */
-  readonly transaction?: boolean | undefined
 }
 
 export interface OnceOptions<Client = unknown> extends EngineOptions<Client>, Omit<OnceCallOptions, 'labels'> {
   /** May give an unknown key's value for now. It must only read; nothing is stored. */
-  readonly lookup?: ((key: KeyInfo) => Promise<{ readonly value: unknown } | undefined>) | undefined
-  /** Settles unknown keys in the background. Undefined is "can't tell". */
-  readonly reconcile?: ((key: KeyInfo) => Promise<OnceVerdict | undefined>) | undefined
+  readonly lookup?: Lookup | undefined
+  /** Settles unknown keys in the background. Undefined is "can't tell". It needs `name`. */
+  readonly reconcile?: ((key: KeyInfo) => Promise<ValueVerdict | undefined>) | undefined
 }
 
-export type OnceVerdict = { readonly reason?: string } & (
-  | { readonly outcome: 'executed'; readonly value?: unknown }
-  | { readonly outcome: 'not-executed' | 'unknown' }
-)
-
 export interface Once<Client = unknown> {
-  /** Runs `work` at most once for this key. Every call gets its value, as JSON carries it, or an error. */
-  <Value>(
-    key: string,
-    input: unknown,
-    work: (operation: Operation<Client>) => Value | Promise<Value>,
-    options?: OnceCallOptions,
-  ): Promise<Value>
+  /** Runs `work` at most once for this key. Every call gets its value as it comes back from the store, or an error. */
+  <Value>(key: string, input: unknown, work: OnceWork<Client, Value>, options?: OnceCallOptions): Promise<Stored<Value>>
+  /**
+   * A resumable operation that finishes with no retry: any process that has defined it resumes it in the background.
+   *
+   * @example
+   * const payOut = once.define('pay-out', async (order: Order, { step }) => step('send', ({ id }) => bank.send(order, id)))
+   * await payOut(order.id, order, { tenant: order.shop })
+   */
+  define<Input, Value>(
+    name: string,
+    handler: Definition<Client, Input, Value>,
+    options?: DefineOptions,
+  ): DefinedOperation<Input, Value>
   subscribe(listener: Listener): () => void
   /** Refuses new work and waits for what is running. A store that you opened stays open. */
   close(): Promise<void>
 }
 
-const REFUSALS = {
-  'different-request': ['IDEMPOTENCY_KEY_REUSED', 'This key was used with a different input'],
-  running: ['IDEMPOTENCY_IN_FLIGHT', 'Work with this key is still running: try again later'],
-  unknown: ['IDEMPOTENCY_CONFLICT', 'Work with this key may have had its effect, and is held until it is settled'],
-  completed: ['IDEMPOTENCY_CONFLICT', 'Work with this key is done, but its value is not stored'],
-  unavailable: [
-    'IDEMPOTENCY_STORE_UNAVAILABLE',
-    'The store is unavailable, and this call had no effect: try again later',
-  ],
-  unreadable: ['IDEMPOTENCY_RECORD_UNREADABLE', 'This key is taken, but its record cannot be read'],
-} as const
-
-/** `once` has no value to give. It throws, so that a consumer cannot acknowledge the message by oversight. */
-export class OnceError extends Error {
-  override readonly name = 'OnceError'
-  readonly code: (typeof REFUSALS)[keyof typeof REFUSALS][0]
-
-  /** @internal */
-  constructor(
-    refusal: keyof typeof REFUSALS,
-    readonly key: string,
-  ) {
-    super(REFUSALS[refusal][1])
-    this.code = REFUSALS[refusal][0]
-  }
-}
+const CALL_OPTION_NAMES = [...WORK_POLICY_NAMES, 'tenant', 'wait', 'labels']
+const OPTION_NAMES = [...ENGINE_OPTION_NAMES, ...WORK_POLICY_NAMES, 'tenant', 'wait', 'lookup', 'reconcile']
 
 /**
  * The engine without HTTP, for webhooks and queue consumers.
  *
  * @example
  * const once = createOnce({ store, tenant: 'provider-webhooks' })
- * await once(event.id, event, (operation) => credit(event.account, event.amount, operation.id))
+ * await once(event.id, event.data, (operation) => credit(event.data, operation.id))
  */
 export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
   const { lookup, reconcile } = options
-  const engine = new Engine<Client>('once', {
-    ...options,
-    lookup: async (key) => {
-      const found = await lookup?.(key)
-      return found && responseOf(found.value)
+  checkOptionNames('createOnce', options, OPTION_NAMES)
+  checkFunction('lookup', lookup)
+  checkFunction('reconcile', reconcile)
+  // A wrong option should fail now, and before the engine's timers start.
+  resolvePolicy({}, options, true)
+  const engine = new Engine<Client>(
+    {
+      kind: 'once',
+      usualNamings: [''],
+      reconcile:
+        reconcile && (async (record) => findingOf(await reconcile(infoOf(record)), ({ value }) => encodeValue(value))),
     },
-    reconcile:
-      reconcile &&
-      (async (key) => {
-        const verdict = await reconcile(key)
-        if (verdict?.outcome === 'executed') return { ...verdict, response: responseOf(verdict.value) }
-        return verdict && { outcome: verdict.outcome, reason: verdict.reason }
-      }),
-  })
-  const { settings, events } = engine.context
-  const route = options.name ?? 'once'
+    options,
+  )
+  const calls = new Calls(engine, lookup)
+  const definedNames = new Set<string>()
 
-  const once = async <Value>(
+  async function once<Value>(
     key: string,
     input: unknown,
-    work: (operation: Operation<Client>) => Value | Promise<Value>,
+    work: OnceWork<Client, Value>,
     call: OnceCallOptions = {},
-  ): Promise<Value> => {
-    // A call that names its tenant and has none must not fall back to a shared one.
-    const tenant = checkName('tenant', 'tenant' in call ? call.tenant : options.tenant)
-    const ignored = compileIgnored(call.ignore ?? options.ignore ?? [])
+  ): Promise<Stored<Value>> {
+    checkOptionNames('a call of once', call, CALL_OPTION_NAMES)
     if (typeof work !== 'function') throw new TypeError('once(key, input, work): work is not a function')
-    const decision = await engine.decide({
-      tenant,
-      key: checkName('key', key),
-      fingerprint: fingerprintOf(`once\n${canonicalValue(input, settings.limits.jsonDepth, ignored)}`),
-      labels: toLabels(call.labels),
-      route,
-      wait: call.wait ?? options.wait ?? true,
-      retentionMs: toMilliseconds('retention', call.retention ?? settings.retentionMs),
-      transactional: checkTransactional(engine.context, call.transaction ?? options.transaction),
-    })
-    if (decision.kind === 'run') return run(decision.attempt, work, settings.limits.responseBytes)
-    const response = replayOf(decision)
-    const answer = response ? 'replayed' : REFUSALS[decision.kind][0]
-    events.emit({ type: 'answered', route, answer, id: { tenant, key } })
-    if (response) return valueIn(response)
-    throw new OnceError(decision.kind, key)
+    const policy = resolvePolicy(options, call, engine.hasTransactions)
+    // A call that names its tenant and has none must not fall back to a shared one.
+    const tenant = 'tenant' in call ? call.tenant : options.tenant
+    const wait = call.wait ?? options.wait ?? true
+    const request = calls.requestFor({ tenant, key, input, labels: call.labels, wait, policy })
+    const decision = await engine.decide(request)
+    return decision.kind === 'run' ? calls.run(decision.attempt, policy, work) : calls.answer(request, decision)
   }
 
   return Object.assign(once, {
-    subscribe: (listener: Listener) => events.subscribe(listener),
+    define<Input, Value>(name: string, handler: Definition<Client, Input, Value>, own: DefineOptions = {}) {
+      if (definedNames.has(checkName("A defined operation's name", name))) {
+        throw new TypeError(`"${name}" is defined already: call once.define one time, and keep what it returns`)
+      }
+      const defined = define({ engine, calls, shared: options }, name, handler, own)
+      definedNames.add(name)
+      return defined
+    },
+    subscribe: (listener: Listener) => engine.events.subscribe(listener),
     close: () => engine.close(),
   })
-}
-
-async function run<Value, Client>(
-  attempt: Attempt<Client>,
-  work: (operation: Operation<Client>) => Value | Promise<Value>,
-  limit: number,
-): Promise<Value> {
-  let value: Value
-  try {
-    value = await work(attempt)
-  } catch (error) {
-    await attempt.finish(declaredBy(attempt, undefined) ?? { outcome: 'unknown', cause: 'throw' })
-    throw error
-  }
-  let response: StoredResponse | undefined
-  try {
-    response = responseOf(value)
-  } catch {
-    // The effect stands though JSON cannot carry its value, so the key completes with nothing to return.
-  }
-  const kept = response && response.body.length <= limit ? response : undefined
-  const standing = await attempt.finish(declaredBy(attempt, kept) ?? { outcome: 'executed', response: kept })
-  if (standing !== 'stands') throw new OnceError(standing === 'in-doubt' ? 'running' : 'unavailable', attempt.key)
-  return response ? valueIn(response) : value
-}
-
-function declaredBy({ declared }: Attempt, response: StoredResponse | undefined): Result | undefined {
-  if (declared === 'unknown') return { outcome: declared, cause: 'declared' }
-  return declared && { outcome: declared, response }
-}
-
-function replayOf(decision: Decision<unknown>): StoredResponse | undefined {
-  if (decision.kind === 'completed') return decision.response
-  return decision.kind === 'unknown' ? decision.lookedUp : undefined
-}
-
-function responseOf(value: unknown): StoredResponse {
-  return { status: 200, headers: {}, body: Buffer.from(JSON.stringify(value) ?? '') }
-}
-
-function valueIn<Value>({ body }: StoredResponse): Value {
-  return body.length > 0 ? JSON.parse(new TextDecoder().decode(body)) : (undefined as Value)
-}
-
-function checkName(what: string, name: unknown): string {
-  if (typeof name === 'string' && isStorableName(name)) return name
-  throw new TypeError(`once needs a ${what}: a string of 1 to 255 characters`)
 }

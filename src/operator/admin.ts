@@ -3,7 +3,8 @@ import { once } from 'node:events'
 import { readdirSync, readFileSync } from 'node:fs'
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http'
 import { extname } from 'node:path'
-import type { StoreOptions } from '../core/engine/context.js'
+import { STORE_OPTION_NAMES, type StoreOptions } from '../core/engine/settings.js'
+import { checkOptionNames } from '../core/options.js'
 import { isLoopback, listen } from '../http/listen.js'
 import { createKeys } from '../keys/keys.js'
 import { answerApi, problem, type Reply } from './api.js'
@@ -52,10 +53,12 @@ const ALWAYS = {
  * const admin = await startAdmin({ store, token: process.env.UNAVEZ_ADMIN_TOKEN, port: 9090, watch: [guard] })
  */
 export async function startAdmin(options: AdminOptions): Promise<Admin> {
+  checkOptionNames('startAdmin', options, [...STORE_OPTION_NAMES, 'token', 'port', 'host', 'allowedHosts', 'watch'])
   const { token = '', port, host = '127.0.0.1', allowedHosts = [], watch = [] } = options
   if (!/^[!-~]{16,}$/.test(token))
     throw new RangeError('The admin port needs a token of at least 16 visible ASCII characters')
-  const keys = createKeys({ ...options, store: options.store?.forOperator ?? options.store })
+  const { store, secrets, storeTimeout, logger } = options
+  const keys = createKeys({ store, secrets, storeTimeout, logger })
   const metrics = createMetrics({ keys, watch: [...watch, keys] })
   const page = readPage()
   let draining = false

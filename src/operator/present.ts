@@ -80,6 +80,7 @@ export function refusalText(change: Extract<KeyChange, { done: false }>): string
     running: 'This key is still running. Wait for its outcome.',
     'not-unknown': `This key is ${state}, and only an unknown key can be settled.`,
     'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
+    'another-step': 'The step that you name is not the one in doubt. Look at the key again.',
     'too-early': `The request may still be under way until ${iso(attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or force the verdict.`,
     contradicted:
       'An earlier attempt on this key has reported that it was executed. Settle it as executed, or force the verdict.',

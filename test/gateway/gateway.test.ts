@@ -164,7 +164,7 @@ describe('a guarded request', () => {
     const answer = (_req, res, { key }) =>
       key === 'broken' ? res.destroy() : res.writeHead(Number(key), { 'set-cookie': 'MARKER' }).end('{}')
     const { gateway } = await guarding(answer, ['--tenant', 'api-key:Authorization', '--log-level', 'debug'])
-    for (const key of ['201', '201', '500', '401', 'broken', 'a b']) {
+    for (const key of ['201', '201', '500', '401', 'broken', 'a, b']) {
       await post(`${gateway.url}/MARKER?token=MARKER`, key, '{"card":"MARKER"}', {
         authorization: 'Bearer MARKER',
         cookie: 'MARKER',
@@ -377,7 +377,7 @@ describe("Stripe's own package", () => {
       await slow,
       await refusal('slow'),
       await refusal('broken'),
-      await refusal('a b'),
+      await refusal('a, b'),
       await refusal('k', { description: 'x'.repeat(2000) }),
       await refusal('k', charge, jwt),
     ]

@@ -298,12 +298,12 @@ for (const kind of STORE_KINDS) {
         labels: {},
         route: 'test',
         wait: true,
-        retentionMs: 1,
-        transactional: false,
+        rules: undefined,
+        terms: { mode: 'whole', timeoutMs: 120_000, graceMs: 0, retentionMs: 1, repeatableMs: 0 },
       }
       const before = timers()
       const pay = async (key) =>
-        (await engine.decide({ ...request, key })).attempt?.finish({ outcome: 'executed', response: undefined })
+        (await engine.decide({ ...request, key })).attempt?.finish({ outcome: 'executed', payload: undefined })
       let made = 0
       const worker = async () => {
         while (made < 100_000) {

@@ -1,5 +1,6 @@
 import { onTestFinished } from 'vitest'
 import { idempotent } from '../../src/adapters/fetch.js'
+import { isNoteTenant } from '../../src/core/storage/notes.js'
 import { createGuard, createKeys, openMemory } from '../../src/index.js'
 import { silent } from './http.js'
 
@@ -43,8 +44,9 @@ export function guarded(
   return { guard, store, clock, events, runs, send, keys, info: (key, tenant = 'shop') => keys.get({ tenant, key }) }
 }
 
-/** The store, with each call passed through `intercept(name, perform, row)`. */
+/** The store, with each call about a key passed through `intercept(name, perform, row)`. Notes pass it by. */
 export function intercepted(store, intercept) {
-  const through = (name) => (row, expected) => intercept(name, () => store[name](row, expected), row)
+  const through = (name) => (row, expected) =>
+    isNoteTenant(row.tenant) ? store[name](row, expected) : intercept(name, () => store[name](row, expected), row)
   return { ...store, insert: through('insert'), swap: through('swap'), get: through('get') }
 }

@@ -1,4 +1,4 @@
-import type { LabelsInput } from '../../core/key-info.js'
+import type { LabelsInput } from '../../core/labels.js'
 import { textOf } from '../../fingerprint/json-text.js'
 import type { Body } from '../../fingerprint/request.js'
 import { type Guard, OPERATION } from '../../http/guard.js'

@@ -1,235 +1,197 @@
-import type { StoredResponse } from '../../http/response.js'
-import {
-  type AttemptTerms,
-  type Cause,
-  isOutcome,
-  type KeyRecord,
-  type Outcome,
-  type Snapshot,
-} from '../model/record.js'
-import { current, type Ending, finish, isRunBy } from '../model/transitions.js'
-import { within } from '../runtime.js'
-import type { Written } from '../storage/records.js'
+import { withdraw } from '../model/claims.js'
+import { type Ending, finish } from '../model/endings.js'
+import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import type { Transaction } from '../storage/store.js'
-import type { Context } from './context.js'
+import { Lease, type Transition } from './lease.js'
+import type { Parts } from './parts.js'
+import { type Halt, StepRunner } from './step-runner.js'
 
-/** What the guarded work knows of its run. */
-export interface Operation<Client = unknown> {
-  /** A UUID to give the provider as its idempotency key. */
-  readonly id: string
-  readonly tenant: string
-  readonly key: string
-  /** Aborts at the attempt's timeout. A caller who hangs up does not abort it. */
-  readonly signal: AbortSignal
-  /** With `transaction: true`: what is written through it commits with the outcome, or not at all. */
-  readonly transaction: Client
-  /** Overrules what the status, or a throw, would mean. Say `not-executed` only with proof of no effect. */
-  setOutcome(outcome: Outcome): void
+/** What the one who asked for the work may be told, once its attempt has ended. */
+export interface Conclusion {
+  /** The state in which the key is held, if it is. Whatever answer goes out is then provisional. */
+  readonly held: 'unknown' | 'paused' | undefined
+  /**
+   * Why the work's own answer must not go out as its result. `rolled-back`: its transaction did not commit.
+   * `undecided`: a commit may still land, or another attempt has the key.
+   */
+  readonly withheld: 'rolled-back' | 'undecided' | Halt['kind'] | undefined
 }
 
-export type Result =
-  | { readonly outcome: 'executed'; readonly response: StoredResponse | undefined }
-  | { readonly outcome: 'not-executed' }
-  | { readonly outcome: 'unknown'; readonly cause: Cause; readonly response?: StoredResponse | undefined }
+const FINAL: Conclusion = { held: undefined, withheld: undefined }
 
-/** Only a transaction can fail to stand: its effect was undone, or it is not yet known whether it committed. */
-export type Standing = 'stands' | 'rolled-back' | 'in-doubt'
+/** One claim on a key, from its owner's side: it runs from the claim until the work's ending is saved. */
+export class Attempt<Client = unknown> {
+  /** Only in the mode `steps`. */
+  readonly steps: StepRunner<Client> | undefined
+  /** Only in the mode `transaction`. */
+  transaction: Transaction<Client> | undefined
+  private readonly lease: Lease<Client>
+  /** The owner's latest word. A save that is still being retried writes this, so an old word never follows a new one. */
+  private word: Transition = () => undefined
+  private timeout: { readonly saved: Promise<unknown> } | undefined
+  private readonly timeoutListeners: ((saved: Promise<unknown>) => void)[] = []
+  private concluded: Promise<Conclusion> | undefined
 
-interface Ended {
-  readonly ending: Ending
-  readonly saved: Snapshot | undefined
-  readonly standing: Standing
-}
-
-const NOTHING = new Uint8Array()
-
-/** The owner's side of a running key: it renews the lease, keeps the timeout and writes the outcome. */
-export class Attempt<Client = unknown> implements Operation<Client> {
-  readonly id: string
-  readonly tenant: string
-  readonly key: string
-  /** What the work said of itself. */
-  declared: Outcome | undefined
-  /** Whether the attempt's last word left the key unknown. */
-  held = false
-  timedOut = false
-  /** Called at the timeout, once the key is held. */
-  onTimeout: (() => void) | undefined
-  private seen: Snapshot
-  private seenAt: number
-  private readonly startedAt: number
-  private cancelTimer: () => void
-  private aborter: AbortController | undefined
-  private opened: Transaction<Client> | undefined
-  private finished: Promise<Standing> | undefined
-
-  /** `onClosed` hears when the attempt stops running, with the record if it could be written. */
+  /** `onStop` hears when the attempt stops running, at its timeout and at its end, with the record if it was saved. */
   constructor(
-    private readonly context: Context<Client>,
-    private readonly claimed: KeyRecord,
-    private readonly terms: AttemptTerms,
-    private readonly onClosed: (seen: Snapshot | undefined) => void,
+    private readonly parts: Parts<Client>,
+    readonly claimed: KeyRecord,
+    private readonly onStop: (seen: Snapshot | undefined) => void,
   ) {
-    this.id = claimed.operationId
-    this.tenant = claimed.tenant
-    this.key = claimed.key
-    this.seen = { now: claimed.writtenAt, record: claimed }
-    this.startedAt = this.seenAt = context.runtime.now()
-    this.cancelTimer = this.schedule(terms.timeoutMs)
+    this.lease = new Lease(parts, claimed, () => this.timeOut())
+    this.steps = this.terms.mode === 'steps' ? new StepRunner(parts, this.lease, claimed) : undefined
   }
 
-  get signal(): AbortSignal {
-    this.aborter ??= new AbortController()
-    if (this.timedOut) this.aborter.abort(new DOMException('The attempt timed out', 'TimeoutError'))
-    return this.aborter.signal
+  get terms(): Terms {
+    return this.lease.terms
   }
 
-  get isTransactional(): boolean {
-    return this.terms.transactional
+  get timedOut(): boolean {
+    return this.timeout !== undefined
   }
 
-  get transaction(): Client {
-    if (this.opened) return this.opened.client
-    throw new TypeError('This operation has no transaction: set `transaction: true`, on a PostgreSQL store')
+  /** True also while the timeout's timer has yet to fire, as after a freeze. */
+  get isPastTimeout(): boolean {
+    return this.timedOut || this.lease.elapsedMs >= this.terms.timeoutMs
   }
 
-  readonly setOutcome = (outcome: Outcome): void => {
-    if (!isOutcome(outcome)) throw new TypeError("An outcome is 'executed', 'not-executed' or 'unknown'")
-    this.declared = outcome
+  /** Calls `listener` at the timeout, with a promise of the moment when the key is held. */
+  onTimeout(listener: (saved: Promise<unknown>) => void): void {
+    if (this.timeout) listener(this.timeout.saved)
+    else this.timeoutListeners.push(listener)
   }
 
-  join(transaction: Transaction<Client>): void {
-    this.opened = transaction
+  /**
+   * Saves how the work ended. It resolves once that is durable, or the store has had its time, and never rejects.
+   * Only the first call counts. Its payload is not sealed yet.
+   */
+  finish(ending: Ending): Promise<Conclusion> {
+    this.concluded ??= this.end(ending)
+    return this.concluded
   }
 
-  /** Resolves once the outcome is durable, or the store has had its time. Never rejects; only the first call counts. */
-  finish(result: Result): Promise<Standing> {
-    this.finished ??= this.end(result)
-    return this.finished
+  /** Takes the claim back, before any work has started. */
+  withdraw(): Promise<Conclusion> {
+    this.concluded ??= this.takeBack()
+    return this.concluded
   }
 
-  private schedule(left: number): () => void {
-    const { runtime } = this.context
-    const renewal = this.terms.leaseMs / 3
-    if (left <= renewal) return runtime.after(left, () => void this.timeOut())
-    return runtime.after(renewal, () => {
-      this.cancelTimer = this.schedule(this.startedAt + this.terms.timeoutMs - runtime.now())
-      // A failed renewal is already reported, and the next one tries again.
-      this.update(({ record }) => (isRunBy(record, this.terms.id) ? record : undefined)).catch(() => {})
-    })
+  private async takeBack(): Promise<Conclusion> {
+    this.lease.stop()
+    await this.transaction?.rollback()
+    this.onStop(await this.say((record, now) => withdraw(record, this.lease.owner.attemptId, now)))
+    return FINAL
   }
 
-  private async timeOut(): Promise<void> {
-    this.timedOut = true
-    const ended = this.end({ outcome: 'unknown', cause: 'timeout' })
-    if (this.aborter) void this.signal
-    await ended
-    this.onTimeout?.()
+  private timeOut(): void {
+    const saved = this.end({ outcome: 'unknown', reason: { cause: 'timeout' } })
+    this.timeout = { saved }
+    for (const listener of this.timeoutListeners) listener(saved)
   }
 
-  private async end(result: Result): Promise<Standing> {
-    this.cancelTimer()
-    const { runtime, events, vault } = this.context
-    const wanted: Ending =
-      result.outcome === 'not-executed'
-        ? result
-        : { ...result, response: result.response && vault.seal(this.claimed, result.response) }
-    const { ending, saved, standing } = this.opened
-      ? await this.endTransaction(this.opened, wanted)
-      : ({ ending: wanted, saved: await this.save(wanted), standing: 'stands' } as const)
-    this.held = ending.outcome === 'unknown'
-    events.emit({
+  private async end(given: Ending): Promise<Conclusion> {
+    this.lease.stop()
+    const wanted = this.seal(this.steps ? reviewSteps(this.steps, given) : given)
+    const { saved, conclusion, ending } = this.transaction
+      ? await this.endTransaction(this.transaction, wanted)
+      : await this.endWork(wanted)
+
+    const { tenant, key, operationId } = this.claimed
+    const reason = conclusion.held && ending.outcome !== 'executed' ? ending.reason : undefined
+    const stepsOutcome = ending.outcome === 'executed' ? 'executed' : 'not-executed'
+    const outcome = conclusion.held ?? (this.steps ? stepsOutcome : ending.outcome)
+    this.parts.events.emit({
       type: 'finished',
-      tenant: this.tenant,
-      key: this.key,
-      operationId: this.id,
+      tenant,
+      key,
+      operationId,
       route: this.terms.route,
-      outcome: standing === 'in-doubt' ? 'unknown' : ending.outcome,
-      cause: ending.outcome === 'unknown' ? ending.cause : undefined,
-      durationMs: runtime.now() - this.startedAt,
+      outcome: this.transaction && conclusion.withheld === 'undecided' ? 'unknown' : outcome,
+      cause: reason?.cause,
+      error: reason?.error,
+      durationMs: this.lease.elapsedMs,
     })
-    this.onClosed(saved)
-    return standing
+    this.onStop(saved)
+    return conclusion
+  }
+
+  private async endWork(ending: Ending): Promise<Ended> {
+    const saved = await this.say(this.transitionFor(ending))
+    if (!this.steps && ending.outcome === 'executed') return { saved, ending, conclusion: FINAL }
+    const record = saved?.record ?? this.lease.predict(this.transitionFor(ending))
+    const held = record.state === 'unknown' || record.state === 'paused' ? record.state : undefined
+    if (!this.steps) {
+      const isHeld = ending.outcome === 'unknown' || held !== undefined || this.claimed.attempt?.continues
+      return { saved, ending, conclusion: isHeld ? { held: 'unknown', withheld: undefined } : FINAL }
+    }
+    const isOurs = record.attempt ? record.attempt.id === this.lease.owner.attemptId : this.hasCompleted(record, ending)
+    if (!isOurs) return { saved, ending, conclusion: { held, withheld: 'undecided' } }
+    // An answer that was given while a step was still running has not completed the key.
+    const cameEarly = held && ending.outcome === 'executed' ? 'doubt' : undefined
+    return { saved, ending, conclusion: { held, withheld: this.steps.halt?.kind ?? cameEarly } }
   }
 
   private async endTransaction(transaction: Transaction<Client>, wanted: Ending): Promise<Ended> {
-    const committed = wanted.outcome === 'executed' && !this.timedOut && (await this.commit(transaction, wanted))
-    if (committed) return { ending: wanted, saved: committed, standing: 'stands' }
+    const mayCommit = wanted.outcome === 'executed' && !this.timedOut
+    const committed = mayCommit && (await this.lease.commit(transaction, this.transitionFor(wanted)))
+    if (committed) return { saved: committed, ending: wanted, conclusion: FINAL }
     await transaction.rollback()
+
     // A rollback is proof of no effect, unless the work itself says that it had one elsewhere.
-    const ending: Ending =
-      wanted.outcome === 'unknown' && wanted.cause === 'declared' ? wanted : { outcome: 'not-executed' }
-    // The release fences a commit that is still on its way, or finds that it got there first.
-    const saved = await this.save(ending)
-    if (wanted.outcome !== 'executed') return { ending, saved, standing: 'stands' }
-    const { state, operationId, response = NOTHING } = saved?.record ?? {}
-    const ours =
-      state === 'completed' && operationId === this.id && Buffer.compare(response, wanted.response ?? NOTHING) === 0
-    return ours
-      ? { ending: wanted, saved, standing: 'stands' }
-      : { ending, saved, standing: saved ? 'rolled-back' : 'in-doubt' }
+    const isDoubted = wanted.outcome === 'unknown' && wanted.reason.cause === 'declared'
+    if (isDoubted || wanted.outcome === 'not-executed') return this.endWork(wanted)
+    // This write fences a commit that is still on its way, or finds that it got there first.
+    const released = await this.endWork({ outcome: 'not-executed' })
+    if (wanted.outcome !== 'executed') return released
+    const { saved } = released
+    if (saved?.record && this.hasCompleted(saved.record, wanted)) return { saved, ending: wanted, conclusion: FINAL }
+    return { ...released, conclusion: { held: undefined, withheld: saved ? 'rolled-back' : 'undecided' } }
   }
 
-  private async commit(transaction: Transaction<Client>, ending: Ending): Promise<Snapshot | undefined> {
-    const { records } = this.context
-    const owner = { attemptId: this.terms.id, operationId: this.id }
-    try {
-      const result = await records.update(
-        this.latest(),
-        ({ record, now }) =>
-          record && isRunBy(record, owner.attemptId) ? finish(record, owner, ending, now) : undefined,
-        transaction,
-      )
-      if (!result.written) return undefined
-      await records.call('commit', () => transaction.commit())
-      return result
-    } catch {
-      return undefined
+  private say(word: Transition): Promise<Snapshot | undefined> {
+    this.word = word
+    return this.lease.save((record, now) => this.word(record, now))
+  }
+
+  private transitionFor(ending: Ending): Transition {
+    return (record, now) => {
+      const stepped = this.steps?.withUnsaved(record, now)
+      return finish(stepped ?? record, this.lease.owner, ending, now) ?? stepped
     }
   }
 
-  /** Undefined if the store has not taken it in time. The backlog then keeps trying. */
-  private async save(ending: Ending): Promise<Snapshot | undefined> {
-    const { runtime, settings, backlog } = this.context
-    const deadline = runtime.now() + settings.storeTimeoutMs
-    try {
-      return await this.write(ending)
-    } catch {
-      const retried = backlog.add(() => this.write(ending))
-      return within(runtime, deadline - runtime.now(), 'The store', retried).catch(() => undefined)
-    }
+  /** Whether the record was completed with this very ending. */
+  private hasCompleted(record: KeyRecord, ending: Ending): boolean {
+    if (record.state !== 'completed' || ending.outcome !== 'executed') return false
+    if (!record.payload || !ending.payload) return record.attempt?.id === this.lease.owner.attemptId
+    return record.operationId === this.claimed.operationId && Buffer.compare(record.payload, ending.payload) === 0
   }
 
-  private async write(ending: Ending): Promise<Snapshot> {
-    const owner = { attemptId: this.terms.id, operationId: this.id }
-    // If the store has lost a key whose work may have had an effect, it is put back.
-    const lost = ending.outcome === 'not-executed' ? undefined : this.claimed
-    const result = await this.update((seen) => {
-      const record = current(seen) ?? lost
-      // A transaction's lapsed lease reads as released, but only writing so fences its commit, or finds it.
-      const fence = isRunBy(seen.record, owner.attemptId) ? record : undefined
-      return record && (finish(record, owner, ending, seen.now) ?? fence)
-    })
-    if (ending.outcome !== 'unknown') reportContradiction(this.context, result.record, owner.attemptId)
-    return result
-  }
-
-  private async update(change: (seen: Snapshot) => KeyRecord | undefined): Promise<Written> {
-    const result = await this.context.records.update(this.latest(), change)
-    this.seen = result
-    this.seenAt = this.context.runtime.now()
-    return result
-  }
-
-  /** The record as last seen, at the store's time by now. */
-  private latest(): Snapshot {
-    return { record: this.seen.record, now: this.seen.now + Math.floor(this.context.runtime.now() - this.seenAt) }
+  private seal(ending: Ending): Ending {
+    if (ending.outcome === 'not-executed' || !ending.payload) return ending
+    return { ...ending, payload: this.parts.vault.seal(this.claimed, 'result', ending.payload) }
   }
 }
 
-export function reportContradiction({ events }: Context, record: KeyRecord | undefined, attemptId: string): void {
-  const entry = record?.history.find((past) => past.type === 'contradiction' && past.attemptId === attemptId)
-  if (!record || entry?.type !== 'contradiction') return
-  const { tenant, key, operationId } = record
-  events.emit({ type: 'contradiction', tenant, key, operationId, outcome: entry.outcome })
+interface Ended {
+  /** What was written, which for a transaction may not be what was wanted. */
+  readonly ending: Ending
+  readonly saved: Snapshot | undefined
+  readonly conclusion: Conclusion
+}
+
+/** Stops the steps, and takes from the ending what they do not bear out. */
+function reviewSteps(steps: StepRunner, ending: Ending): Ending {
+  steps.stop()
+  const passedOver = steps.passedOver()
+  if (passedOver && ending.outcome === 'executed') {
+    steps.haltAsChanged(`"${passedOver.name}" has run, and this code gave its final answer without coming to it`)
+  }
+  if (steps.halt) {
+    const isStillUnknown = ending.outcome === 'unknown' && steps.halt.kind === 'doubt'
+    const { reason } = steps.halt
+    return isStillUnknown ? { ...ending, reason } : { outcome: 'not-executed', reason }
+  }
+  // A handler can say that nothing remains of its steps only if it has seen them all.
+  return passedOver && ending.outcome === 'not-executed' ? { ...ending, startsOver: false } : ending
 }

@@ -1,5 +1,5 @@
 import { type Runtime, sleep } from '../runtime.js'
-import { UnreadableRecordError } from '../storage/codec.js'
+import { UnreadableRecordError } from '../storage/errors.js'
 
 /** Writes that the store did not take at once. Each is tried again until it is taken or the engine closes. */
 export class Backlog {

@@ -1,85 +1,114 @@
-import { type ResponseInput, type StoredResponse, toResponse } from '../../http/response.js'
-import { infoOf, type KeyInfo } from '../key-info.js'
-import type { AttemptTerms, KeyRecord, Labels, Snapshot } from '../model/record.js'
-import { claim, current, finish, isClaimable, isRunBy } from '../model/transitions.js'
-import { sleep, within } from '../runtime.js'
-import { UnreadableRecordError } from '../storage/codec.js'
-import { type KeyId, nameOf } from '../storage/store.js'
-import { Attempt, reportContradiction } from './attempt.js'
-import { type Context, createContext, type EngineOptions } from './context.js'
-import { type Reconcile, Sweeper } from './sweeper.js'
+import type { Events } from '../events.js'
+import { current, type Obstacle } from '../model/claims.js'
+import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
+import { within } from '../runtime.js'
+import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
+import { type KeyId, nameOf, type Row } from '../storage/store.js'
+import type { Place } from '../storage/vault.js'
+import { findTwin, redirect, type Twin } from './aliases.js'
+import { Attempt } from './attempt.js'
+import { Claimant } from './claimant.js'
+import { askHook } from './hooks.js'
+import { Namings } from './namings.js'
+import { createParts, type Parts } from './parts.js'
+import { type Reconcile, Reconciler } from './reconciler.js'
+import type { Defined, WorkRequest, WorkTerms } from './request.js'
+import { Resumer } from './resumer.js'
+import { type Mark, mark, shorten } from './rotation.js'
+import { Service } from './service.js'
+import type { EngineOptions, Settings } from './settings.js'
+import { Sweeper } from './sweeper.js'
 import { Waiters } from './waiters.js'
 
-export interface Hooks {
-  /** Runs on each retry of an unknown key, and may give a response for now. It must only read; nothing is stored. */
-  readonly lookup?: ((key: KeyInfo) => Promise<ResponseInput | undefined>) | undefined
-  /** Settles unknown keys in the background, one caller at a time. */
-  readonly reconcile?: Reconcile | undefined
-}
-
-export interface ClaimRequest extends KeyId {
-  readonly fingerprint: string
-  readonly labels: Labels
-  readonly route: string
-  /** Whether a duplicate waits for the running attempt. */
-  readonly wait: boolean
-  readonly retentionMs: number
-  readonly transactional: boolean
-}
-
-export type Decision<Client> =
+export type Decision<Client = unknown> =
   | { readonly kind: 'run'; readonly attempt: Attempt<Client> }
-  | { readonly kind: 'completed'; readonly response: StoredResponse | undefined }
-  | { readonly kind: 'unknown'; readonly lookedUp?: StoredResponse; readonly savedError?: StoredResponse | undefined }
-  | { readonly kind: 'different-request' | 'running' | 'unavailable' | 'unreadable' }
+  | { readonly kind: Obstacle; readonly record: KeyRecord }
+  /** `other-credential`: a tenant that may be this caller's earlier credential has the same key and request. */
+  | { readonly kind: 'running' | 'other-credential' | 'unavailable' | 'unreadable'; readonly record?: undefined }
 
-const CLAIM_TRIES = 3
-/** With this many writes owed to the store, new claims are refused without adding to them. */
-const LONGEST_BACKLOG = 10_000
+export interface EngineSetup {
+  readonly kind: Terms['kind']
+  readonly reconcile: Reconcile | undefined
+  /** The namings that every request looks under anyway, so that they need no note. */
+  readonly usualNamings: readonly string[]
+}
+
+/** Two requests that race under two names can each give way to the other. They then hear that the key is running. */
+const MOST_REDIRECTS = 2
 
 /** Decides, for each request, whether its work may run. */
 export class Engine<Client = unknown> {
-  readonly context: Context<Client>
-  private readonly source: string
+  readonly service: Service
+  private readonly parts: Parts<Client>
+  private readonly claimant: Claimant
+  private readonly namings: Namings
   private readonly waiters: Waiters
   private readonly sweeper: Sweeper
-  /** The attempt id of each key that runs here and may be waited for. Its waiters need not poll. */
-  private readonly running = new Map<string, string>()
-  /** Attempts whose claim may have been written, and whose work never ran. */
-  private readonly abandoned = new Set<string>()
+  private readonly reconciler: Reconciler | undefined
+  private readonly ownsStore: boolean
+  /** The attempt on each key that runs here and may be waited for. Its waiters need not poll. */
+  private readonly running = new Map<string, Attempt<Client>>()
+  /** Claims that are being written, and attempts that are running. */
   private busy = 0
   private onIdle: (() => void) | undefined
   private closed: Promise<void> | undefined
 
   constructor(
-    private readonly kind: AttemptTerms['kind'],
-    private readonly options: EngineOptions<Client> & Hooks,
+    private readonly setup: EngineSetup,
+    options: EngineOptions<Client>,
   ) {
-    this.context = createContext(options)
-    this.source = options.name ?? kind
-    this.waiters = new Waiters(this.context, (name) => this.running.has(name))
-    this.sweeper = new Sweeper(this.context, this.source, options.reconcile)
+    if (setup.reconcile && options.name === undefined) {
+      throw new TypeError(
+        `reconcile needs a name, so that it is never asked about another service's keys. To keep the keys that you have, write name: '${setup.kind}'`,
+      )
+    }
+    this.service = new Service(setup.kind, options)
+    this.parts = createParts(options)
+    this.ownsStore = typeof options.store === 'function'
+    this.claimant = new Claimant(this.parts, this.service)
+    this.namings = new Namings(this.parts, this.service)
+    this.waiters = new Waiters(this.parts, (name) => this.running.has(name))
+    this.sweeper = new Sweeper(this.parts)
+    this.reconciler = setup.reconcile && new Reconciler(this.parts, this.service, this.sweeper, setup.reconcile)
+  }
+
+  get events(): Events {
+    return this.parts.events
+  }
+
+  get limits(): Settings['limits'] {
+    return this.parts.settings.limits
+  }
+
+  get hasReconciler(): boolean {
+    return this.reconciler !== undefined
+  }
+
+  get hasTransactions(): boolean {
+    return this.parts.records.hasTransactions
   }
 
   /** What is under way in this process. All are zero once it is quiet. */
   get load(): { readonly attempts: number; readonly waiters: number; readonly unsaved: number } {
-    return { attempts: this.busy, waiters: this.waiters.size, unsaved: this.context.backlog.size }
+    return { attempts: this.busy, waiters: this.waiters.size, unsaved: this.parts.backlog.size }
   }
 
-  async decide(request: ClaimRequest): Promise<Decision<Client>> {
-    const { runtime, settings } = this.context
-    const waitUntil = runtime.now() + settings.timeoutMs
+  async decide(given: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
+    const { runtime } = this.parts
+    const waitUntil = runtime.now() + given.terms.timeoutMs
+    let [request, seen, redirects] = [given, known, 0]
     try {
-      for (let seen: Snapshot | undefined; ; ) {
-        const record = await this.acquire(request, seen)
-        if (!record) return { kind: 'unavailable' }
-        if (record instanceof Attempt) return await this.start(record, request)
-        if (record.fingerprint !== request.fingerprint) return { kind: 'different-request' }
-        if (record.state === 'completed') return { kind: 'completed', response: this.responseOf(record) }
-        if (record.state === 'unknown') return await this.lookUp(record)
-        if (!request.wait) return { kind: 'running' }
+      for (;;) {
+        const decision = await this.tryToRun(request, seen)
+        if (decision.kind === 'twin') {
+          if (++redirects > MOST_REDIRECTS) return { kind: 'running' }
+          request = redirect(request, decision.alias)
+          seen = decision.seen
+          continue
+        }
+        if (decision.kind !== 'running' || !request.wait) return decision
         const awaited = await this.waiters.wait(request, waitUntil - runtime.now())
-        if (awaited === 'gave-up') return { kind: 'running' }
+        if (awaited === 'gave-up') return decision
         if (awaited === 'store-failed') return { kind: 'unavailable' }
         seen = awaited
       }
@@ -89,154 +118,150 @@ export class Engine<Client = unknown> {
     }
   }
 
-  /** Refuses new work, and resolves when the running attempts have ended or timed out. A store that you opened stays open. */
+  /** The key as it stands. Undefined if there is none. Rejects if the store fails. */
+  peek(id: KeyId): Promise<KeyRecord | undefined> {
+    return this.parts.records.read(id).then(current)
+  }
+
+  /** One of a record's payloads, decrypted. Throws `UnreadableRecordError`, and reports it, if it cannot be. */
+  open(record: KeyRecord, place: Place, stored: Uint8Array): Uint8Array {
+    try {
+      return this.parts.vault.open(record, place, stored)
+    } catch (error) {
+      this.events.fault('record', error, record)
+      throw error
+    }
+  }
+
+  /** Calls the user's `lookup`, within its time. */
+  lookUp<Answer>(record: KeyRecord, ask: () => Promise<Answer>): Promise<Answer | undefined> {
+    return askHook(this.parts, 'lookup', record, ask)
+  }
+
+  /** From now on, `run` gets an attempt on each key of this defined operation that is due. */
+  resumeInBackground(
+    defined: Omit<Defined, 'input'>,
+    terms: WorkTerms,
+    concurrency: number,
+    run: (attempt: Attempt<Client>) => Promise<unknown>,
+  ): void {
+    const { records, settings } = this.parts
+    const queues = this.service.queuesFor(`resume ${defined.name}`)
+    new Resumer(this.sweeper, queues, concurrency, settings.sweepIntervalMs, async (id: KeyId) => {
+      const seen = await records.read(id)
+      if (!seen.record) return
+      const { fingerprint, rules, labels } = seen.record
+      const request = { ...id, fingerprint, rules, labels, route: defined.name, wait: false, terms }
+      const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
+      if (decision.kind !== 'run') return
+      // A run that hangs must not keep its tenant's share, or a shutdown waiting, past its timeout.
+      await Promise.race([run(decision.attempt), new Promise((resolve) => decision.attempt.onTimeout(resolve))])
+    })
+  }
+
+  /** Tells every process of this service that keys were once made under this naming. */
+  rememberNaming(naming: string): Promise<void> {
+    return this.namings.add(naming)
+  }
+
+  /** Gives a stored key the marker that it would have got, had it been claimed with a rotating credential. */
+  async markRotating(row: Row, now: number, account: string): Promise<void> {
+    const record = current({ now, record: this.parts.records.decode(row) })
+    if (record && (record.state !== 'released' || record.pinned)) {
+      await mark(this.parts.records, { ...record, writtenAt: now }, { isLasting: false, account })
+    }
+  }
+
+  /** Refuses new work, and resolves when the running attempts have ended or timed out. */
   close(): Promise<void> {
     this.closed ??= this.drain()
     return this.closed
   }
 
-  /** Claims the key, or returns the record that stands in the way. Undefined if the store cannot say in time. */
-  private async acquire(
-    request: ClaimRequest,
-    known: Snapshot | undefined,
-  ): Promise<Attempt<Client> | KeyRecord | undefined> {
-    const { runtime, settings, records, backlog } = this.context
-    const terms = this.termsFor(request)
-    const deadline = runtime.now() + settings.storeTimeoutMs
-    /** The revisions over which a claim of ours may yet be written. */
-    const inDoubt: (number | undefined)[] = []
-    let seen = known ?? { now: 0, record: undefined }
-    let draft: KeyRecord | undefined
-    let acknowledged = false
+  private async tryToRun(request: WorkRequest, seen: Snapshot | undefined): Promise<Decision<Client> | FoundTwin> {
     this.busy++
     try {
-      while (runtime.now() < deadline && inDoubt.length < CLAIM_TRIES) {
-        const ours = isRunBy(seen.record, terms.id)
-        if (ours && seen.record && acknowledged) return this.own(seen.record, terms, request.wait)
-        if (!ours && seen.record?.attempt?.id === terms.id) break
-        const record = this.withoutAbandoned(seen)
-        if (!ours && !isClaimable(record, request.fingerprint)) return record
-        if (this.closed || backlog.size >= LONGEST_BACKLOG) break
-        // A claim of ours whose acknowledgement was lost is written again: to be seen is not yet to be replicated.
-        draft = (ours && seen.record) || claim(record, request, terms, runtime.uuid(), seen.now)
-        try {
-          const result = await records.claim(draft, seen.record, deadline - runtime.now())
-          seen = result
-          acknowledged = result.written
-        } catch (error) {
-          if (error instanceof UnreadableRecordError) throw error
-          inDoubt.push(seen.record?.revision)
-          if (runtime.now() < deadline) await sleep(runtime, 20 * inDoubt.length)
-        }
-      }
-      // A claim that comes back late is given up too: by now it may have been settled and claimed anew.
-      if (draft) this.abandon(draft, terms, inDoubt)
-      return undefined
+      if (!this.closed) this.namings.prefetch()
+      const result = await this.claimant.claim(request, this.termsFor(request), seen)
+      return result.kind === 'claimed' ? await this.begin(request, result.record) : result
     } finally {
-      this.rest()
+      this.leave()
     }
   }
 
-  private own(record: KeyRecord, terms: AttemptTerms, awaited: boolean): Attempt<Client> {
-    const name = awaited ? nameOf(record) : undefined
-    let counted = true
-    if (name) this.running.set(name, terms.id)
-    this.busy++
-    return new Attempt(this.context, record, terms, (seen) => {
-      if (name && this.running.get(name) === terms.id) this.running.delete(name)
-      if (name && seen) this.waiters.notify(name, seen)
-      if (counted) this.rest()
-      counted = false
+  /** The claim is written. The work may run unless the same key is taken under another name. */
+  private async begin(request: WorkRequest, claimed: KeyRecord): Promise<Decision<Client> | FoundTwin> {
+    const { records, events } = this.parts
+    const { continues = false } = claimed.attempt ?? {}
+    let marked: Mark | 'taken' | undefined
+    const attempt = this.own(claimed, request.wait, (record) => {
+      if (marked && marked !== 'taken') void this.sweeper.track(shorten(records, marked, record))
     })
-  }
-
-  private async start(attempt: Attempt<Client>, { route, transactional }: ClaimRequest): Promise<Decision<Client>> {
-    const { records, events } = this.context
-    const begun = transactional ? records.store.begin?.() : undefined
-    if (begun) {
-      try {
-        attempt.join(await records.call('begin', () => begun))
-      } catch {
-        begun.then((late) => late.rollback()).catch(() => {})
-        void attempt.finish({ outcome: 'not-executed' })
-        return { kind: 'unavailable' }
+    const giveWay = async <Instead>(instead: Instead): Promise<Instead> => attempt.withdraw().then(() => instead)
+    try {
+      if (!continues) {
+        const naming = request.rules?.naming ?? ''
+        const toTell = this.setup.usualNamings.includes(naming) ? undefined : naming
+        const aliases = request.aliasesUnder?.(this.namings.cached(toTell) ?? (await this.namings.all(toTell)))
+        const twin = aliases?.length ? await findTwin(records, this.service, request, aliases) : undefined
+        if (twin) return await giveWay({ kind: 'twin', ...twin } as const)
+        marked = request.rotation && (await mark(records, claimed, request.rotation))
+        if (marked === 'taken') return await giveWay({ kind: 'other-credential' } as const)
       }
+      if (request.terms.mode === 'transaction') attempt.transaction = await records.begin()
+    } catch (error) {
+      void attempt.withdraw()
+      if (error instanceof NoTransactionsError || error instanceof UnreadableRecordError) throw error
+      return { kind: 'unavailable' }
     }
-    events.emit({ type: 'claimed', tenant: attempt.tenant, key: attempt.key, operationId: attempt.id, route })
+    if (attempt.isPastTimeout) return giveWay({ kind: 'unavailable' } as const)
+    const { tenant, key, operationId } = claimed
+    events.emit({ type: 'claimed', tenant, key, operationId, route: request.route, continues })
     return { kind: 'run', attempt }
   }
 
-  /** Releases a claim that may have been written, and fences one that is still on its way. */
-  private abandon(draft: KeyRecord, terms: AttemptTerms, inDoubt: readonly (number | undefined)[]): void {
-    const { records, backlog } = this.context
-    const owner = { attemptId: terms.id, operationId: draft.operationId }
-    const undo = (seen: Snapshot): KeyRecord | undefined => {
-      // Any row stops a late insert, and any new revision a late swap.
-      const record = seen.record ? current(seen) : { ...draft, claimedAt: seen.now }
-      const released = record && finish(record, owner, { outcome: 'not-executed' }, seen.now)
-      return released ?? (inDoubt.includes(seen.record?.revision) ? (record ?? seen.record) : undefined)
-    }
-    this.abandoned.add(terms.id)
-    void backlog
-      .add(async () => records.update(await records.read(draft), undo))
-      .then((result) => {
-        this.abandoned.delete(terms.id)
-        reportContradiction(this.context, result?.record, terms.id)
-      })
+  private own(claimed: KeyRecord, mayBeAwaited: boolean, onSaved: (record: KeyRecord) => void): Attempt<Client> {
+    const name = mayBeAwaited ? nameOf(claimed) : undefined
+    let isCounted = true
+    const attempt: Attempt<Client> = new Attempt(this.parts, claimed, (seen) => {
+      if (name && this.running.get(name) === attempt) this.running.delete(name)
+      if (name && seen) this.waiters.notify(name, seen)
+      if (seen?.record) onSaved(seen.record)
+      if (isCounted) this.leave()
+      isCounted = false
+    })
+    if (name) this.running.set(name, attempt)
+    this.busy++
+    return attempt
   }
 
-  /** A retry need not wait for the backlog to release what this process knows never ran. */
-  private withoutAbandoned(seen: Snapshot): KeyRecord | undefined {
-    const record = current(seen)
-    if (!record?.attempt || !this.abandoned.has(record.attempt.id)) return record
-    const owner = { attemptId: record.attempt.id, operationId: record.operationId }
-    return finish(record, owner, { outcome: 'not-executed' }, seen.now) ?? record
-  }
-
-  private async lookUp(record: KeyRecord): Promise<Decision<Client>> {
-    const { runtime, settings, events } = this.context
-    const { lookup } = this.options
-    try {
-      const found =
-        lookup && (await within(runtime, settings.hookTimeoutMs, 'lookup', Promise.resolve(lookup(infoOf(record)))))
-      if (found) return { kind: 'unknown', lookedUp: toResponse(found) }
-    } catch (error) {
-      events.fault('lookup', error, record)
-    }
-    return { kind: 'unknown', savedError: this.responseOf(record) }
-  }
-
-  private responseOf(record: KeyRecord): StoredResponse | undefined {
-    try {
-      return record.response && this.context.vault.open(record, record.response)
-    } catch (error) {
-      this.context.events.fault('record', error, record)
-      throw error
-    }
-  }
-
-  private termsFor({ route, retentionMs, transactional }: ClaimRequest): AttemptTerms {
-    const { runtime, settings, vault } = this.context
+  private termsFor({ route, terms, defined }: WorkRequest): Terms {
+    const { settings, vault } = this.parts
+    const queue = defined
+      ? this.service.queuesFor(`resume ${defined.name}`)[0]
+      : (terms.mode !== 'steps' && this.reconciler?.queue) || ''
     return {
-      id: runtime.uuid(),
-      kind: this.kind,
-      source: this.source,
+      kind: this.setup.kind,
       route,
+      mode: terms.mode,
       leaseMs: settings.leaseMs,
-      timeoutMs: settings.timeoutMs,
-      graceMs: settings.graceMs,
-      retentionMs,
-      transactional,
+      timeoutMs: terms.timeoutMs,
+      graceMs: terms.graceMs,
+      retentionMs: terms.retentionMs,
+      repeatableMs: terms.repeatableMs,
       secretId: vault.secretId,
+      queue,
+      retries: defined?.retries,
     }
   }
 
-  private rest(): void {
+  private leave(): void {
     if (--this.busy === 0) this.onIdle?.()
   }
 
   private async drain(): Promise<void> {
-    const { runtime, settings, backlog, events } = this.context
+    const { runtime, settings, backlog, events, records } = this.parts
+    this.claimant.close()
     const swept = this.sweeper.stop()
     if (this.busy > 0) await new Promise<void>((resolve) => (this.onIdle = resolve))
     this.waiters.dismiss()
@@ -245,12 +270,8 @@ export class Engine<Client = unknown> {
     )
     backlog.stop()
     await swept
-    if (typeof this.options.store === 'function') await this.context.records.store.close()
+    if (this.ownsStore) await records.close()
   }
 }
 
-/** Checks `transaction: true` when a route is set up, not when its first payment comes. */
-export function checkTransactional({ records }: Context, wanted: boolean | undefined): boolean {
-  if (wanted && !records.store.begin) throw new TypeError('transaction: true needs a PostgreSQL store')
-  return wanted === true
-}
+type FoundTwin = { readonly kind: 'twin' } & Twin

@@ -1,7 +1,7 @@
+import { current } from '../model/claims.js'
 import type { Snapshot } from '../model/record.js'
-import { current } from '../model/transitions.js'
 import { type KeyId, nameOf } from '../storage/store.js'
-import type { Context } from './context.js'
+import type { Parts } from './parts.js'
 
 const POLL_MS = 50
 
@@ -21,7 +21,7 @@ export class Waiters {
   private cancelPoll: (() => void) | undefined
 
   constructor(
-    private readonly context: Context,
+    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records'>,
     private readonly isRunningHere: (name: string) => boolean,
   ) {}
 
@@ -30,12 +30,12 @@ export class Waiters {
   }
 
   wait({ tenant, key }: KeyId, ms: number): Promise<Awaited> | 'gave-up' {
-    if (ms <= 0 || this.count >= this.context.settings.limits.waiters) return 'gave-up'
+    if (ms <= 0 || this.count >= this.parts.settings.limits.waiters) return 'gave-up'
     const name = nameOf({ tenant, key })
     const watch = this.watches.get(name) ?? { id: { tenant, key }, waiters: new Set(), polling: false }
     this.watches.set(name, watch)
     this.count++
-    this.cancelPoll ??= this.context.runtime.after(POLL_MS, () => this.poll())
+    this.cancelPoll ??= this.parts.runtime.after(POLL_MS, () => this.poll())
     return new Promise((resolve) => {
       const wake = (awaited: Awaited): void => {
         cancel()
@@ -47,7 +47,7 @@ export class Waiters {
         }
         resolve(awaited)
       }
-      const cancel = this.context.runtime.after(ms, () => wake('gave-up'))
+      const cancel = this.parts.runtime.after(ms, () => wake('gave-up'))
       watch.waiters.add(wake)
     })
   }
@@ -67,12 +67,12 @@ export class Waiters {
     for (const wake of watch.waiters) {
       wake(seen)
       // Only one can claim a free key, so the rest go on waiting, for that one.
-      if (state === 'released') return
+      if (state === 'released' || state === 'paused') return
     }
   }
 
   private poll(): void {
-    this.cancelPoll = this.context.runtime.after(POLL_MS, () => this.poll())
+    this.cancelPoll = this.parts.runtime.after(POLL_MS, () => this.poll())
     for (const [name, watch] of this.watches) {
       if (!watch.polling && !this.isRunningHere(name)) void this.look(watch)
     }
@@ -82,7 +82,7 @@ export class Waiters {
     watch.polling = true
     // Whoever joins during the read may know of a later record than it returns.
     const present = { ...watch, waiters: new Set(watch.waiters) }
-    const awaited = await this.context.records.read(watch.id).catch(() => 'store-failed' as const)
+    const awaited = await this.parts.records.read(watch.id).catch(() => 'store-failed' as const)
     watch.polling = false
     for (const wake of present.waiters) if (!watch.waiters.has(wake)) present.waiters.delete(wake)
     if (awaited === 'store-failed') for (const wake of present.waiters) wake(awaited)

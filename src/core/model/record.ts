@@ -1,15 +1,18 @@
+/** What is stored for one key. All times are Unix milliseconds on the store's clock. */
 import type { KeyId } from '../storage/store.js'
 
-export type State = 'running' | 'completed' | 'unknown' | 'released'
+export const STATES = ['running', 'completed', 'unknown', 'released', 'paused'] as const
+export type State = (typeof STATES)[number]
 
-/** What is known of the work's effect. */
+/** What is known of the effect of some work. */
 export type Outcome = 'executed' | 'not-executed' | 'unknown'
+export type KnownOutcome = Exclude<Outcome, 'unknown'>
 
 export function isOutcome(value: unknown): value is Outcome {
   return value === 'executed' || value === 'not-executed' || value === 'unknown'
 }
 
-/** Why a key is unknown. An error's own text is never stored, since it may quote the request. */
+/** Why a key is unknown or paused. */
 export type Cause =
   | 'lease-lapsed'
   | 'timeout'
@@ -18,73 +21,192 @@ export type Cause =
   | 'declared'
   | 'hook-failed'
   | 'contradiction'
+  | 'value-not-stored'
+  | 'steps-changed'
+  | 'keeps-failing'
+  | 'verdict'
   | `status-${number}`
+
+/** All that is kept of an error. Its message is left out, because it may quote the request. */
+export interface ErrorKind {
+  readonly name: string
+  readonly code?: string | undefined
+}
+
+export interface Reason {
+  readonly cause: Cause
+  readonly error?: ErrorKind | undefined
+}
 
 export type Labels = Readonly<Record<string, string>>
 
-/** One claim on a key, with the terms it was made under, so that tools without the service's settings obey them. */
-export interface AttemptTerms {
-  readonly id: string
+/**
+ * How an attempt has its effects. `whole`: the work is one effect. `transaction`: that effect commits together with the
+ * outcome, or not at all. `steps`: every effect is inside a step.
+ */
+export type Mode = 'whole' | 'transaction' | 'steps'
+
+/** The settings that an attempt runs under. They are stored, so that tools without the service's settings obey them. */
+export interface Terms {
   readonly kind: 'http' | 'once'
-  /** The name of the guard that claimed the key. Only its reconciler is asked about it. */
-  readonly source: string
   readonly route: string
+  readonly mode: Mode
   readonly leaseMs: number
   readonly timeoutMs: number
   readonly graceMs: number
   readonly retentionMs: number
-  /** The effect commits with the outcome or not at all. */
-  readonly transactional: boolean
-  /** Names the secret that the response must be encrypted with; empty for none. */
+  /** For how long the provider deduplicates by operation id. 0 if it does not. */
+  readonly repeatableMs: number
+  /** Names the secret that encrypts the key's payloads. Empty for none. */
   readonly secretId: string
+  /** The queue in which background work finds the key. Empty for none. */
+  readonly queue: string
+  /** How a defined operation is resumed in the background. */
+  readonly retries?: Retries | undefined
 }
 
-export type HistoryEntry = { readonly at: number; readonly attemptId?: string } & (
-  | { readonly type: 'unknown'; readonly cause: Cause }
+export interface Retries {
+  /** So many runs in a row that finish no step put the key before a person. */
+  readonly maxAttempts: number
+  readonly backoffMs: number
+  readonly maxBackoffMs: number
+}
+
+/** One claim on a key, by one process. */
+export interface AttemptRecord {
+  readonly id: string
+  readonly terms: Terms
+  readonly startedAt: number
+  /** It took over an unknown or paused key, so its own lack of effect proves nothing about the key. */
+  readonly continues: boolean
+  /** Its owner has given its last word. A timeout is not one. */
+  readonly ended: boolean
+}
+
+/** Why the key is held. It stays on the record while a later attempt tries to settle it. */
+export interface Doubt extends Reason {
+  /** The attempt whose effect is not known. */
+  readonly attemptId: string
+  readonly since: number
+  /** Until then, that attempt's request may still be under way. */
+  readonly graceEndsAt: number
+}
+
+export interface StepRecord {
+  readonly name: string
+  readonly state: 'running' | 'done' | 'no-effect' | 'in-doubt'
+  /** The attempt that last started it. */
+  readonly attemptId: string
+  readonly firstStartedAt: number
+  readonly inputHash?: string | undefined
+  readonly transactional: boolean
+  readonly repeatableMs: number
+  readonly hasReconciler: boolean
+  /** Its last start repeated one that is in doubt. */
+  readonly repeats: boolean
+  /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
+  readonly pinned: boolean
+  /** What it returned, sealed. */
+  readonly value?: Uint8Array | undefined
+  /** What it threw, if it had no effect. */
+  readonly error?: ErrorKind | undefined
+}
+
+/** The settings that shaped a record's tenant and fingerprint, so that it is still recognised after they change. */
+export interface Rules {
+  readonly naming: string
+  readonly ignore: readonly string[]
+}
+
+/** A request that used the key, and had no effect. */
+export interface EarlierRequest {
+  readonly fingerprint: string
+  readonly operationId: string
+  readonly claimedAt: number
+}
+
+/** History is for people. No transition reads a fact back out of it. */
+export type HistoryEntry = { readonly at: number; readonly attemptId?: string; readonly step?: string } & (
+  | ({ readonly type: 'unknown' | 'paused' } & Reason)
   | { readonly type: 'late-result' | 'contradiction'; readonly outcome: Outcome }
   | {
       readonly type: 'verdict'
-      readonly outcome: Exclude<Outcome, 'unknown'>
+      readonly outcome: KnownOutcome
       readonly by: string
       readonly reason: string
       readonly forced: boolean
     }
-  | { readonly type: 'claimed-again' }
+  | { readonly type: 'claimed-again' | 'started-over' }
   | { readonly type: 'erased'; readonly by: string; readonly reason: string }
 )
 
 export interface KeyRecord extends KeyId {
   readonly state: State
+  /** The name of the service that claimed the key. Empty where version 0.1.0 did not keep it. */
+  readonly service: string
   /** The hash of the request, in hex. */
   readonly fingerprint: string
+  /** Undefined for a request that version 0.1.0 hashed. */
+  readonly rules: Rules | undefined
   readonly operationId: string
-  /** The latest attempt. A completed key has no more use for it. */
-  readonly attempt: AttemptTerms | undefined
-  /** A verdict once freed this key, so it keeps its request and operation id for life. */
+  /** Whether the same request gets this operation id again after a release. */
+  readonly keepsId: boolean
+  /** Other requests that were released, and get their own operation id back if they come again. */
+  readonly earlierRequests: readonly EarlierRequest[]
+  /** A verdict once freed this key, so it takes no other request and keeps its operation id. */
   readonly pinned: boolean
+
+  /** The latest attempt. A completed key drops it, unless its payload is missing and a verdict may yet give one. */
+  readonly attempt: AttemptRecord | undefined
+  readonly doubt: Doubt | undefined
+  /** An attempt has reported an effect that the record could not take as its result. No rejection frees the key now. */
+  readonly effectReported: boolean
+  /** Verdicts on attempts that have not been heard from since. A late result is checked against them. */
+  readonly verdicts: readonly { readonly attemptId: string; readonly outcome: KnownOutcome }[]
+  /** How often background work has tried this key, and when it may try next. */
+  readonly followUp: { readonly times: number; readonly notBefore: number } | undefined
+
+  readonly steps: readonly StepRecord[]
+  /** A defined operation's input, sealed. */
+  readonly input: Uint8Array | undefined
+  /** The response or value, sealed. On an unknown key it is the error that the first caller got. */
+  readonly payload: Uint8Array | undefined
   readonly labels: Labels
   readonly history: readonly HistoryEntry[]
-  /** Packed, and perhaps encrypted. On an unknown key it is the saved error. */
-  readonly response: Uint8Array | undefined
-  /** How often a reconciler was asked, and when it may be asked next. */
-  readonly asked: { readonly times: number; readonly notBefore: number } | undefined
+
   readonly revision: number
+  /** The first claim under this operation id. */
   readonly claimedAt: number
   readonly writtenAt: number
   readonly expiresAt: number
 }
 
-/** A record as stored, lapsed or expired though it may be, and the store's time when it was seen. */
+/** A record as it is stored, even if it has lapsed or expired, and the store's time when it was seen. */
 export interface Snapshot {
   readonly now: number
   readonly record: KeyRecord | undefined
 }
 
-export function isOpen(record: KeyRecord): boolean {
-  return record.state === 'running' || record.state === 'unknown'
+/** The process that made a claim. */
+export interface Owner {
+  readonly attemptId: string
+  readonly operationId: string
+  readonly mode: Mode
 }
 
-/** Until then, the attempt's request may still be under way somewhere. */
-export function graceEndsAt(record: KeyRecord, attempt: AttemptTerms): number {
-  return record.claimedAt + attempt.timeoutMs + attempt.graceMs
+/** An open key still needs something to happen to it. */
+export function isOpen({ state }: KeyRecord): boolean {
+  return state === 'running' || state === 'unknown' || state === 'paused'
+}
+
+export function isRunBy(record: KeyRecord | undefined, attemptId: string): boolean {
+  return record?.state === 'running' && record.attempt?.id === attemptId
+}
+
+export function stepInDoubt(record: KeyRecord): StepRecord | undefined {
+  return record.steps.find(({ state }) => state === 'in-doubt')
+}
+
+export function graceEndOf({ startedAt, terms }: AttemptRecord): number {
+  return startedAt + terms.timeoutMs + terms.graceMs
 }

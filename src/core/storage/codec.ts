@@ -1,43 +1,72 @@
 /**
- * A record as the body of a row. Format 1:
+ * A record as the body of a row. Format 2:
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
- *     attempt (JSON) | newline | details (JSON) | NUL | response
+ *     service | newline | attempt (JSON) | newline | details (JSON) | NUL | input | each step's value | payload
  *
- * Most completed keys have neither an attempt nor details. JSON holds no raw newline or NUL.
+ * Most completed keys have neither an attempt nor details. Neither a service's name nor JSON holds a newline or a NUL.
+ * Format 1 has the same head.
  */
 import { crc32 } from 'node:zlib'
-import { FINGERPRINT_METHOD } from '../../fingerprint/hash.js'
 import { asBuffer, uuidOf } from '../bytes.js'
-import type { AttemptTerms, KeyRecord, State } from '../model/record.js'
+import { brokenInvariant } from '../model/invariants.js'
+import { type AttemptRecord, type KeyRecord, type Rules, STATES, type StepRecord, type Terms } from '../model/record.js'
+import { decodeTextV1 } from './codec-v1.js'
+import { UnreadableRecordError } from './errors.js'
 import type { Row } from './store.js'
 
-const FORMAT = 1
-const STATES: readonly State[] = ['running', 'completed', 'unknown', 'released']
+const FORMAT = 2
 const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
 
-/** A key exists but cannot be understood. It is never taken for an absent one. */
-export class UnreadableRecordError extends Error {
-  override readonly name = 'UnreadableRecordError'
-}
+/** Method 1 is that of version 0.1.0, which did not store its rules. A record keeps the method that it was hashed by. */
+const METHOD = { withoutRules: 1, withRules: 2 } as const
+const PLAIN_RULES: Rules = { naming: '', ignore: [] }
 
 /** Positional, since every claim writes one. */
-type PackedTerms = [string, AttemptTerms['kind'], string, string, number, number, number, number, 0 | 1, string]
+type PackedAttempt = [
+  id: string,
+  /** Null for the moment of the write, so that the store dates a claim and the claimant's clock never counts. */
+  startedAt: number | null,
+  continues: number,
+  ended: number,
+  kind: Terms['kind'],
+  route: string,
+  mode: Terms['mode'],
+  leaseMs: number,
+  timeoutMs: number,
+  graceMs: number,
+  retentionMs: number,
+  repeatableMs: number,
+  secretId: string,
+  queue: string,
+  retries: Terms['retries'] | null,
+]
 
-type Details = Partial<Pick<KeyRecord, 'labels' | 'history' | 'asked' | 'pinned'>>
+/** The members that most records leave at their defaults. Bytes are given by their length, and follow the text. */
+interface Details extends Partial<Omit<KeyRecord, 'steps' | 'input'>> {
+  readonly steps?: readonly (Omit<StepRecord, 'value'> & { readonly value?: number | undefined })[]
+  readonly input?: number
+}
 
-export function encodeRecord(record: KeyRecord): Buffer {
-  const { attempt, response } = record
-  const text = `${attempt ? termsText(attempt) : ''}\n${detailsText(record)}\0`
-  const end = AT.text + Buffer.byteLength(text)
-  const body = Buffer.allocUnsafe(end + (response?.length ?? 0))
+/** With `isClaim`, the attempt starts at the moment of this write. */
+export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
+  const broken = brokenInvariant(record)
+  if (broken) throw new UnreadableRecordError(`unavez refused to write a record that breaks its rule: ${broken}`)
+  const attempt = record.attempt ? JSON.stringify(packAttempt(record.attempt, isClaim)) : ''
+  const text = `${record.service}\n${attempt}\n${detailsText(record)}\0`
+  const blobs = [record.input, ...record.steps.map(({ value }) => value), record.payload]
+
+  let at = AT.text + Buffer.byteLength(text)
+  const body = Buffer.allocUnsafe(blobs.reduce((size, blob) => size + (blob?.length ?? 0), at))
   body[AT.format] = FORMAT
   body[AT.state] = STATES.indexOf(record.state)
-  body[AT.method] = FINGERPRINT_METHOD
-  writeHex(record.fingerprint, body, AT.fingerprint)
-  writeHex(record.operationId, body, AT.operationId)
+  body[AT.method] = record.rules ? METHOD.withRules : METHOD.withoutRules
+  body.write(record.fingerprint + record.operationId.replaceAll('-', ''), AT.fingerprint, 'hex')
   body.write(text, AT.text)
-  if (response) body.set(response, end)
+  for (const blob of blobs) {
+    if (blob) body.set(blob, at)
+    at += blob?.length ?? 0
+  }
   body.writeUInt32BE(crc32(body.subarray(AT.format)))
   return body
 }
@@ -47,69 +76,116 @@ export function decodeRecord(row: Row): KeyRecord {
   if (body.length < AT.text || body.readUInt32BE(0) !== crc32(body.subarray(AT.format))) {
     throw new UnreadableRecordError('The stored record is damaged: its checksum does not match')
   }
-  const state = STATES[body.readUInt8(AT.state)]
-  if (body[AT.format] !== FORMAT || body[AT.method] !== FINGERPRINT_METHOD || !state) {
-    throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
+  let record: KeyRecord | undefined
+  let broken: string | undefined
+  try {
+    record = parse(row, body)
+    broken = record && brokenInvariant(record)
+  } catch {
+    throw new UnreadableRecordError('The stored record is damaged: its details cannot be read')
   }
-  const end = body.indexOf(0, AT.text)
-  const text = body.toString('utf8', AT.text, end)
-  const split = text.indexOf('\n')
-  const terms = parse<PackedTerms>(text.slice(0, split))
-  const details = parse<Details>(text.slice(split + 1))
-  return {
+  if (!record) throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
+  if (broken) throw new UnreadableRecordError(`The stored record is damaged: it breaks the rule that ${broken}`)
+  return record
+}
+
+/** Undefined for a format that this version does not know. */
+function parse(row: Row, body: Buffer): KeyRecord | undefined {
+  const [format, state, method] = [body[AT.format], STATES[body.readUInt8(AT.state)], body[AT.method]]
+  if (
+    !state ||
+    (format !== 1 && format !== FORMAT) ||
+    (method !== METHOD.withoutRules && method !== METHOD.withRules)
+  ) {
+    return undefined
+  }
+  const textEnd = body.indexOf(0, AT.text)
+  const text = body.toString('utf8', AT.text, textEnd)
+  const [service = '', attempt, detailsText] = format === FORMAT ? text.split('\n') : []
+  const details: Details = detailsText ? JSON.parse(detailsText) : {}
+
+  let at = textEnd + 1
+  const take = (length: number | undefined): Uint8Array | undefined => {
+    if (!length) return undefined
+    at += length
+    return body.subarray(at - length, at)
+  }
+  const record: KeyRecord = {
     tenant: row.tenant,
     key: row.key,
     state,
+    service,
     fingerprint: body.toString('hex', AT.fingerprint, AT.operationId),
+    rules: method === METHOD.withRules ? (details.rules ?? PLAIN_RULES) : undefined,
     operationId: uuidOf(body.toString('hex', AT.operationId, AT.text)),
-    attempt: Array.isArray(terms) ? unpackTerms(terms) : undefined,
-    pinned: details?.pinned === true,
-    labels: details?.labels ?? {},
-    history: details?.history ?? [],
-    response: end + 1 < body.length ? body.subarray(end + 1) : undefined,
-    asked: details?.asked,
+    keepsId: details.keepsId ?? true,
+    earlierRequests: details.earlierRequests ?? [],
+    pinned: details.pinned ?? false,
+    attempt: attempt ? unpackAttempt(JSON.parse(attempt), row.writtenAt) : undefined,
+    doubt: details.doubt,
+    effectReported: details.effectReported ?? false,
+    verdicts: details.verdicts ?? [],
+    followUp: details.followUp,
+    input: take(details.input),
+    steps: details.steps?.map((step) => ({ ...step, value: take(step.value) })) ?? [],
+    payload: take(body.length - at),
+    labels: details.labels ?? {},
+    history: details.history ?? [],
     revision: row.revision,
     claimedAt: row.claimedAt,
     writtenAt: row.writtenAt,
     expiresAt: row.expiresAt,
   }
+  return format === FORMAT ? record : { ...record, ...decodeTextV1(text, state, row.claimedAt) }
 }
 
-/** Lower-case hex, whose dashes are passed over. For a few bytes this beats a call into Node. */
-export function writeHex(hex: string, bytes: Uint8Array, from: number): void {
-  const digit = (code: number): number => (code & 15) + 9 * (code >> 6)
-  for (let at = 0, to = from; at < hex.length; at += 2) {
-    if (hex[at] === '-') at++
-    bytes[to++] = (digit(hex.charCodeAt(at)) << 4) | digit(hex.charCodeAt(at + 1))
+function detailsText(record: KeyRecord): string {
+  const { rules, earlierRequests, verdicts, steps, labels, history } = record
+  const details: { -readonly [Name in keyof Details]: Details[Name] } = {}
+  if (rules && (rules.naming || rules.ignore.length > 0)) details.rules = rules
+  if (!record.keepsId) details.keepsId = false
+  if (earlierRequests.length > 0) details.earlierRequests = earlierRequests
+  if (record.pinned) details.pinned = true
+  if (record.doubt) details.doubt = record.doubt
+  if (record.effectReported) details.effectReported = true
+  if (verdicts.length > 0) details.verdicts = verdicts
+  if (record.followUp) details.followUp = record.followUp
+  if (record.input) details.input = record.input.length
+  if (steps.length > 0) details.steps = steps.map((step) => ({ ...step, value: step.value?.length }))
+  if (Object.keys(labels).length > 0) details.labels = labels
+  if (history.length > 0) details.history = history
+  return Object.keys(details).length > 0 ? JSON.stringify(details) : ''
+}
+
+function packAttempt({ id, startedAt, continues, ended, terms }: AttemptRecord, isClaim: boolean): PackedAttempt {
+  return [
+    id,
+    isClaim ? null : startedAt,
+    Number(continues),
+    Number(ended),
+    terms.kind,
+    terms.route,
+    terms.mode,
+    terms.leaseMs,
+    terms.timeoutMs,
+    terms.graceMs,
+    terms.retentionMs,
+    terms.repeatableMs,
+    terms.secretId,
+    terms.queue,
+    terms.retries ?? null,
+  ]
+}
+
+function unpackAttempt(packed: PackedAttempt, writtenAt: number): AttemptRecord {
+  const [id, startedAt, continues, ended, kind, route, mode, ...rest] = packed
+  const [leaseMs, timeoutMs, graceMs, retentionMs, repeatableMs, secretId, queue, retries] = rest
+  const timing = { leaseMs, timeoutMs, graceMs, retentionMs, repeatableMs }
+  return {
+    id,
+    terms: { kind, route, mode, ...timing, secretId, queue, retries: retries ?? undefined },
+    startedAt: startedAt ?? writtenAt,
+    continues: continues === 1,
+    ended: ended === 1,
   }
-}
-
-function detailsText({ labels, history, asked, pinned }: KeyRecord): string {
-  const labelled = Object.keys(labels).length > 0
-  if (history.length === 0 && !asked && !pinned) return labelled ? JSON.stringify({ labels }) : ''
-  return JSON.stringify({ labels, history, asked, pinned })
-}
-
-function parse<Value>(text: string): Value | undefined {
-  try {
-    return text ? JSON.parse(text) : undefined
-  } catch {
-    throw new UnreadableRecordError('The stored record is damaged: its details are not JSON')
-  }
-}
-
-/** The claims of one route differ only in their id, so the rest is spelled once. */
-let spelled: { readonly terms: unknown[]; readonly text: string } | undefined
-
-function termsText(attempt: AttemptTerms): string {
-  const { id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional, secretId } = attempt
-  const terms = [kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, +transactional, secretId]
-  if (!spelled?.terms.every((term, index) => term === terms[index]))
-    spelled = { terms, text: JSON.stringify(terms).slice(1) }
-  return `["${id}",${spelled.text}`
-}
-
-function unpackTerms(packed: PackedTerms): AttemptTerms {
-  const [id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional, secretId] = packed
-  return { id, kind, source, route, leaseMs, timeoutMs, graceMs, retentionMs, transactional: !!transactional, secretId }
 }

@@ -1,3 +1,4 @@
+import { NoTransactionsError } from './errors.js'
 import type { Store } from './store.js'
 
 /** Opens at the first call that needs it, and again at the next if that fails. */
@@ -19,8 +20,7 @@ export function lazyStore<Client>(open: () => Promise<Store<Client>>): Store<Cli
     list: async (query) => (await opened()).list(query),
     // A build that only imports the guard must not touch the store.
     purge: async (limit) => (await opening)?.purge(limit) ?? 0,
-    begin: async () =>
-      (await opened()).begin?.() ?? Promise.reject(new TypeError('transaction: true needs a PostgreSQL store')),
+    begin: async () => (await opened()).begin?.() ?? Promise.reject(new NoTransactionsError()),
     close: async () => (await opening?.catch(() => undefined))?.close(),
   }
 }

@@ -1,47 +1,106 @@
-import type { Events, UnavezEvent } from '../events.js'
+import type { Events, StoreCall } from '../events.js'
+import { dueAt } from '../model/follow-up.js'
 import { isOpen, type KeyRecord, type Snapshot } from '../model/record.js'
-import type { Runtime } from '../runtime.js'
-import { decodeRecord, encodeRecord, UnreadableRecordError } from './codec.js'
-import type { KeyId, Reading, Row, RowWrite, Store } from './store.js'
+import { type Runtime, within } from '../runtime.js'
+import { decodeRecord, encodeRecord } from './codec.js'
+import { NoTransactionsError } from './errors.js'
+import { decodeNote, encodeNote } from './notes.js'
+import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, Transaction, WriteResult } from './store.js'
 
 export interface Written extends Snapshot {
   readonly written: boolean
 }
 
-/** A store, in terms of records: encoded, timed, and with a deadline on every call. */
+/** Returns the record to write in place of the one that was seen, or undefined for no change. */
+export type Change = (seen: Snapshot) => KeyRecord | undefined
+
+export interface NoteSnapshot<Value> {
+  readonly now: number
+  /** Undefined if there is no note, or it has expired. */
+  readonly value: Value | undefined
+  readonly revision: number | undefined
+}
+
+/** A store, in terms of records and notes: encoded, timed, and with a deadline on every call. */
 export class Records<Client = unknown> {
   constructor(
-    readonly store: Store<Client>,
+    private readonly store: Store<Client>,
     private readonly runtime: Runtime,
     private readonly events: Events,
     private readonly timeoutMs: number,
   ) {}
 
-  async read(id: KeyId): Promise<Snapshot> {
-    return this.snapshotOf(await this.call('get', () => this.store.get(id)))
+  get hasTransactions(): boolean {
+    return this.store.begin !== undefined
   }
 
-  /** Writes a claim in place of `seen`. The store dates it, so the claimant's clock never counts. */
-  claim(next: KeyRecord, seen: KeyRecord | undefined, timeoutMs: number): Promise<Written> {
-    return this.write(next, undefined, seen, this.store, timeoutMs)
+  async read(id: KeyId): Promise<Snapshot> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return { now, record: row && this.decode(row) }
+  }
+
+  list(query: RowQuery): Promise<RowPage> {
+    return this.call('list', this.store.list(query))
+  }
+
+  purge(limit: number): Promise<number> {
+    return this.call('purge', this.store.purge(limit))
+  }
+
+  /** Writes a claim in place of what was seen. The store dates it, so the claimant's clock never counts. */
+  claim(next: KeyRecord, seen: Snapshot, timeoutMs: number): Promise<Written> {
+    return this.write(next, seen, true, this.store, timeoutMs)
   }
 
   /**
    * Applies `change` by compare-and-swap, again on whatever won, until it is written or has nothing to change.
    * `via` is a transaction to write in.
    */
-  async update(
-    seen: Snapshot,
-    change: (seen: Snapshot) => KeyRecord | undefined,
-    via: Pick<Store, 'swap'> = this.store,
-  ): Promise<Written> {
-    for (let latest = seen; ; ) {
+  async update(seen: Snapshot, change: Change, via: Pick<Store, 'swap'> = this.store): Promise<Written> {
+    let latest = seen
+    for (;;) {
       const next = change(latest)
       if (!next) return { now: latest.now, record: latest.record, written: false }
-      const result = await this.write(next, next.claimedAt, latest.record, via, this.timeoutMs)
+      const result = await this.write(next, latest, false, via, this.timeoutMs)
       if (result.written) return result
       latest = result
     }
+  }
+
+  async begin(): Promise<Transaction<Client>> {
+    if (!this.store.begin) throw new NoTransactionsError()
+    const begun = this.store.begin()
+    try {
+      return await this.call('begin', begun)
+    } catch (error) {
+      // A transaction that opens after we have given up would keep its connection for good.
+      begun.then((late) => late.rollback()).catch(() => {})
+      throw error
+    }
+  }
+
+  commit(transaction: Transaction<Client>): Promise<void> {
+    return this.call('commit', transaction.commit())
+  }
+
+  async readNote<Value>(id: KeyId): Promise<NoteSnapshot<Value>> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return noteIn(row, now)
+  }
+
+  /** Writes a note if it still has the revision `expected`. A write that loses returns the note that is there. */
+  async writeNote<Value>(
+    id: KeyId,
+    value: Value,
+    lifetime: number,
+    expected: number | undefined,
+  ): Promise<NoteSnapshot<Value> & { readonly written: boolean }> {
+    const { tenant, key } = id
+    const revision = this.runtime.revision()
+    const row = { tenant, key, revision, open: false, body: encodeNote(value), claimedAt: undefined, lifetime }
+    const result = await this.send(row, expected, this.store, this.timeoutMs)
+    if (result.written) return { written: true, now: result.now, value, revision }
+    return { ...noteIn<Value>(result.row, result.now), written: result.row?.revision === revision }
   }
 
   decode(row: Row): KeyRecord {
@@ -49,70 +108,87 @@ export class Records<Client = unknown> {
       return decodeRecord(row)
     } catch (error) {
       this.events.fault('record', error, row)
-      throw error instanceof UnreadableRecordError ? error : new UnreadableRecordError('The stored record is damaged')
+      throw error
     }
   }
 
-  /** One promise and one timer, since this is on every request's path. */
-  call<T>(
-    call: Extract<UnavezEvent, { type: 'store-call' }>['call'],
-    start: () => Promise<T>,
-    timeoutMs = this.timeoutMs,
-  ): Promise<T> {
-    const { runtime, events } = this
-    const startedAt = runtime.now()
-    return new Promise((resolve, reject) => {
-      const started = start()
-      let ended = false
-      const end = (ok: boolean): void => {
-        ended = true
-        cancel()
-        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok })
-      }
-      const fail = (error: unknown): void => {
-        if (ended) return
-        end(false)
-        events.fault('store', error)
-        reject(error)
-      }
-      const cancel = runtime.after(timeoutMs, () => fail(new Error('The store did not answer in time')))
-      started.then((result) => {
-        if (!ended) end(true)
-        resolve(result)
-      }, fail)
-    })
+  close(): Promise<void> {
+    return this.store.close()
   }
 
   private async write(
     next: KeyRecord,
-    claimedAt: number | undefined,
-    seen: KeyRecord | undefined,
+    seen: Snapshot,
+    isClaim: boolean,
     via: Pick<Store, 'swap'>,
     timeoutMs: number,
   ): Promise<Written> {
+    const isFirstClaim = isClaim && next.claimedAt === next.attempt?.startedAt
+    const due = dueAt(next, seen.now)
+    const queue = next.attempt?.terms.queue ?? ''
     const row: RowWrite = {
       tenant: next.tenant,
       key: next.key,
       revision: this.runtime.revision(),
       open: isOpen(next),
-      body: encodeRecord(next),
-      claimedAt,
+      body: this.encode(next, isClaim),
+      claimedAt: isFirstClaim ? undefined : next.claimedAt,
       lifetime: next.expiresAt - next.claimedAt,
+      due: due === undefined ? undefined : { queue, inMs: Math.max(0, Math.ceil(due - seen.now)) },
     }
-    const result = seen
-      ? await this.call('swap', () => via.swap(row, seen.revision), timeoutMs)
-      : await this.call('insert', () => this.store.insert(row), timeoutMs)
+    const result = await this.send(row, seen.record?.revision, via, timeoutMs)
     const { now } = result
     // Finding our own revision means that an earlier copy of this very write got through.
     if (!result.written) {
       return { now, record: result.row && this.decode(result.row), written: result.row?.revision === row.revision }
     }
-    const from = claimedAt ?? now
-    const record = { ...next, revision: row.revision, claimedAt: from, writtenAt: now, expiresAt: from + row.lifetime }
-    return { now, record, written: true }
+    const claimedAt = row.claimedAt ?? now
+    const attempt = isClaim && next.attempt ? { ...next.attempt, startedAt: now } : next.attempt
+    const expiresAt = claimedAt + row.lifetime
+    return {
+      now,
+      written: true,
+      record: { ...next, attempt, revision: row.revision, claimedAt, writtenAt: now, expiresAt },
+    }
   }
 
-  private snapshotOf({ now, row }: Reading): Snapshot {
-    return { now, record: row && this.decode(row) }
+  private encode(record: KeyRecord, isClaim: boolean): Buffer {
+    try {
+      return encodeRecord(record, isClaim)
+    } catch (error) {
+      this.events.fault('record', error, record)
+      throw error
+    }
   }
+
+  private send(
+    row: RowWrite,
+    expected: number | undefined,
+    via: Pick<Store, 'swap'>,
+    timeoutMs: number,
+  ): Promise<WriteResult> {
+    if (expected === undefined) return this.call('insert', this.store.insert(row), timeoutMs)
+    return this.call('swap', via.swap(row, expected), timeoutMs)
+  }
+
+  private call<T>(call: StoreCall, started: Promise<T>, timeoutMs = this.timeoutMs): Promise<T> {
+    const { runtime, events } = this
+    const startedAt = runtime.now()
+    return within(runtime, timeoutMs, 'The store', started).then(
+      (result) => {
+        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: true })
+        return result
+      },
+      (error: unknown) => {
+        if (error instanceof NoTransactionsError) throw error
+        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: false })
+        events.fault('store', error)
+        throw error
+      },
+    )
+  }
+}
+
+function noteIn<Value>(row: Row | undefined, now: number): NoteSnapshot<Value> {
+  return { now, value: row && row.expiresAt > now ? decodeNote<Value>(row.body) : undefined, revision: row?.revision }
 }

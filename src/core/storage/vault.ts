@@ -1,23 +1,28 @@
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto'
-import { packResponse, type StoredResponse, unpackResponse } from '../../http/response.js'
 import { asBuffer } from '../bytes.js'
 import type { KeyRecord } from '../model/record.js'
-import { UnreadableRecordError } from './codec.js'
+import { UnreadableRecordError } from './errors.js'
 
+/** The first byte of a payload says how it is written. This value is the vault's, and no plain payload starts with it. */
 const ENCRYPTED = 1
 /** `1 | secret id 4 | salt 16 | tag 16 | ciphertext` */
 const AT = { id: 1, salt: 5, tag: 21, text: 37 } as const
 
 type Bound = Pick<KeyRecord, 'tenant' | 'key' | 'operationId' | 'fingerprint'>
 
-/** Turns responses into stored bytes and back, with AES-256-GCM if it has secrets. */
+/** Which of a record's payloads it is. One that was sealed for a place cannot be opened in another. */
+export type Place = 'result' | 'input' | `step ${string}`
+
+/** Encrypts payloads with AES-256-GCM, if it has secrets. */
 export class Vault {
   /** Names the secret that encrypts; empty without one. */
   readonly secretId: string
-  private readonly secrets = new Map<string, Buffer>()
+  /** A true private member, so that no log of an object that leads here can print it. */
+  readonly #secrets = new Map<string, Buffer>()
 
   /** The first secret encrypts, and all of them decrypt. */
   constructor(secrets: readonly string[] = []) {
+    if (!Array.isArray(secrets)) throw new TypeError('secrets is not a list: write secrets: [secret]')
     for (const [index, text] of secrets.entries()) {
       const spelling = String(text).trim()
       const secret = Buffer.from(spelling, /^[0-9a-f]{64}$/i.test(spelling) ? 'hex' : 'base64')
@@ -26,14 +31,14 @@ export class Vault {
           `secrets[${index}] is not 32 bytes in base64 or hex: make one with "openssl rand -base64 32"`,
         )
       }
-      this.secrets.set(derive(secret, Buffer.alloc(0), 'id', 4).toString('hex'), secret)
+      this.#secrets.set(derive(secret, Buffer.alloc(0), 'id', 4).toString('hex'), secret)
     }
-    this.secretId = this.secrets.keys().next().value ?? ''
+    this.secretId = this.#secrets.keys().next().value ?? ''
   }
 
   /** Throws unless this vault could read what a service with that secret stores. */
   require(secretId: string): Buffer {
-    const secret = this.secrets.get(secretId)
+    const secret = this.#secrets.get(secretId)
     if (secret) return secret
     throw new UnreadableRecordError(
       `The key's response is encrypted with secret ${secretId}, which is not among the secrets given`,
@@ -41,36 +46,37 @@ export class Vault {
   }
 
   /** `secretId` is that of the attempt, so that its service can read what an operator stores. */
-  seal(record: Bound, response: StoredResponse, secretId = this.secretId): Uint8Array {
-    const packed = packResponse(response)
-    if (!secretId) return packed
+  seal(record: Bound, place: Place, payload: Uint8Array, secretId = this.secretId): Uint8Array {
+    if (!secretId) return payload
     const salt = randomBytes(AT.tag - AT.salt)
-    const cipher = createCipheriv('aes-256-gcm', ...keyAndNonce(this.require(secretId), salt)).setAAD(bindingOf(record))
-    const text = [cipher.update(packed), cipher.final()]
+    const cipher = createCipheriv('aes-256-gcm', ...keyAndNonce(this.require(secretId), salt)).setAAD(
+      bindingOf(record, place),
+    )
+    const text = [cipher.update(payload), cipher.final()]
     return Buffer.concat([Buffer.of(ENCRYPTED), Buffer.from(secretId, 'hex'), salt, cipher.getAuthTag(), ...text])
   }
 
-  open(record: Bound, stored: Uint8Array): StoredResponse {
+  open(record: Bound, place: Place, stored: Uint8Array): Uint8Array {
     const secretId = secretIdOf(stored)
-    const secret = secretId && this.require(secretId)
+    if (!secretId) return stored
+    const secret = this.require(secretId)
     try {
-      if (!secret) return unpackResponse(stored)
       const salt = stored.subarray(AT.salt, AT.tag)
       const decipher = createDecipheriv('aes-256-gcm', ...keyAndNonce(secret, salt), { authTagLength: 16 })
-      decipher.setAAD(bindingOf(record)).setAuthTag(stored.subarray(AT.tag, AT.text))
-      return unpackResponse(Buffer.concat([decipher.update(stored.subarray(AT.text)), decipher.final()]))
+      decipher.setAAD(bindingOf(record, place)).setAuthTag(stored.subarray(AT.tag, AT.text))
+      return Buffer.concat([decipher.update(stored.subarray(AT.text)), decipher.final()])
     } catch {
       throw new UnreadableRecordError('The stored response was altered, or belongs to another key')
     }
   }
 }
 
-/** Empty for a response that is not encrypted. */
+/** Empty for a payload that is not encrypted. */
 export function secretIdOf(stored: Uint8Array): string {
   return stored[0] === ENCRYPTED ? asBuffer(stored).toString('hex', AT.id, AT.salt) : ''
 }
 
-/** A key of its own for each response: one key with random nonces is safe for only 2^32 of them. */
+/** A key of its own for each payload: one key with random nonces is safe for only 2^32 of them. */
 function keyAndNonce(secret: Buffer, salt: Uint8Array): [Buffer, Buffer] {
   const derived = derive(secret, salt, 'response', 44)
   return [derived.subarray(0, 32), derived.subarray(32)]
@@ -80,6 +86,7 @@ function derive(secret: Buffer, salt: Uint8Array, purpose: string, length: numbe
   return Buffer.from(hkdfSync('sha256', secret, salt, `unavez ${purpose}`, length))
 }
 
-function bindingOf({ tenant, key, operationId, fingerprint }: Bound): Buffer {
-  return Buffer.from(JSON.stringify([tenant, key, operationId, fingerprint]))
+function bindingOf({ tenant, key, operationId, fingerprint }: Bound, place: Place): Buffer {
+  const record = [tenant, key, operationId, fingerprint]
+  return Buffer.from(JSON.stringify(place === 'result' ? record : [...record, place]))
 }

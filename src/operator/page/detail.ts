@@ -10,6 +10,7 @@ const MEANING: Record<KeyJson['state'], string> = {
   unknown: 'Money may have moved. Retries are held until this key is settled.',
   running: 'An attempt is at work on this key now.',
   completed: 'The work is done, and never runs again with this key.',
+  paused: 'Some of its steps are finished. The next retry goes on from there.',
   released: 'There is proof of no effect. The next retry runs the work.',
 }
 
@@ -102,6 +103,10 @@ function wordsFor(entry: KeyJson['history'][number]): [title: string, at: string
   switch (entry.type) {
     case 'unknown':
       return ['Held as unknown', at, causeOf(entry.cause)]
+    case 'paused':
+      return ['Paused', at, causeOf(entry.cause)]
+    case 'started-over':
+      return ['Started over', at, 'The handler said that nothing remains of its steps.']
     case 'claimed-again':
       return ['Claimed again', at]
     case 'late-result':

@@ -1,10 +1,10 @@
 import { gzipSync } from 'node:zlib'
 import { describe, expect, test } from 'vitest'
-import { until } from '../harness/processes.js'
-import { idempotent } from '../src/adapters/fetch.js'
-import { createGuard, openMemory, profiles } from '../src/index.js'
-import { guarded, intercepted } from './support/guarded.js'
-import { latch } from './support/http.js'
+import { until } from '../../harness/processes.js'
+import { idempotent } from '../../src/adapters/fetch.js'
+import { createGuard, openMemory, profiles } from '../../src/index.js'
+import { guarded, intercepted } from '../support/guarded.js'
+import { latch } from '../support/http.js'
 
 const DAY = 86_400_000
 const created = () => Response.json({ id: 1 }, { status: 201 })
@@ -39,7 +39,7 @@ describe.each([
     expect(missing.headers.get('content-type')).toBe(errorType)
     for (const key of [
       '',
-      'a b',
+      profile === 'colombia' ? 'a b' : '" "',
       'ñ',
       '""',
       '"open',
@@ -89,7 +89,11 @@ describe.each([
     expect((await send('k')).status).toBe(status)
     expect((await info('k')).state).toBe(state)
     const retry = await send('k')
-    expect(new Set(runs).size).toBe(state === 'released' ? 2 : 1)
+    const isClearRejection = profile === 'colombia' && [400, 402, 404, 422].includes(status)
+    expect({ runs: runs.length, operationIds: new Set(runs).size }).toEqual({
+      runs: state === 'released' ? 2 : 1,
+      operationIds: isClearRejection ? 2 : 1,
+    })
     const held = state === 'unknown' && ['ietf', 'colombia'].includes(profile)
     expect(retry).toMatchObject(
       held ? { status: 409, code: 'IDEMPOTENCY_CONFLICT' } : { status, replayed: state !== 'released' },
@@ -111,8 +115,8 @@ test('checks come in order: tenant, key, size, different request, state', async 
   await started
   const large = 'x'.repeat(21)
   const answers = [
-    await send('a b', large, { tenant: '' }),
-    await send('a b', large),
+    await send('a, b', large, { tenant: '' }),
+    await send('a, b', large),
     await send('k', large),
     await send('k', '[[[]]]'),
     await send('k', '{}'),

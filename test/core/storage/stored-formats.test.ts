@@ -1,10 +1,10 @@
 /** These bytes were written by a release. They must open in every later one, so never write the fixture again. */
 import { expect, test } from 'vitest'
-import { createOnce, openMemory } from '../src/index.js'
-import { packKey } from '../src/stores/kit/packed-key.js'
-import { rowName } from '../src/stores/redis/layout.js'
-import records from './fixtures/records-format-1.json'
-import { guarded } from './support/guarded.js'
+import { createOnce, openMemory } from '../../../src/index.js'
+import { packKey } from '../../../src/stores/kit/packed-key.js'
+import { rowName } from '../../../src/stores/redis/layout.js'
+import records from '../../fixtures/records-format-1.json'
+import { guarded } from '../../support/guarded.js'
 
 test('records of format 1 replay, stay held, and keep their request', async () => {
   const store = openMemory()

@@ -1,8 +1,9 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
-import { compileIgnored, NestingError } from '../src/fingerprint/canonical.js'
-import { sourceAt } from '../src/fingerprint/json-text.js'
-import { fingerprintRequest } from '../src/fingerprint/request.js'
+import { NestingError } from '../../src/fingerprint/canonical.js'
+import { compileIgnored } from '../../src/fingerprint/ignored.js'
+import { sourceAt } from '../../src/fingerprint/json-text.js'
+import { fingerprintRequest } from '../../src/fingerprint/request.js'
 
 const FORM = 'application/x-www-form-urlencoded'
 const seeded = { seed: 20_261_231, numRuns: Number(process.env.FUZZ_RUNS ?? 400) }

@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto'
 import { describe, expect, test } from 'vitest'
-import { until } from '../harness/processes.js'
-import { decodeRecord, encodeRecord } from '../src/core/storage/codec.js'
-import { createKeys } from '../src/index.js'
-import { guarded } from './support/guarded.js'
-import { latch, silent } from './support/http.js'
+import { until } from '../../harness/processes.js'
+import { decodeRecord, encodeRecord } from '../../src/core/storage/codec.js'
+import { createKeys } from '../../src/index.js'
+import { guarded } from '../support/guarded.js'
+import { latch, silent } from '../support/http.js'
 
 const id = { tenant: 'shop', key: 'k' }
 const ana = { by: 'ana', reason: 'asked the bank' }
@@ -138,18 +138,19 @@ describe('hooks', () => {
   test('"not executed" counts only if it was asked after the grace period', async () => {
     const [asked, answer] = [latch(), latch()]
     let questions = 0
+    let stateAtSecondQuestion
     const reconcile = async () => {
       if (++questions === 1) await (asked.open() ?? answer)
-      else if (questions === 2) expect((await info('k')).state).toBe('unknown')
+      else stateAtSecondQuestion = (await info('k')).state
       return notExecuted
     }
-    const { send, info, clock } = guarded({ reconcile, sweepInterval: 5 }, inTurn(500))
+    const { send, info, clock } = guarded({ name: 'payouts', reconcile, sweepInterval: 5 }, inTurn(500))
     await send('k')
     await asked
     clock.ahead = PAST_GRACE
     answer.open()
     await until('it is freed', async () => (await info('k')).state === 'released')
-    expect(questions).toBe(2)
+    expect({ questions, stateAtSecondQuestion }).toEqual({ questions: 2, stateAtSecondQuestion: 'unknown' })
   })
 
   test("one server asks at a time, and none about another service's keys", async () => {
@@ -177,7 +178,7 @@ describe('hooks', () => {
       () => executed,
     ]
     const { send, info, events } = guarded(
-      { sweepInterval: 2, grace: 0, reconcile: async () => answers.shift()() },
+      { name: 'payouts', sweepInterval: 2, grace: 0, reconcile: async () => answers.shift()() },
       inTurn(500),
     )
     await send('k')

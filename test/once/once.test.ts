@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { until } from '../harness/processes.js'
-import { createKeys, createOnce, openMemory } from '../src/index.js'
-import { latch, silent } from './support/http.js'
+import { until } from '../../harness/processes.js'
+import { createKeys, createOnce, openMemory } from '../../src/index.js'
+import { latch, silent } from '../support/http.js'
 
 function onceWith(options = {}) {
   const once = createOnce({ store: openMemory(), tenant: 'webhooks', logger: silent, ...options })
@@ -65,12 +65,6 @@ test('a throw holds the key, unless the work says that it had no effect', async 
   expect(await once('free', {}, () => 1)).toBe(1)
 })
 
-test('a value that JSON cannot carry still completes the key', async () => {
-  const once = onceWith()
-  expect(await once('e', {}, () => 1n)).toBe(1n)
-  await expect(once('e', {}, () => 2n)).rejects.toThrow(/is done/)
-})
-
 test('with wait: false a duplicate is refused at once', async () => {
   const [once, finish] = [onceWith({ wait: false }), latch()]
   const first = once('e', {}, () => finish)
@@ -81,6 +75,7 @@ test('with wait: false a duplicate is refused at once', async () => {
 
 test('a reconciler gives the value', async () => {
   const once = onceWith({
+    name: 'webhooks',
     sweepInterval: 2,
     reconcile: async ({ labels }) => ({ outcome: 'executed', value: labels.order }),
   })

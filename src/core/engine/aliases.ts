@@ -1,0 +1,45 @@
+import { current } from '../model/claims.js'
+import type { KeyRecord, Snapshot } from '../model/record.js'
+import type { Records } from '../storage/records.js'
+import { type Alias, isSameRequest, type WorkRequest } from './request.js'
+import type { Service } from './service.js'
+
+/** The request's key, as it was found under another of its tenant's names. */
+export interface Twin {
+  readonly alias: Alias
+  readonly seen: Snapshot
+}
+
+/**
+ * Looks for the key under each alias. The request's own claim must be written first: then of two requests that race
+ * under two names, at least one sees the other.
+ */
+export async function findTwin(
+  records: Records,
+  service: Service,
+  request: WorkRequest,
+  aliases: readonly Alias[],
+): Promise<Twin | undefined> {
+  const isTwin = (record: KeyRecord | undefined, { naming, isSameAccount }: Alias): boolean => {
+    if (!record || (record.state === 'released' && !record.pinned) || service.disowns(record)) return false
+    // Version 0.1.0 did not store its naming, so any of its records may be this caller's.
+    if (record.rules && record.rules.naming !== naming) return false
+    return isSameAccount || isSameRequest(request, record)
+  }
+  const found = await Promise.all(
+    aliases.map(async (alias) => ({ alias, seen: await records.read({ tenant: alias.tenant, key: request.key }) })),
+  )
+  return found.find(({ alias, seen }) => isTwin(current(seen), alias))
+}
+
+/** The request, sent to where its twin is. The name that it came with is now one of its aliases. */
+export function redirect(request: WorkRequest, { tenant, naming }: Alias): WorkRequest {
+  const own: Alias = { tenant: request.tenant, naming: request.rules?.naming ?? '', isSameAccount: true }
+  return {
+    ...request,
+    tenant,
+    rules: { naming, ignore: request.rules?.ignore ?? [] },
+    aliasesUnder: (namings) =>
+      [own, ...(request.aliasesUnder?.(namings) ?? [])].filter((other) => other.tenant !== tenant),
+  }
+}

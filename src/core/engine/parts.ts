@@ -1,0 +1,35 @@
+import { Events } from '../events.js'
+import { type Runtime, systemRuntime } from '../runtime.js'
+import { lazyStore } from '../storage/lazy-store.js'
+import { Records } from '../storage/records.js'
+import { Vault } from '../storage/vault.js'
+import { Backlog } from './backlog.js'
+import { type EngineOptions, type Settings, settingsOf } from './settings.js'
+
+/** What an engine is built from. Each of its pieces names, with `Pick`, the ones that it uses. */
+export interface Parts<Client = unknown> {
+  readonly settings: Settings
+  readonly runtime: Runtime
+  readonly events: Events
+  readonly records: Records<Client>
+  readonly vault: Vault
+  readonly backlog: Backlog
+}
+
+export function createParts<Client>(options: EngineOptions<Client>): Parts<Client> {
+  const { runtime = systemRuntime } = options
+  const store = typeof options.store === 'function' ? lazyStore(options.store) : options.store
+  if (typeof store?.insert !== 'function') {
+    throw new TypeError("store is not a store: pass one, such as `await openSqlite('keys.db')`, and mind the await")
+  }
+  const settings = settingsOf(options)
+  const events = new Events(runtime.now, options.logger)
+  return {
+    settings,
+    runtime,
+    events,
+    records: new Records(store, runtime, events, settings.storeTimeoutMs),
+    vault: new Vault(options.secrets),
+    backlog: new Backlog(runtime),
+  }
+}

@@ -1,0 +1,50 @@
+import type { Labels, Retries, Rules, Terms } from '../model/record.js'
+import type { KeyId } from '../storage/store.js'
+
+/** The terms that a route or a call chooses. The engine adds its own. */
+export type WorkTerms = Pick<Terms, 'mode' | 'timeoutMs' | 'graceMs' | 'retentionMs' | 'repeatableMs'>
+
+/** A request to run some work under a key, whether it came by HTTP or through `once`. */
+export interface WorkRequest extends KeyId {
+  readonly fingerprint: string
+  readonly rules: Rules | undefined
+  /** The fingerprints that this request would have had under other rules, or in version 0.1.0. */
+  fingerprintsUnder?(rules: Rules | undefined): readonly string[]
+  /** Where else this caller's key may be, given every naming that the service has used. */
+  aliasesUnder?(namings: readonly string[]): readonly Alias[]
+  /** Set where a tenant can be a credential that rotates. `account` is the part of the tenant that is not. */
+  readonly rotation?: { readonly isLasting: boolean; readonly account: string } | undefined
+  readonly labels: Labels
+  readonly route: string
+  /** Whether a duplicate waits for the running attempt. */
+  readonly wait: boolean
+  /** False for a request that only starts an operation, and leaves a paused or unknown one as it is. */
+  readonly mayContinue?: boolean
+  readonly terms: WorkTerms
+  readonly defined?: Defined | undefined
+}
+
+/** What a defined operation adds to its request. */
+export interface Defined {
+  readonly name: string
+  readonly retries: Retries
+  /** Stored with the first claim. Background work has none, and claims only a key that is due. */
+  readonly input: Uint8Array | undefined
+}
+
+/** Another name that the request's tenant has, or had. */
+export interface Alias {
+  readonly tenant: string
+  /** A record under that name is this caller's only if it was made under this naming. */
+  readonly naming: string
+  /** False if that name stood for more accounts, or fewer. A different request there is then somebody else's. */
+  readonly isSameAccount: boolean
+}
+
+export function isSameRequest(
+  request: WorkRequest,
+  stored: { fingerprint: string; rules: Rules | undefined },
+): boolean {
+  if (request.fingerprint === stored.fingerprint) return true
+  return request.fingerprintsUnder?.(stored.rules).includes(stored.fingerprint) ?? false
+}

@@ -1,0 +1,91 @@
+/** What an owner's word on its attempt does to the record, however late it comes. Saying it twice changes nothing. */
+import { isOpen, type KeyRecord, type Owner, type Reason, stepInDoubt } from './record.js'
+import { complete, hold, keepHeld, note, release } from './states.js'
+import { interrupt } from './steps.js'
+import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
+
+export type Ending =
+  | { readonly outcome: 'executed'; readonly payload: Uint8Array | undefined }
+  | {
+      readonly outcome: 'not-executed'
+      /** The provider has given its last word on this operation id, so the same request needs a new one. */
+      readonly spendsId?: boolean | undefined
+      /** The handler says that nothing remains of its steps. */
+      readonly startsOver?: boolean | undefined
+      /** Why a run with steps stopped short. */
+      readonly reason?: Reason | undefined
+    }
+  | { readonly outcome: 'unknown'; readonly reason: Reason; readonly payload?: Uint8Array | undefined }
+
+/** Returns the record to write, or undefined for no change. */
+export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: number): KeyRecord | undefined {
+  const { attempt } = record
+  if (attempt?.id !== owner.attemptId) return finishOvertaken(record, owner, ending, now)
+  if (attempt.ended) return undefined
+  const isTimeout = ending.outcome === 'unknown' && ending.reason.cause === 'timeout'
+  const ended = isTimeout ? record : { ...record, attempt: { ...attempt, ended: true } }
+  if (record.state === 'completed') return finishOvertaken(ended, owner, ending, now)
+  if (attempt.terms.mode === 'steps') return finishSteps(ended, ending, now)
+
+  if (ending.outcome === 'unknown') {
+    if (record.doubt?.attemptId === attempt.id && record.doubt.cause === ending.reason.cause) return undefined
+    // Even a key that a verdict has freed is held again, because this owner may have acted since.
+    return { ...hold(ended, ending.reason, now), payload: ending.payload ?? record.payload }
+  }
+  // A transaction's lapsed lease reads as released, but only a write fences its commit. So there is always one.
+  if (record.state === 'released') return finishOvertaken(ended, owner, ending, now) ?? ended
+
+  const isLate = record.state !== 'running'
+  const heard = isLate ? hearFrom(ended, owner, ending.outcome, now) : ended
+  if (ending.outcome === 'executed') return complete(heard, ending.payload, now)
+  return attempt.continues ? keepHeld(heard, now) : release(ending.spendsId ? spendId(heard) : heard, now)
+}
+
+/** The steps hold the facts, so a run that stops short says nothing of the key. */
+function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord | undefined {
+  const isCertain = !record.steps.some(({ state }) => state === 'running') && !stepInDoubt(record)
+  if (isCertain && ending.outcome === 'executed') return complete(record, ending.payload, now)
+  if (isCertain && ending.outcome === 'unknown' && ending.reason.cause === 'declared') {
+    return hold(record, ending.reason, now)
+  }
+  if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && record.steps.length > 0) {
+    return release(note({ ...record, keepsId: false }, { type: 'started-over', at: now }), now)
+  }
+
+  const reason = (ending.outcome !== 'executed' && ending.reason) || { cause: 'declared' as const }
+  const stopped = record.state === 'running' ? interrupt(record, reason, now) : record
+  if (stopped === record && !record.attempt?.ended) return undefined
+  if (stopped.state === 'unknown' && ending.outcome === 'unknown') {
+    return { ...stopped, payload: stopped.payload ?? ending.payload }
+  }
+  return stopped.state === 'released' && ending.outcome === 'not-executed' && ending.spendsId
+    ? spendId(stopped)
+    : stopped
+}
+
+/** A verdict, another attempt or a loss of data has moved the key on since this owner claimed it. */
+function finishOvertaken(record: KeyRecord, owner: Owner, ending: Ending, now: number): KeyRecord | undefined {
+  // Such a run has reported each of its effects as a step.
+  if (owner.mode === 'steps') return undefined
+  if (ending.outcome === 'unknown') {
+    const wasFreedByVerdict = record.state === 'released' && verdictOn(record, owner) === 'not-executed'
+    return wasFreedByVerdict ? hold(record, ending.reason, now) : undefined
+  }
+  const wasJudged = verdictOn(record, owner) !== undefined
+  if (ending.outcome === 'not-executed') return wasJudged ? hearFrom(record, owner, ending.outcome, now) : undefined
+
+  // Another operation id on this key means that the store forgot ours. Our payload is sealed for ours alone.
+  if (record.operationId !== owner.operationId) return reportEffect(record, owner, now)
+  if (record.state === 'completed') return wasJudged ? hearFrom(record, owner, ending.outcome, now) : undefined
+  if (record.attempt?.continues && isOpen(record)) {
+    return complete(hearFrom(record, owner, ending.outcome, now), ending.payload, now)
+  }
+  if (record.state === 'released') {
+    return complete(hearFrom(record, owner, ending.outcome, now, { contradicts: true }), ending.payload, now)
+  }
+  return reportEffect(record, owner, now)
+}
+
+function spendId(record: KeyRecord): KeyRecord {
+  return { ...record, keepsId: record.pinned }
+}

@@ -1,0 +1,143 @@
+import type { Conclusion } from '../core/engine/attempt.js'
+import type { Decision, Engine } from '../core/engine/engine.js'
+import { infoOf, type KeyInfo } from '../core/key-info.js'
+import type { KeyRecord } from '../core/model/record.js'
+import type { KeyId } from '../core/storage/store.js'
+import { otherServiceAdvice } from '../work/services.js'
+import type { Profile } from './profiles.js'
+import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
+import { replayOf } from './replay.js'
+import {
+  type ResponseHeaders,
+  type ResponseInput,
+  type StoredResponse,
+  toResponse,
+  unpackResponse,
+} from './response.js'
+
+export type Lookup = (key: KeyInfo) => Promise<ResponseInput | undefined>
+
+/** Tells a caller that the request may have taken effect, whatever the status says. */
+export const HELD: ResponseHeaders = { 'idempotency-status': 'unknown' }
+
+/** The same, and that a retry goes on from where this attempt stopped. */
+const PAUSED: ResponseHeaders = { ...HELD, 'idempotency-paused': 'true' }
+
+/** The request that is being answered. */
+export interface Exchange extends KeyId {
+  readonly route: string
+  readonly acceptEncoding: string | undefined
+}
+
+export function provisionalHeaders(held: Conclusion['held']): ResponseHeaders | undefined {
+  return held && (held === 'paused' ? PAUSED : HELD)
+}
+
+/** Makes every answer of one route that is not its handler's own. */
+export class Answers {
+  constructor(
+    private readonly engine: Engine,
+    private readonly profile: Profile,
+    private readonly lookup: Lookup | undefined,
+  ) {}
+
+  refuse(route: string, refusal: Refusal, id?: KeyId): StoredResponse {
+    this.engine.events.emit({
+      type: 'answered',
+      route,
+      answer: refusal.code,
+      id: id && { tenant: id.tenant, key: id.key },
+    })
+    return renderRefusal(this.profile, refusal)
+  }
+
+  /** The answer to a request whose work may not run. */
+  toDecision(
+    exchange: Exchange,
+    { kind, record }: Exclude<Decision, { kind: 'run' }>,
+  ): StoredResponse | Promise<StoredResponse> {
+    const { events, service } = this.engine
+    const refuse = (refusal: Refusal): StoredResponse => this.refuse(exchange.route, refusal, exchange)
+    switch (kind) {
+      case 'completed':
+        return record.payload ? this.replayStored(exchange, record, record.payload) : refuse(REFUSALS.completed)
+      case 'unknown':
+        return this.toUnknown(exchange, record)
+      case 'paused':
+        events.fault('steps', 'This key has finished steps, and its route is no longer resumable', record)
+        return withHeaders(refuse(REFUSALS.stepsChanged), PAUSED)
+      case 'other-service': {
+        const advice = otherServiceAdvice(record, service.name)
+        events.fault('service', advice, record)
+        return refuse(REFUSALS.otherService(advice))
+      }
+      default:
+        return refuse(REFUSALS[kind])
+    }
+  }
+
+  /** What goes out in place of a handler's answer that is withheld. Undefined if the handler's may go after all. */
+  async inPlaceOf(
+    exchange: Exchange,
+    status: number,
+    { held, withheld }: Conclusion,
+    claimed: KeyRecord,
+  ): Promise<StoredResponse | undefined> {
+    if (withheld === 'held' && held === 'unknown') return this.toUnknown(exchange, claimed)
+    // A 5xx already tells the caller to ask again, in the API's own words.
+    if (!withheld || (status >= 500 && (withheld === 'doubt' || withheld === 'misuse'))) return undefined
+    return withHeaders(renderRefusal(this.profile, refusalFor(withheld, held)), provisionalHeaders(held))
+  }
+
+  /** Undefined if the payload cannot be read. */
+  responseIn(record: KeyRecord, payload: Uint8Array): StoredResponse | undefined {
+    try {
+      return unpackResponse(this.engine.open(record, 'result', payload))
+    } catch {
+      return undefined
+    }
+  }
+
+  private async toUnknown(exchange: Exchange, record: KeyRecord): Promise<StoredResponse> {
+    const { lookup, profile } = this
+    const ask = async (): Promise<StoredResponse | undefined> => {
+      const response = await lookup?.(infoOf(record))
+      return response && toResponse(response)
+    }
+    // One look-up cannot speak for several steps, of which only some have run.
+    const found = lookup && record.attempt?.terms.mode !== 'steps' && (await this.engine.lookUp(record, ask))
+    const savedError = profile.replaysErrors ? record.payload : undefined
+    const response = found
+      ? this.replay(exchange, found)
+      : savedError
+        ? this.replayStored(exchange, record, savedError)
+        : this.refuse(exchange.route, REFUSALS.unknown, exchange)
+    return withHeaders(await response, HELD)
+  }
+
+  private replayStored(
+    exchange: Exchange,
+    record: KeyRecord,
+    payload: Uint8Array,
+  ): StoredResponse | Promise<StoredResponse> {
+    const response = this.responseIn(record, payload)
+    return response ? this.replay(exchange, response) : this.refuse(exchange.route, REFUSALS.unreadable, exchange)
+  }
+
+  private replay(exchange: Exchange, response: StoredResponse): StoredResponse | Promise<StoredResponse> {
+    const { route, tenant, key, acceptEncoding } = exchange
+    this.engine.events.emit({ type: 'answered', route, answer: 'replayed', id: { tenant, key } })
+    return replayOf(this.profile, response, acceptEncoding)
+  }
+}
+
+function refusalFor(withheld: NonNullable<Conclusion['withheld']>, held: Conclusion['held']): Refusal {
+  if (withheld === 'mismatch') return REFUSALS.stepsChanged
+  if (withheld === 'misuse') return REFUSALS.stepsFailed
+  if (withheld === 'rolled-back' || (withheld === 'store' && !held)) return REFUSALS.unavailable
+  return withheld === 'doubt' && held === 'unknown' ? REFUSALS.unknown : REFUSALS.running
+}
+
+function withHeaders(response: StoredResponse, headers: ResponseHeaders | undefined): StoredResponse {
+  return { ...response, headers: { ...response.headers, ...headers } }
+}

@@ -1,0 +1,87 @@
+import { type Duration, toMilliseconds } from '../core/duration.js'
+import { infoOf, type KeyInfo } from '../core/key-info.js'
+import { current } from '../core/model/claims.js'
+import type { KeyRecord, Labels, State } from '../core/model/record.js'
+import { stepIdOf } from '../core/step-id.js'
+import { isNoteTenant } from '../core/storage/notes.js'
+import type { Records } from '../core/storage/records.js'
+import type { KeyId } from '../core/storage/store.js'
+
+export interface KeyFilter {
+  /** `running`, `unknown` and `paused` come from an index, oldest first. Any other listing reads every key. */
+  readonly state?: State | undefined
+  readonly tenant?: string | undefined
+  readonly key?: string | undefined
+  /** Labels that a key must have, all of them. */
+  readonly labels?: Labels | undefined
+  /** Text to find, in any case, in the key, tenant, operation id, a step's id or a label's value. */
+  readonly search?: string | undefined
+  /** Since the first claim. */
+  readonly olderThan?: Duration | undefined
+  readonly newerThan?: Duration | undefined
+  /** The `next` of the page before. */
+  readonly after?: string | undefined
+  /** Default 100. */
+  readonly limit?: number | undefined
+}
+
+export interface KeyPage {
+  /** The store's time. */
+  readonly now: number
+  /** A page reads a bounded number of keys, so it may be short, even empty, before the end. */
+  readonly keys: readonly KeyInfo[]
+  /** Keys whose records are damaged. They stay taken. */
+  readonly unreadable: readonly KeyId[]
+  readonly next: string | undefined
+}
+
+const STORE_PAGE = 500
+const MOST_READ_FOR_A_PAGE = 50_000
+
+export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
+  const { state, tenant, key, limit = 100 } = filter
+  if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
+  const open = state === 'running' || state === 'unknown' || state === 'paused'
+  const matches = matcherFor(filter)
+  const keys: KeyInfo[] = []
+  const unreadable: KeyId[] = []
+  let { after } = filter
+  for (let read = STORE_PAGE; ; read += STORE_PAGE) {
+    const { now, rows, next } = await records.list({ open, tenant, key, after, limit: STORE_PAGE })
+    for (const row of rows) {
+      let record: KeyRecord | undefined
+      try {
+        if (row.expiresAt > now && !isNoteTenant(row.tenant)) record = current({ now, record: records.decode(row) })
+      } catch {
+        unreadable.push({ tenant: row.tenant, key: row.key })
+      }
+      if (record && matches(record, now)) {
+        if (keys.length === limit) return { now, keys, unreadable, next: after }
+        keys.push(infoOf(record))
+      }
+      after = row.cursor
+    }
+    if (next === undefined || read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next }
+    after = next
+  }
+}
+
+function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => boolean {
+  const least = filter.olderThan === undefined ? -Infinity : toMilliseconds('olderThan', filter.olderThan, 0)
+  const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
+  const wanted = Object.entries(filter.labels ?? {})
+  const search = filter.search?.trim().toLowerCase()
+  return ({ state, labels, claimedAt, key, tenant, operationId, steps }, now) =>
+    (!filter.state || state === filter.state) &&
+    now - claimedAt >= least &&
+    now - claimedAt <= most &&
+    wanted.every(([name, value]) => labels[name] === value) &&
+    (!search ||
+      [
+        key,
+        tenant,
+        operationId,
+        ...Object.values(labels),
+        ...steps.map(({ name }) => stepIdOf(operationId, name)),
+      ].some((text) => text.toLowerCase().includes(search)))
+}

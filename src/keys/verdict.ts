@@ -1,0 +1,100 @@
+import { MOST_STEP_BYTES } from '../core/engine/step-runner.js'
+import { type KeyRecord, stepInDoubt } from '../core/model/record.js'
+import type { Verdict as SealedVerdict } from '../core/model/verdicts.js'
+import type { Vault } from '../core/storage/vault.js'
+import { isJson, textOf } from '../fingerprint/json-text.js'
+import { packResponse, type ResponseInput, toResponse } from '../http/response.js'
+import { encodeValue, jsonPayload } from '../work/values.js'
+
+/** "Not executed" asserts that the work had no effect and never can. */
+export type Verdict =
+  { readonly outcome: 'executed'; readonly response: ResponseInput } | { readonly outcome: 'not-executed' }
+
+/** On a step, or on a key of `once`, "executed" gives the value that the work would have returned. */
+export type KeyVerdict = Verdict | { readonly outcome: 'executed'; readonly value: unknown }
+
+/** Who acts, and why. It goes into the key's history in the same write. */
+export interface Signature {
+  readonly by: string
+  readonly reason: string
+}
+
+export interface ResolveOptions extends Signature {
+  /** Accepts "not executed" before the grace period ends, or against a late result. */
+  readonly force?: boolean | undefined
+  /** The attempt that was looked into. The verdict is refused if the key has had another since. */
+  readonly attemptId?: string | undefined
+  /** The step that was looked into. The verdict is refused if another is in doubt. Default: the one in doubt. */
+  readonly step?: string | undefined
+}
+
+/** Checks a verdict against its record, and seals its payload as the attempt would have. */
+export function sealedVerdict(
+  vault: Vault,
+  record: KeyRecord,
+  verdict: KeyVerdict,
+  { by, reason, force, attemptId, step: named }: ResolveOptions,
+  now: number,
+): SealedVerdict {
+  if (
+    verdict.outcome !== 'not-executed' &&
+    (verdict.outcome !== 'executed' || !('value' in verdict || verdict.response))
+  ) {
+    throw new TypeError(
+      "A verdict is { outcome: 'executed' } with a response or a value, or { outcome: 'not-executed' }",
+    )
+  }
+  const step = named ?? stepInDoubt(record)?.name
+  const plain = verdict.outcome === 'executed' ? payloadOf(record, verdict, step, named !== undefined) : undefined
+  return {
+    outcome: verdict.outcome,
+    payload:
+      plain &&
+      vault.seal(record, step === undefined ? 'result' : `step ${step}`, plain, record.attempt?.terms.secretId),
+    step,
+    attemptId: attemptId ?? record.doubt?.attemptId ?? record.attempt?.id ?? '',
+    askedAt: now,
+    by,
+    reason,
+    force: force === true,
+  }
+}
+
+function payloadOf(
+  record: KeyRecord,
+  verdict: Extract<KeyVerdict, { outcome: 'executed' }>,
+  step: string | undefined,
+  isStepNamed: boolean,
+): Uint8Array {
+  const kind = record.attempt?.terms.kind
+  if (step === undefined && kind !== 'once') {
+    if (!('value' in verdict)) return packResponse(toResponse(verdict.response))
+    if (kind === 'http')
+      throw new TypeError('This key belongs to a route, so give the response that its retries get, not a value')
+  }
+  // A response that was meant for the whole request would be handed to the code after the step, as the step's value.
+  if (step !== undefined && kind === 'http' && !isStepNamed && !('value' in verdict)) {
+    throw new TypeError(`Only the step "${step}" of this key is in doubt: give the value of that step, not a response`)
+  }
+  const payload = 'value' in verdict ? encodeValue(verdict.value) : valueIn(verdict.response, step)
+  if (step !== undefined && payload.length > MOST_STEP_BYTES) {
+    throw new RangeError(`The value of a step may take ${MOST_STEP_BYTES} bytes`)
+  }
+  return payload
+}
+
+/** The body's own text, so that it is stored as it was given. */
+function valueIn(response: ResponseInput, step: string | undefined): Uint8Array {
+  const text = textOf(toResponse(response).body)
+  if (text !== undefined && (text === '' || isJson(text))) return jsonPayload(text)
+  throw new TypeError(
+    `This verdict is on ${step === undefined ? '`once`' : 'a step'}, so the body must be its value as JSON`,
+  )
+}
+
+export function checkSignature(signature: Signature): Signature {
+  const [by, reason] = [signature.by?.trim(), signature.reason?.trim()]
+  if (!by || by.length > 200) throw new RangeError('by must name who acts, in 1 to 200 characters')
+  if (!reason || reason.length > 1000) throw new RangeError('reason must say why, in 1 to 1000 characters')
+  return { by, reason }
+}

@@ -1,0 +1,59 @@
+import type { Duration } from '../core/duration.js'
+import type { Outcome } from '../core/model/record.js'
+import type { ClassifyError } from './policy.js'
+import type { Stored } from './values.js'
+
+/** What the work of a step gets. An operation has the same members. */
+export interface StepContext<Client = unknown> {
+  /** A UUID to give the provider as its idempotency key. It is the same each time that this work runs. */
+  readonly id: string
+  /** Aborts at the attempt's timeout. A caller who hangs up does not abort it. */
+  readonly signal: AbortSignal
+  /** With `transaction: true`: what is written through it commits with the result, or not at all. */
+  readonly transaction: Client
+  /** Overrules what the result, or a throw, would mean. Say `not-executed` only with proof of no effect. */
+  setOutcome(outcome: Outcome): void
+}
+
+/** What the guarded work knows of its run. */
+export interface Operation<Client = unknown> extends StepContext<Client> {
+  readonly tenant: string
+  readonly key: string
+  /** Needs `resumable: true`. */
+  readonly step: Step<Client>
+}
+
+/**
+ * Runs one effect at most once, and records its value. When the handler runs again, a finished step gives that value
+ * without running.
+ *
+ * @example
+ * const charge = await step('charge', ({ id }) => cards.charge(total, id), { reconcile: ({ id }) => findCharge(id) })
+ */
+export type Step<Client = unknown> = <Value>(
+  name: string,
+  work: (step: StepContext<Client>) => Value | Promise<Value>,
+  options?: StepOptions<NoInfer<Value>>,
+) => Promise<Stored<Value>>
+
+export interface StepOptions<Value = unknown> {
+  /** Asks the provider about this step, when a run finds it in doubt. Undefined is "can't tell". */
+  readonly reconcile?: ((step: { readonly id: string }) => Awaitable<ValueVerdict<Value> | undefined>) | undefined
+  /** The provider deduplicates by `id` for this long. Within that time, this step runs again if it is in doubt. */
+  readonly repeatable?: Duration | undefined
+  /** Its only effect is what it writes through `transaction`, which commits with its value. */
+  readonly transaction?: boolean | undefined
+  readonly classifyError?: ClassifyError | undefined
+  /** Is hashed. A run that brings another input to this step is stopped. */
+  readonly input?: unknown
+}
+
+type Awaitable<Value> = Value | Promise<Value>
+
+/** A reconciler's answer about work that gives a value. "Not executed" counts only after the grace period. */
+export type ValueVerdict<Value = unknown> = { readonly reason?: string | undefined } & (
+  | ({ readonly outcome: 'executed' } & (undefined extends Value
+      ? { readonly value?: Value | Stored<Value> }
+      : { readonly value: Value | Stored<Value> }))
+  | { readonly outcome: 'not-executed' | 'unknown' }
+)

@@ -1,0 +1,103 @@
+import type { Attempt } from '../core/engine/attempt.js'
+import { type Events, type FaultSource, kindOf } from '../core/events.js'
+import type { Ending } from '../core/model/endings.js'
+import type { Reason } from '../core/model/record.js'
+import { Declaration, provesNoEffect } from './declaration.js'
+import type { Operation, Step } from './operation.js'
+import type { ClassifyError } from './policy.js'
+import { Steps } from './steps.js'
+
+/** The user's code as it runs under one attempt: the operation that it is given, and what it says through that. */
+export class Work<Client = unknown> {
+  readonly operation: Operation<Client>
+  readonly declaration = new Declaration()
+  private aborter: AbortController | undefined
+  private steps: Steps<Client> | undefined
+
+  constructor(
+    readonly attempt: Attempt<Client>,
+    private readonly events: Events,
+    private readonly classifyError: ClassifyError | undefined,
+  ) {
+    this.operation = new PublicOperation(this)
+  }
+
+  /** Made when it is first asked for, since most work never asks. */
+  get signal(): AbortSignal {
+    if (!this.aborter) {
+      const aborter = new AbortController()
+      this.aborter = aborter
+      this.attempt.onTimeout(() => aborter.abort(new DOMException('The attempt timed out', 'TimeoutError')))
+    }
+    return this.aborter.signal
+  }
+
+  /** Whether the step in doubt has an option that may settle it on a later run. */
+  get maySettle(): boolean {
+    return this.steps?.maySettle ?? false
+  }
+
+  readonly step: Step<Client> = async (name, work, options) => {
+    const runner = this.attempt.steps
+    if (!runner)
+      throw new TypeError('step() needs resumable: true on its route or call, and every effect inside a step')
+    this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
+    return this.steps.run(name, work, options)
+  }
+
+  fault(source: FaultSource, error: unknown): void {
+    this.events.fault(source, error, this.attempt.claimed)
+  }
+
+  provesNoEffect(error: unknown): boolean {
+    return provesNoEffect(this.classifyError, error, this.events, this.attempt.claimed)
+  }
+
+  /** What the work has said of itself, as an ending. `payload` is its result, if it has one. */
+  declaredEnding(payload: Uint8Array | undefined): Ending | undefined {
+    const { outcome } = this.declaration
+    if (outcome === 'executed') return { outcome, payload }
+    if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
+    return outcome && { outcome, startsOver: true }
+  }
+
+  /** The ending of work that gave no result. */
+  endingOfFailure(cause: Reason['cause'], error: unknown): Ending {
+    const reason = { cause, error: error === undefined ? undefined : kindOf(error) }
+    const outcome = error !== undefined && this.provesNoEffect(error) ? 'not-executed' : 'unknown'
+    return this.declaredEnding(undefined) ?? { outcome, reason }
+  }
+}
+
+/** It has nothing but its public members, so that logging it shows no secret. */
+class PublicOperation<Client> implements Operation<Client> {
+  readonly id: string
+  readonly tenant: string
+  readonly key: string
+  readonly setOutcome: Operation['setOutcome']
+  readonly step: Step<Client>
+  readonly #work: Work<Client>
+
+  constructor(work: Work<Client>) {
+    const { claimed } = work.attempt
+    this.id = claimed.operationId
+    this.tenant = claimed.tenant
+    this.key = claimed.key
+    this.setOutcome = work.declaration.set
+    this.step = work.step
+    this.#work = work
+  }
+
+  get signal(): AbortSignal {
+    return this.#work.signal
+  }
+
+  get transaction(): Client {
+    const { transaction, steps } = this.#work.attempt
+    if (transaction) return transaction.client
+    const where = steps
+      ? 'on a step, and use the one that the step gets'
+      : 'on its route or call, with a PostgreSQL store'
+    throw new TypeError(`This operation has no transaction: set transaction: true ${where}`)
+  }
+}
