@@ -105,6 +105,12 @@ function keepThroughHangUp(raw: IncomingMessage): void {
   let { socket } = raw
   const orphaned = (): boolean => socket?.readable === false && !raw.readableEnded
   raw.destroy = (error) => (orphaned() ? raw : destroy.call(raw, error))
+  // `serverless-express` marks a request as read as soon as the app's listener has returned.
+  Object.defineProperty(raw, 'readable', {
+    configurable: true,
+    get: () => !raw.readableEnded && !raw.destroyed,
+    set() {},
+  })
   Object.defineProperty(raw, 'socket', {
     configurable: true,
     get: () => (orphaned() ? Object.create(socket, { readable: { value: true } }) : socket),
