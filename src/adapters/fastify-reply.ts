@@ -24,8 +24,9 @@ export interface HeldReply extends HeldResponse {
 }
 
 export function holdReply(run: Run, reply: FastifyReply): HeldReply {
-  // A function that a hook has put on this very reply may be bound to it, and would pass a copy by.
-  const hasHelpers = Object.values(reply).some((value) => typeof value === 'function')
+  // A helper that a hook has put on this very reply or request may be bound to the reply, and would pass a copy by.
+  const leadsToReply = (value: unknown): boolean => typeof value === 'function' || value === reply
+  const hasHelpers = Object.values(reply).some(leadsToReply) || Object.values(reply.request).some(leadsToReply)
   return hasHelpers ? new ViewedReply(run, reply) : new CopiedReply(run, reply)
 }
 
@@ -80,6 +81,7 @@ export class SharedReply extends SharedResponse {
   }
 
   protected override hear(method: PropertyKey, args: readonly unknown[]): void {
+    this.doubtUnlessInView()
     if (method === 'send') hearSend(this.testimony, this.draft.statusCode, args[0])
     super.hear(method, args)
   }

@@ -31,7 +31,9 @@ export class HonoChain {
   /** Each function's end, by its depth. */
   private readonly works: Promise<void>[] = []
   private isOpen = true
-  private handlersSeen = 0
+  /** How many of the later functions have been called, and which of them are still running. */
+  private called = 0
+  private readonly unreturned = new Set<Speaker>()
 
   constructor(
     private readonly guarded: Run,
@@ -52,7 +54,9 @@ export class HonoChain {
     const start = c.req.routeIndex
     const isWatched = watchLaterHandlers(c)
     try {
-      await this.enter(next, () => isWatched || c.req.routeIndex <= start + 1)
+      await this.enter(next, () => {
+        if (!isWatched && c.req.routeIndex > start + 1) this.testimony.doubt()
+      })
     } catch (error) {
       // Hono gives only an `Error` to the error handler.
       if (!this.speakers.runningAfter(-1)) await this.guarded.fail('throw', error)
@@ -73,34 +77,42 @@ export class HonoChain {
   }
 
   /** Calls one of the functions that follow the guard. Hono has come here from `enter`, so as a new speaker. */
-  call(handler: Handler, next: Next): unknown {
+  async call(handler: Handler, next: Next): Promise<unknown> {
     const speaker = Speakers.current
     if (speaker?.group !== this.speakers) return handler(this.c, next)
-    const depth = ++this.handlersSeen
-    // A function that passes the request on to nothing leaves the answer to the not-found handler.
-    const isHandlerNext = (): boolean => this.handlersSeen > depth
-    // Middleware that has refused the request may have freed the key, so nothing may run after it.
-    return handler(speaker.view(this.c), async () =>
-      speaker.isDone && !this.isAwaited ? undefined : this.enter(next, isHandlerNext),
-    )
+    const position = ++this.called
+    const passOn = async (): Promise<void> => {
+      // Middleware that has refused the request may have freed the key, so nothing may run after it.
+      if (!this.speakers.runningAfter(-1)) return
+      await this.enter(next, () => {
+        // With no function left to call, the answer is the not-found handler's.
+        if (this.called === position) this.testimony.answered(undefined)
+      })
+    }
+    this.unreturned.add(speaker)
+    try {
+      return await handler(speaker.view(this.c), passOn)
+    } finally {
+      this.unreturned.delete(speaker)
+    }
   }
 
-  /** Whether any function is still running, so that the run is still open. */
-  private get isAwaited(): boolean {
-    return this.speakers.runningAfter(-1) !== undefined
-  }
-
-  /** Runs the next function as a new speaker. `isHandler` says afterwards whether its answer is the work's own. */
-  private enter(next: Next, isHandler: () => boolean): Promise<void> {
+  /** Runs the next function as a new speaker, and notes what it says. `onReturn` comes before that. */
+  private enter(next: Next, onReturn: () => void): Promise<void> {
     const { draft, testimony } = this
     const speaker = this.speakers.add()
     const work = speaker.run(async () => {
       try {
         await next()
         if (speaker.hasPassedOn) return
-        if (!isHandler()) testimony.answered(undefined)
+        onReturn()
+        // Middleware that `every` has joined to the guard cannot be seen, and did not wait for this function.
+        if (this.unreturned.has(speaker)) testimony.doubt()
         if (draft.error) testimony.threw(draft.error)
         else if (draft.finalized) testimony.answered(draft.res.status)
+      } catch (error) {
+        if (!speaker.hasPassedOn) testimony.threw(error)
+        throw error
       } finally {
         speaker.isDone = true
       }

@@ -10,6 +10,8 @@ type PlatformResponse = { send(body?: unknown): unknown; json?(body: unknown): u
 const RESHAPING_METADATA = ['class_serializer:options', '__renderTemplate__', '__redirect__']
 
 const calls = new WeakMap<Speakers, NestCall>()
+/** For each method, how many calls are running that could not be tied to a request. */
+const unseenCalls = new WeakMap<object, number>()
 
 /** One guarded request on its way through Nest's inner interceptors, its pipes and the controller's method. */
 export class NestCall {
@@ -46,6 +48,10 @@ export class NestCall {
         }),
       )
     })
+  }
+
+  get awaitsController(): boolean {
+    return this.controller === undefined
   }
 
   /** Calls the controller's method, and notes what it says before any interceptor can change that. */
@@ -131,9 +137,14 @@ export class NestCall {
     return this.controller?.isDone ?? true
   }
 
+  private noteResult(): void {
+    this.hasResult = true
+    if (!this.controller && unseenCalls.get(this.context.getHandler())) this.held.testimony.doubt()
+  }
+
   private onValue(outer: Subscriber<unknown>, value: unknown): void {
     const { held } = this
-    this.hasResult = true
+    this.noteResult()
     if (this.isResultOfWork) {
       held.testimony.answered(held.draft.statusCode)
       if (outer.closed) this.saveLate(value)
@@ -145,7 +156,7 @@ export class NestCall {
 
   private async onError(outer: Subscriber<unknown>, error: unknown): Promise<void> {
     const { held } = this
-    this.hasResult = true
+    this.noteResult()
     if (this.isResultOfWork) {
       await held.threw(error)
       if (outer.closed) await held.run.fail('throw', error)
@@ -187,9 +198,25 @@ function watchCalls(method: Method): void {
     value(instance: unknown, args: unknown[] = []): unknown {
       const speaker = Speakers.current
       const call = speaker?.depth === 0 ? calls.get(speaker.group) : undefined
-      return call ? call.callController(method, instance, args) : Reflect.apply(method, instance, args)
+      return call?.awaitsController ? call.callController(method, instance, args) : callUnseen(method, instance, args)
     },
   })
+}
+
+/** An interceptor that queues requests can lose their async context. Whose call this is cannot be known then. */
+function callUnseen(method: Method, instance: unknown, args: unknown[]): unknown {
+  const count = (change: number): void => void unseenCalls.set(method, (unseenCalls.get(method) ?? 0) + change)
+  const result = Reflect.apply(method, instance, args)
+  const done = (): void => count(-1)
+  if (isObservable(result)) {
+    count(1)
+    return result.pipe(tap({ complete: done, error: done }))
+  }
+  if (result instanceof Promise) {
+    count(1)
+    result.then(done, done)
+  }
+  return result
 }
 
 /** Nest loads `reflect-metadata`. */

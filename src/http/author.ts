@@ -2,7 +2,12 @@ import type { Outcome } from '../core/model/record.js'
 import { outcomeOfStatus, type Profile } from './profiles.js'
 
 /** Who made a response. An adapter hands this to the flow with each one, because only the handler's word is proof. */
-export type Author =
+export type Author = Maker & {
+  /** The adapter cannot rule out that other code answered while the handler still ran, so this never frees a key. */
+  readonly unsure?: boolean
+}
+
+type Maker =
   /** The handler itself. */
   | { readonly by: 'handler' }
   /** An error handler, which rendered what the handler threw. */
@@ -18,6 +23,7 @@ export const HANDLER: Author = { by: 'handler' }
 /** Whether a response with this status says what the handler meant. If not, it proves nothing about the work. */
 export function speaksForHandler(author: Author, status: number, profile: Profile): boolean {
   const meaning = (of: number): Outcome => outcomeOfStatus(profile, of)
+  if (author.unsure && meaning(status) === 'not-executed') return false
   switch (author.by) {
     case 'handler':
       return true

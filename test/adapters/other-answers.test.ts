@@ -1,6 +1,7 @@
 /** Real timeouts, errors and hang-ups, beside the generated ones of who-answers.test.ts. */
+import { AsyncResource } from 'node:async_hooks'
 import { randomUUID } from 'node:crypto'
-import { once } from 'node:events'
+import { EventEmitter, once } from 'node:events'
 import { connect } from 'node:http2'
 import { PassThrough } from 'node:stream'
 import { text } from 'node:stream/consumers'
@@ -11,6 +12,8 @@ import connectTimeout from 'connect-timeout'
 import express from 'express'
 import Fastify from 'fastify'
 import { Hono } from 'hono'
+import { every } from 'hono/combine'
+import { HTTPException } from 'hono/http-exception'
 import { timeout as honoTimeout } from 'hono/timeout'
 import createError from 'http-errors'
 import { throwError, timeout } from 'rxjs'
@@ -126,6 +129,38 @@ test('middleware that has refused a request cannot start its handler afterwards'
   checked.open()
   await new Promise(setImmediate)
   expect(pay).not.toHaveBeenCalled()
+})
+
+const pool = new AsyncResource('pool')
+const UNSURE = {
+  'outer code that the handler has set off'(guard, pay) {
+    const load = new EventEmitter()
+    const shed = (_req, res, next) => next(void load.once('high', () => res.sendStatus(429)))
+    return urlOf(
+      express().post(
+        '/',
+        shed,
+        forExpress(guard, options, () => pay(load.emit('high'))),
+      ),
+    )
+  },
+  'a Hono timeout that is joined to the guard': (guard, pay) =>
+    urlOf(honoListener(every(forHono(guard, options), honoTimeout(PATIENCE, new HTTPException(429))), () => pay())),
+  'a Nest timeout around a queue that loses the async context'(guard, pay) {
+    const queue = { intercept: (_context, next) => pool.runInAsyncScope(() => next.handle()) }
+    return serveNest('Express', { guard, pay, inner: [nestTimeout, queue] })
+  },
+}
+
+test.each(Object.entries(UNSURE))('a 429 from %s does not free the key', async (_name, start) => {
+  const pay = vi.fn(() => new Promise(() => {}))
+  const url = await start(newGuard().guard, pay)
+  const [first, retry] = [await post(url, 'k'), await post(url, 'k')]
+  expect({ first: first.status, retry: retry.status, runs: pay.mock.calls.length }).toEqual({
+    first: 429,
+    retry: 409,
+    runs: 1,
+  })
 })
 
 describe('an error with a status', () => {

@@ -75,11 +75,17 @@ export class SharedResponse extends HeldResponse {
 
   /** Notes the handler's status before any wrapper of the method can change it. */
   protected hear(method: PropertyKey, args: readonly unknown[]): void {
+    this.doubtUnlessInView()
     if (method === 'writeHead') this.testimony.answered(Number(args[0]))
     if (!ANSWERING.has(method)) return
     this.testimony.answered(this.own.headStatus ?? this.own.statusCode)
     // A wrapper may finish the answer later, from a callback that has lost the context.
     if (!this.othersAnswered) this.handOver()
+  }
+
+  /** Outer code can run in the handler's async context too: in a listener to an event that the handler set off. */
+  protected doubtUnlessInView(): void {
+    if (!this.speakers.isInView && !this.testimony.isGiven && !this.own.headersSent) this.testimony.doubt()
   }
 
   /** A view hears only direct calls. This also hears a helper such as `res.ok`, which uses the real object. */
@@ -107,6 +113,7 @@ export class SharedResponse extends HeldResponse {
       if (!real) continue
       const route: Method = (...args) => {
         if (this.isDraft() && !(name === 'emit' && CONNECTION_EVENTS.has(args[0]))) {
+          if (SENDING.includes(name)) this.doubtUnlessInView()
           const result = draft[name]?.(...args)
           return result === draft ? res : result
         }

@@ -14,6 +14,8 @@ export type CallListener = (method: PropertyKey, args: readonly unknown[]) => vo
  * the guard is a speaker. One that has passed the request on does not speak for the work until the later ones are done.
  */
 export class Speakers {
+  /** Whether a use of a view is on the stack. That is surer than the async context, which a listener inherits. */
+  isInView = false
   private readonly all: Speaker[] = []
 
   constructor(readonly onCall?: CallListener) {}
@@ -105,7 +107,14 @@ export class Speaker {
   /** Middleware that wraps a method calls the old one through its own view, on behalf of a later speaker. */
   private enter<Result>(action: () => Result): Result {
     const { current } = Speakers
-    return current?.group === this.group && current.depth >= this.depth ? action() : this.run(action)
+    const { group } = this
+    const wasInView = group.isInView
+    group.isInView = true
+    try {
+      return current?.group === group && current.depth >= this.depth ? action() : this.run(action)
+    } finally {
+      group.isInView = wasInView
+    }
   }
 }
 

@@ -6,6 +6,7 @@ import { type Author, HANDLER } from '../../http/author.js'
  */
 export class Testimony {
   private first: Author | undefined
+  private isDoubted = false
 
   get isGiven(): boolean {
     return this.first !== undefined
@@ -23,9 +24,15 @@ export class Testimony {
     this.first = { by: 'error-handler', error: this.first ? new Error('The answer failed', { cause: error }) : error }
   }
 
+  /** What seems to be the handler's word may be somebody else's. It can then complete the key, but not free it. */
+  doubt(): void {
+    this.isDoubted = true
+  }
+
   /** Who made the final response, which has this status. */
   authorOf(status: number): Author {
     const { first } = this
-    return !first || (first.by === 'later-code' && first.handlerStatus === status) ? HANDLER : first
+    const author = !first || (first.by === 'later-code' && first.handlerStatus === status) ? HANDLER : first
+    return this.isDoubted ? { ...author, unsure: true } : author
   }
 }

@@ -1,0 +1,33 @@
+/** Faults in the adapters, which the generated test must catch. `file` is under src/, and `caughtBy` goes to vitest. */
+const generated = (name: string): string[] => ['test/adapters/who-answers.test.ts', '-t', name]
+
+export const mutations = [
+  {
+    name: "an outer timer's answer taken for the handler's",
+    file: 'adapters/kit/shared-response.ts',
+    right: 'if (this.speakers.isWorkSpeaking) return true',
+    wrong: "if (this.speakers.isWorkSpeaking || phase === 'drafting') return true",
+    caughtBy: generated('Express 5'),
+  },
+  {
+    name: "an inner timer's answer taken for the handler's",
+    file: 'adapters/kit/speakers.ts',
+    right: 'current?.group === this && !current.hasPassedOn',
+    wrong: 'current?.group === this',
+    caughtBy: generated('Express 5'),
+  },
+  {
+    name: "a later hook's error taken for the handler's",
+    file: 'adapters/fastify-reply.ts',
+    right: 'hearSend(this.testimony, copy.statusCode, payload)',
+    wrong: '',
+    caughtBy: generated('Fastify, over HTTP/1.1'),
+  },
+  {
+    name: 'a reset HTTP/2 body taken for a whole one',
+    file: 'adapters/kit/node-request.ts',
+    right: 'httpVersionMajor === 2 && aborted === true',
+    wrong: 'false',
+    caughtBy: generated('node:http, over HTTP/2'),
+  },
+]
