@@ -1,5 +1,5 @@
 import type { Context, Next } from 'hono'
-import { divide, finishFetch, HELD, type Run, Speakers, Testimony } from './kit/index.js'
+import { divide, finishFetch, HELD, type Run, type Speaker, Speakers, Testimony } from './kit/index.js'
 
 /** The members of Hono's context that make up the response. */
 const RESPONSE_MEMBERS = [

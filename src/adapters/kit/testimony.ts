@@ -20,8 +20,8 @@ export class Testimony {
   /** The handler threw, or other code did once the handler had answered. */
   threw(error: unknown): void {
     if (this.first?.by === 'error-handler') return
-    // An error that follows the answer says nothing about the work, whatever status it carries.
-    this.first = { by: 'error-handler', error: this.first ? new Error('The answer failed', { cause: error }) : error }
+    // An error that follows the answer says nothing about the work, whatever status or code it carries.
+    this.first = { by: 'error-handler', error: this.first ? new Error('The answer failed') : error }
   }
 
   /** What seems to be the handler's word may be somebody else's. It can then complete the key, but not free it. */
