@@ -101,7 +101,7 @@ export class Run<Client = unknown> {
     const declared = this.#work.declaration.outcome ?? outcomeInHeader(response)
     if (classified === 'failed' && declared !== 'executed') return { outcome: 'unknown', cause: 'hook-failed' }
     if (declared) return { outcome: declared, cause: 'declared' }
-    if (author.by === 'error-handler' && this.#work.provesNoEffect(author.error)) {
+    if (author.by === 'error-handler' && !author.unsure && this.#work.provesNoEffect(author.error)) {
       return { outcome: 'not-executed', cause: 'throw' }
     }
     if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }
