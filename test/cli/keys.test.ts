@@ -2,11 +2,11 @@ import { randomBytes } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { cleanUp, scratchFolder } from '../harness/processes.js'
-import { isInstalled, STORE_KINDS, startStore } from '../harness/stores.js'
-import { createKeys, openStore } from '../src/index.js'
-import { guarded } from './support/guarded.js'
-import { latch, silent, unavez } from './support/http.js'
+import { cleanUp, scratchFolder } from '../../harness/processes.js'
+import { isInstalled, STORE_KINDS, startStore } from '../../harness/stores.js'
+import { createKeys, openStore } from '../../src/index.js'
+import { guarded } from '../support/guarded.js'
+import { latch, silent, unavez } from '../support/http.js'
 
 function saved(content) {
   const file = join(scratchFolder(), 'body')
