@@ -91,16 +91,7 @@ new Process('node', ['server.js'], { cwd })
 run('npx', ['unavez', 'store', 'init', '--store', 'sqlite:unavez.db'])
 const gateway = new Process(
   'npx',
-  [
-    'unavez',
-    'gateway',
-    '--upstream',
-    `http://127.0.0.1:${port}`,
-    '--tenant',
-    'api-key:Authorization',
-    '--port',
-    `${gatewayPort}`,
-  ],
+  ['unavez', 'gateway', '--upstream', `http://127.0.0.1:${port}`, '--tenant', 'whoami:/me', '--port', `${gatewayPort}`],
   { cwd },
 )
 // npx runs it through a shell, so it is not our own child.

@@ -19,8 +19,11 @@ export function addGateway(program: Command): void {
     .option('--upstream <url>', 'the API to guard (required)')
     .option(
       '--tenant <spec>',
-      'whose key it is (required): api-key:HEADER, jwt, forward-auth:URL, header:HEADER or fixed:NAME',
+      'whose key it is (required): whoami:/PATH, api-key:HEADER, jwt, forward-auth:URL, header:HEADER or fixed:NAME',
     )
+    .option('--previous-tenant <spec>', 'an earlier --tenant, whose keys are still found (repeatable)', collect)
+    .option('--same-tenants-as <spec>', 'an earlier --tenant that gave every tenant the same name')
+    .option('--forget-tenant <spec>', 'an earlier --tenant whose keys may run again (repeatable)', collect)
     .option('--port <port>', 'default 8080')
     .option('--host <address>', 'default 127.0.0.1')
     .option('--profile <name>', 'ietf (default), colombia, cord or stripe')
@@ -34,10 +37,14 @@ export function addGateway(program: Command): void {
     .option('--timeout <duration>', 'default 2m')
     .option('--grace <duration>', 'default 5m')
     .option('--retention <duration>', 'default 90d')
-    .option('--reconcile-url <url>', 'asked about each unknown key')
+    .option('--repeatable <duration>', 'the upstream deduplicates by operation id for so long: unknown keys run again')
+    .option('--reconcile-url <url>', 'asked about each unknown key; needs --name')
     .option('--sweep-interval <duration>', 'how often to reconcile and purge; default 10s')
     .option('--name <name>', "tells this service's keys from others' in a shared store; default gateway")
+    .option('--former-name <name>', 'an earlier --name, whose keys are still found (repeatable)', collect)
+    .option('--namespace <name>', 'gives this service keys of its own in a shared store')
     .option('--tenant-header <name>', 'a header that chooses an account, such as Host (repeatable)', collect)
+    .option('--whoami-pointer <pointer>', "where whoami's JSON names the tenant; default /id")
     .option('--jwks-url <url>', 'for --tenant jwt')
     .option('--jwt-issuer <iss>', 'for --tenant jwt')
     .option('--jwt-audience <aud>', 'for --tenant jwt')
@@ -65,32 +72,20 @@ export function addGateway(program: Command): void {
     .action(run)
 }
 
-async function run({
-  config,
-  route,
-  tenantHeader,
-  authResponseHeader,
-  adminAllowedHost,
-  ...flags
-}: Record<string, string | undefined>): Promise<void> {
+async function run({ config, ...flags }: { readonly config?: string }): Promise<void> {
   // V8 would take what waits for a commit for long-lived data, and then keep each request until a full collection.
   setFlagsFromString('--no-allocation-site-pretenuring')
   const { loadSettings, unknownVariables } = await import('../gateway/config.js')
-  const lists = {
-    routes: route,
-    tenantHeaders: tenantHeader,
-    authResponseHeaders: authResponseHeader,
-    adminAllowedHosts: adminAllowedHost,
-  }
-  const settings = loadSettings({ ...flags, ...lists }, process.env, config)
+  const settings = loadSettings(flags, process.env, config)
   const [{ pino }, { startGateway }] = await Promise.all([import('pino'), import('../gateway/gateway.js')])
   const logger = pino({ name: 'unavez', level: settings.logLevel, formatters: { level: (level) => ({ level }) } })
-  const stopped = stopSignal()
   for (const variable of unknownVariables(process.env))
     logger.warn({ variable }, 'this is not a setting, and is ignored')
 
   const store = await openStore(settings.store, { create: false, logger })
   const gateway = await startGateway(settings, store, logger)
+  // Until here a signal ends the process at once: nothing runs yet, and a look through the store can be long.
+  const stopped = stopSignal()
   if (settings.logLevel === 'debug')
     gateway.guard.subscribe((event) => event.type === 'store-call' || logger.debug(event, event.type))
   const stopWatching = gateway.guard.subscribe(({ type }) => {

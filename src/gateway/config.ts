@@ -8,9 +8,21 @@ import { SETTING_NAMES, type Settings, settingsSchema } from './settings.js'
 
 type Values = Record<string, unknown>
 
-const LISTS = ['routes', 'ignore', 'tenantHeaders', 'authResponseHeaders', 'adminAllowedHosts', 'secrets']
+const LISTS = [
+  'previousTenants',
+  'forgetTenants',
+  'formerNames',
+  'routes',
+  'ignore',
+  'tenantHeaders',
+  'authResponseHeaders',
+  'adminAllowedHosts',
+  'secrets',
+]
 /** Their values may hold a credential, so an error does not repeat them. */
-const PRIVATE = /^(secrets|adminToken|store|upstream|tenant|.*Url)$/
+const PRIVATE = /^(secrets|adminToken|store|upstream|tenant|.*Tenants(As)?|.*Url)$/
+/** A template that fills one of these with nothing must not get the default: keys would go missing, or unencrypted. */
+const NEVER_BLANK = ['store', 'name', 'namespace', 'secrets']
 
 const words = (name: string, joint: string): string =>
   name.replace(/[A-Z]/g, (capital) => joint + capital.toLowerCase())
@@ -19,10 +31,12 @@ const flagFor = (name: string): string => `--${words(LISTS.includes(name) ? name
 
 /** Flags win over the environment, and that over the file. Throws with one line for each wrong setting. */
 export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.UNAVEZ_CONFIG): Settings {
+  if (file?.trim() === '')
+    throw new Error('--config or UNAVEZ_CONFIG is blank: name the file, or leave the setting out')
   const sources: [Values, (name: string) => string][] = [
     [file ? fromFile(file) : {}, (name) => `${name} in ${file}`],
     [fromEnvironment(env), (name) => name.replace(/^\w+/, variableFor)],
-    [flags, (name) => flagFor(name.replace(/\W.*/, ''))],
+    [fromFlags(flags), (name) => flagFor(name.replace(/\W.*/, ''))],
   ]
   const given = (value: unknown): boolean => value !== undefined && value !== null
   const values = Object.fromEntries(
@@ -46,6 +60,7 @@ export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.U
       (parent, step) => (typeof parent === 'object' ? (parent as Values)?.[step as string] : parent),
       values,
     )
+    if (value === '') return `${where.replace('[0]', '')} is blank: ${issue.message}`
     const shown = value === undefined ? 'missing' : PRIVATE.test(top) ? 'not valid' : JSON.stringify(value)
     return `${where} is ${shown}: ${issue.message}`
   }
@@ -58,11 +73,18 @@ export function unknownVariables(env: NodeJS.ProcessEnv): string[] {
   return Object.keys(env).filter((name) => name.startsWith('UNAVEZ_') && !known.includes(name))
 }
 
+/** A repeatable flag is in the singular, and its setting in the plural. */
+function fromFlags(flags: Values): Values {
+  const settingFor = (flag: string): string => (LISTS.includes(`${flag}s`) ? `${flag}s` : flag)
+  return Object.fromEntries(Object.entries(flags).map(([flag, value]) => [settingFor(flag), value]))
+}
+
 function fromEnvironment(env: NodeJS.ProcessEnv): Values {
   const values: Values = {}
   for (const name of SETTING_NAMES) {
     const value = env[variableFor(name)]?.trim()
     if (value) values[name] = LISTS.includes(name) ? value.split(',').filter((item) => item.trim()) : value
+    else if (value === '' && NEVER_BLANK.includes(name)) values[name] = ''
   }
   return values
 }
@@ -93,7 +115,7 @@ function fromFile(file: string): Values {
     // People copy the flags' spelling.
     const name = spelling.replace(/[-_]([a-z])/g, (_, letter: string) => letter.toUpperCase())
     if (Object.hasOwn(values, name)) fail(`sets ${name} twice`)
-    values[name] = value
+    values[name] = value === null && NEVER_BLANK.includes(name) ? '' : value
   }
   // Started from another folder, the gateway must not open a new, empty store.
   const path = typeof values.store === 'string' && /^\s*sqlite:(?:\/\/)?(.+)$/.exec(values.store)?.[1]

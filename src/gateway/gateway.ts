@@ -12,6 +12,7 @@ import { reconcilerAt } from './reconciler.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
 import { headOf } from './relay.js'
 import type { Settings } from './settings.js'
+import { Turns } from './tenants/turns.js'
 
 export interface Gateway {
   readonly url: string
@@ -47,13 +48,21 @@ class Request extends IncomingMessage {
 
 export async function startGateway(settings: Settings, store: Store, logger: Logger): Promise<Gateway> {
   const guard = createGuard({
-    ...Object.fromEntries(
-      Object.entries(settings).filter(([name]) =>
-        /^(name|profile|retention|ignore|lease|timeout|grace|sweepInterval|tenantHeaders|secrets)$/.test(name),
-      ),
-    ),
     store,
     logger,
+    name: settings.name,
+    formerNames: settings.formerNames,
+    namespace: settings.namespace,
+    profile: settings.profile,
+    tenantHeaders: settings.tenantHeaders,
+    ignore: settings.ignore,
+    secrets: settings.secrets,
+    lease: settings.lease,
+    timeout: settings.timeout,
+    grace: settings.grace,
+    retention: settings.retention,
+    repeatable: settings.repeatable,
+    sweepInterval: settings.sweepInterval,
     reconcile: settings.reconcileUrl && reconcilerAt(settings.reconcileUrl),
     limits: {
       requestBytes: settings.maxRequest,
@@ -62,7 +71,9 @@ export async function startGateway(settings: Settings, store: Store, logger: Log
       waiters: settings.maxWaiters,
     },
   })
-  const proxy = new ReverseProxy(guard, settings, logger)
+  const turns = new Turns(settings, store, guard, logger)
+  await turns.start()
+  const proxy = new ReverseProxy(guard, turns, settings, logger)
   const tunnels = new Set<Socket>()
   const server: Server = createServer({
     IncomingMessage: Request,

@@ -1,12 +1,12 @@
-import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
+import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
 import { joined } from '../core/bytes.js'
 import { HANDLER } from '../http/author.js'
-import type { Refusal } from '../http/refusals.js'
 import type { Run } from '../http/run.js'
-import { endToEnd, type HeaderMap } from './headers.js'
+import type { HeaderMap } from './headers.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
 import { Relay } from './relay.js'
+import type { Reply } from './reply.js'
 
 type Controller = Dispatcher.DispatchController
 
@@ -26,15 +26,14 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
 
   constructor(
     private readonly run: Run,
-    private readonly res: ServerResponse,
+    private readonly reply: Reply,
     graceMs: number,
-    private readonly refuse: (refusal: Refusal, cause?: Error) => void,
     private readonly done: () => void,
   ) {
     run.onTimeout(() => {
       if (this.delivered) return
       this.timedOut = true
-      refuse(GATEWAY_REFUSALS.timedOut)
+      reply.refuse(GATEWAY_REFUSALS.timedOut)
       // A late answer still completes the key, for as long as no verdict can have freed it.
       const stop = (): void => this.controller?.abort(new Error('The grace period is over'))
       this.graceTimer = setTimeout(stop, Math.min(graceMs, 2 ** 31 - 1)).unref()
@@ -48,7 +47,9 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
 
   onResponseStart(_controller: Controller, status: number, headers: IncomingHttpHeaders): void {
     this.status = status
-    this.headers = endToEnd(headers)
+    this.headers = this.reply.headersFrom(status, headers)
+    // An upstream with a guard of its own marks an answer that is not its last word.
+    if (status >= 400 && headers['idempotency-status']) this.headers['idempotency-outcome'] ??= 'unknown'
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {
@@ -59,32 +60,37 @@ export class GuardedCall implements Dispatcher.DispatchHandler {
     controller.pause()
     this.delivered ??= this.deliver().then((body) => {
       if (!body) return controller.abort(new Error('Nobody is waiting for the rest'))
-      this.relay = new Relay(this.res, this.refuse)
+      this.relay = new Relay(this.reply)
       this.relay.onRequestStart(controller)
-      this.res.write(body, () => controller.resume())
+      this.reply.res.write(body, () => controller.resume())
     })
   }
 
   onResponseEnd(): void {
     this.finished()
-    if (this.delivered) void this.delivered.then(() => this.res.end())
-    else this.delivered = this.deliver().then((body) => void (body && this.res.end(body)))
+    if (this.delivered) void this.delivered.then(() => this.reply.res.end())
+    else this.delivered = this.deliver().then((body) => void (body && this.reply.res.end(body)))
   }
 
   onResponseError(_controller: Controller, error: Error): void {
     this.finished()
-    if (this.delivered) return void this.delivered.then(() => this.timedOut || this.res.destroy())
+    if (this.delivered) return void this.delivered.then(() => this.timedOut || this.reply.res.destroy())
     const sent = this.controller !== undefined
     // After the timeout the key is held already, and a verdict may have come since.
-    const ended = !sent ? this.run.cancel() : this.timedOut ? Promise.resolve() : this.run.fail('connection-lost')
+    const ended = !sent
+      ? this.run.cancel()
+      : this.timedOut
+        ? Promise.resolve()
+        : this.run.fail('connection-lost', error)
     this.delivered = ended.then(() => {
-      if (!this.timedOut) this.refuse(sent ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
+      if (!this.timedOut) this.reply.refuse(sent ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
     })
   }
 
   /** Saves the outcome, sets the head, and returns what there is of the body. Undefined if the caller is gone. */
   private async deliver(): Promise<Buffer | undefined> {
-    const { status, headers, res } = this
+    const { status, headers } = this
+    const { res } = this.reply
     const body = joined(this.chunks)
     this.chunks = []
     const delivery = await this.run.finish({ status, headers, body }, HANDLER)

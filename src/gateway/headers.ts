@@ -4,6 +4,9 @@ import type { Settings } from './settings.js'
 
 export type HeaderMap = Record<string, string | string[]>
 
+/** Some frameworks route by one of these, in place of the real method. */
+export const METHOD_OVERRIDES = ['x-http-method-override', 'x-http-method', 'x-method-override']
+
 const FOR_ONE_HOP = new Set(HOP_BY_HOP)
 
 export function endToEnd(headers: IncomingHttpHeaders): HeaderMap {
@@ -39,7 +42,7 @@ export function forwarder(settings: Settings): (req: IncomingMessage) => HeaderM
     'idempotency-operation-id',
     'idempotency_operation_id',
     ...settings.authResponseHeaders,
-    ...(settings.tenant.kind === 'forward-auth' ? [settings.authTenantHeader] : []),
+    ...(settings.tenant.kind === 'forward-auth' ? [settings.tenant.header] : []),
     ...(trusted ? [] : ['forwarded', 'x-forwarded-proto', 'x-forwarded-host', 'x-forwarded-port']),
     ...(settings.preserveHost ? [] : ['host']),
   ])

@@ -1,49 +1,47 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { type Dispatcher, Pool } from 'undici'
-import { type Logger, messageOf } from '../core/events.js'
+import type { Logger } from '../core/events.js'
 import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
 import type { Guard } from '../http/guard.js'
 import type { Profile } from '../http/profiles.js'
-import { type Refusal, renderRefusal } from '../http/refusals.js'
 import type { StoredResponse } from '../http/response.js'
+import type { Labeller } from '../http/route.js'
 import { Run } from '../http/run.js'
 import { askForBody, Bodies, BusyError } from './bodies.js'
+import { Cors } from './cors.js'
 import { GuardedCall } from './guarded-call.js'
 import { forwarder } from './headers.js'
 import { originForm } from './paths.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
 import { hasBody, Relay } from './relay.js'
+import { Reply, type ReplyParts } from './reply.js'
 import { labelsIn, overrideOf, Router, type Rule } from './router.js'
 import type { Settings } from './settings.js'
-import { type Identify, identifier } from './tenants/identify.js'
+import { identifier } from './tenants/identify.js'
+import type { Visit } from './tenants/identity.js'
+import type { Turns } from './tenants/turns.js'
+import { Upstream } from './upstream.js'
 
 /** Takes each request to the upstream, through the guard or past it. */
 export class ReverseProxy {
   private readonly router: Router
-  private readonly pool: Pool
-  private readonly prefix: string
+  private readonly upstream: Upstream
   private readonly bodies: Bodies
-  private readonly identify: Identify
+  private readonly identify: ReturnType<typeof identifier>
   private readonly forwarded: ReturnType<typeof forwarder>
+  private readonly replyParts: ReplyParts
 
   constructor(
     guard: Guard,
-    private readonly settings: Settings,
+    private readonly turns: Turns,
+    settings: Settings,
     private readonly logger: Logger,
   ) {
     this.router = new Router(guard, settings)
-    this.prefix = settings.upstream.pathname.replace(/\/$/, '')
+    this.upstream = new Upstream(settings.upstream)
     this.bodies = new Bodies(settings.maxBuffered, guard.limits.requestBytes, settings.requestTimeout)
-    this.identify = identifier(settings, logger)
+    this.identify = identifier(settings, this.upstream, this.router.keyHeaders, logger)
     this.forwarded = forwarder(settings)
-    this.pool = new Pool(settings.upstream.origin, {
-      // If the upstream closed an idle connection as we wrote to it, the key would be left unknown.
-      keepAliveTimeout: 1000,
-      keepAliveMaxTimeout: 1000,
-      // A guarded call has the attempt's timeout. Any other lasts while its caller waits.
-      headersTimeout: 0,
-      bodyTimeout: 0,
-    })
+    this.replyParts = { upstream: this.upstream, cors: new Cors(this.upstream, this.forwarded), logger }
   }
 
   get profile(): Profile {
@@ -51,102 +49,88 @@ export class ReverseProxy {
   }
 
   handle(req: IncomingMessage, res: ServerResponse, upgrade?: string): void {
-    // One request's fault must not end the process, which would leave every running key unknown.
-    const fail = (error: Error): void => {
-      this.logger.error({ cause: error.name }, 'gateway fault')
-      res.destroy()
-    }
+    const url = originForm(req.url ?? '')
+    let reply = new Reply(this.replyParts, req, res, url, this.profile)
     try {
-      this.route(req, res, upgrade)?.catch(fail)
+      if (!url.startsWith('/')) return reply.refuse(GATEWAY_REFUSALS.malformed)
+      const rule = this.router.ruleFor(req, url)
+      if (!rule) return this.passThrough(req, url, reply, upgrade)
+      reply = new Reply(this.replyParts, req, res, url, rule.route.profile)
+      this.guard(req, url, reply, rule).catch((error) => reply.abandon(error))
     } catch (error) {
-      fail(error as Error)
+      reply.abandon(error as Error)
     }
   }
 
-  private route(req: IncomingMessage, res: ServerResponse, upgrade: string | undefined): Promise<void> | void {
-    const url = originForm(req.url ?? '')
-    if (!url.startsWith('/')) return send(req, res, renderRefusal(this.profile, GATEWAY_REFUSALS.malformed))
-    const rule = this.router.ruleFor(req, url)
-    if (rule) return this.guard(req, res, url, rule)
-    askForBody(req, res)
+  close(): Promise<void> {
+    return this.upstream.close()
+  }
+
+  private passThrough(req: IncomingMessage, url: string, reply: Reply, upgrade: string | undefined): void {
+    askForBody(req, reply.res)
     const options = {
-      path: this.prefix + url,
+      path: url,
       method: req.method ?? '',
       headers: this.forwarded(req),
       body: hasBody(req) ? req : null,
       upgrade: upgrade ?? null,
     }
-    this.pool.dispatch(options, new Relay(res, this.refuser(req, res, this.profile)))
+    this.upstream.dispatch(options, new Relay(reply))
   }
 
-  close(): Promise<void> {
-    return this.pool.destroy()
-  }
-
-  private async guard(
-    req: IncomingMessage,
-    res: ServerResponse,
-    url: string,
-    { name, route, labels }: Rule,
-  ): Promise<void> {
-    const { method = '' } = req
-    const body = this.bodies.of(req, res)
+  private async guard(req: IncomingMessage, url: string, reply: Reply, rule: Rule): Promise<void> {
+    const body = this.bodies.of(req, reply.res)
     const headers = this.forwarded(req)
-    let step: Run | StoredResponse
-    try {
-      const identity = await this.identify({ req, url, headers, body: body.read })
-      if ('refusal' in identity) {
-        const own = route.refuse(name, identity.refusal)
-        step = identity.relayed && suits(route.profile, identity.relayed) ? identity.relayed : own
-      } else {
-        Object.assign(headers, identity.forUpstream)
-        const override = overrideOf(req)
-        const request = {
-          method: override ? `${method} ${JSON.stringify(override)}` : method,
-          url,
-          header: (header: string) => req.headers[header]?.toString(),
-          body: body.read,
-        }
-        step = await route.begin(
-          request,
-          { tenant: identity.tenant },
-          name,
-          labels && ((read) => labelsIn(read, req.headers['content-type'], labels)),
-        )
-      }
-    } catch (error) {
-      if (!(error instanceof BusyError))
-        this.logger.error({ route: name, cause: (error as Error).name }, 'gateway fault')
-      step = route.refuse(name, error instanceof BusyError ? GATEWAY_REFUSALS.busy : GATEWAY_REFUSALS.fault)
-    }
-    if (!(step instanceof Run)) {
+    const run = await this.begin({ req, url, headers, body: body.read }, rule).catch((error: Error) => {
+      if (error instanceof BusyError) return rule.route.refuse(rule.name, GATEWAY_REFUSALS.busy)
+      this.logger.error({ route: rule.name, cause: error.name }, 'gateway fault')
+      return rule.route.refuse(rule.name, GATEWAY_REFUSALS.fault)
+    })
+    if (!(run instanceof Run)) {
       body.free()
-      return send(req, res, step)
+      return reply.send(run)
     }
-    headers['idempotency-operation-id'] = step.operation.id
-    // Undici may send an idempotent request again by itself.
-    const options: Dispatcher.DispatchOptions = {
-      path: this.prefix + url,
-      method,
+    headers['idempotency-operation-id'] = run.operation.id
+    const options = {
+      path: url,
+      method: req.method ?? '',
       headers,
       body: (await body.read()) as Buffer,
+      // Undici may send an idempotent request again by itself.
       idempotent: false,
     }
-    this.pool.dispatch(
-      options,
-      new GuardedCall(step, res, this.settings.grace, this.refuser(req, res, route.profile), body.free),
-    )
+    this.upstream.dispatch(options, new GuardedCall(run, reply, rule.graceMs, body.free))
   }
 
-  private refuser(
-    req: IncomingMessage,
-    res: ServerResponse,
-    profile: Profile,
-  ): (refusal: Refusal, cause?: Error) => void {
-    return (refusal, cause) => {
-      if (cause) this.logger.warn({ code: refusal.code, cause: messageOf(cause) }, 'the upstream failed')
-      send(req, res, renderRefusal(profile, refusal))
+  /** Either the request may go upstream, or here is its answer. */
+  private async begin(visit: Visit, { name, route, labels }: Rule): Promise<Run | StoredResponse> {
+    const { req, url } = visit
+    const identified = await this.identify(visit)
+    if ('refusal' in identified) {
+      const own = route.refuse(name, identified.refusal)
+      return identified.relayed && suits(route.profile, identified.relayed) ? identified.relayed : own
     }
+    Object.assign(visit.headers, identified.forUpstream)
+
+    const turn = await this.turns.take()
+    if ('refusal' in turn) return route.refuse(name, turn.refusal)
+
+    const override = overrideOf(req)
+    const request = {
+      method: override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? ''),
+      url,
+      header: (header: string) => req.headers[header]?.toString(),
+      body: visit.body,
+    }
+    const labeller: Labeller | undefined = labels && ((body) => labelsIn(body, req.headers['content-type'], labels))
+    const run = await route.begin(request, identified.caller, name, labeller)
+    if (!(run instanceof Run)) return run
+
+    // The body and the claim may have taken so long that a gateway with other tenants' names has missed this key.
+    const refusal = await this.turns.confirm(turn)
+    if (!refusal) return run
+    await run.cancel()
+    return route.refuse(name, refusal)
   }
 }
 
@@ -155,13 +139,4 @@ function suits({ errorFormat }: Profile, { body }: StoredResponse): boolean {
   if (errorFormat !== 'stripe') return body.length > 0
   const text = textOf(body) ?? ''
   return isJson(text) && sourceAt(text, '/error')?.startsWith('{') === true
-}
-
-function send(req: IncomingMessage, res: ServerResponse, { status, headers, body }: StoredResponse): void {
-  res.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': body.length }).end(body)
-  if (req.complete) return
-  // Closing at once could reset the connection before the caller has read the answer.
-  const { socket } = res
-  req.resume()
-  setTimeout(() => req.complete || socket?.destroy(), 2000).unref()
 }

@@ -36,6 +36,13 @@ export const GATEWAY_REFUSALS = {
     message: 'Credentials cannot be checked just now, so this attempt had no effect. Retry with the same key.',
     headers: RETRY_SOON,
   },
+  superseded: {
+    status: 503,
+    code: 'GATEWAY_SUPERSEDED',
+    message: 'This gateway is being replaced, so this attempt had no effect. Retry with the same key.',
+    // On a new connection, the retry may reach another gateway.
+    headers: { ...RETRY_SOON, ...CLOSE },
+  },
   fault: { status: 500, code: 'GATEWAY_FAULT', message: 'The gateway failed. Retry with the same key.' },
   malformed: { status: 400, code: 'REQUEST_MALFORMED', message: 'This is not a valid HTTP request.', headers: CLOSE },
   headersTooLarge: {

@@ -1,20 +1,20 @@
 import { type IncomingHttpHeaders, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http'
 import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
-import type { Refusal } from '../http/refusals.js'
-import { endToEnd, type HeaderMap } from './headers.js'
+import type { HeaderMap } from './headers.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
+import type { Reply } from './reply.js'
 
 type Controller = Dispatcher.DispatchController
 
 /** Streams the upstream's response to the caller, at the caller's pace. */
 export class Relay implements Dispatcher.DispatchHandler {
+  private readonly res: ServerResponse
   private controller: Controller | undefined
 
-  constructor(
-    private readonly res: ServerResponse,
-    private readonly refuse: (refusal: Refusal, cause: Error) => void,
-  ) {
+  constructor(private readonly reply: Reply) {
+    const { res } = reply
+    this.res = res
     res.on('close', () => res.writableFinished || this.controller?.abort(new Error('The caller hung up')))
   }
 
@@ -25,7 +25,7 @@ export class Relay implements Dispatcher.DispatchHandler {
 
   onResponseStart(_controller: Controller, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return
-    this.res.writeHead(status, endToEnd(headers))
+    this.res.writeHead(status, this.reply.headersFrom(status, headers))
     // An event stream may have nothing to say for a while.
     if (headers['content-length'] === undefined) this.res.flushHeaders()
   }
@@ -42,7 +42,7 @@ export class Relay implements Dispatcher.DispatchHandler {
 
   onResponseError(_controller: Controller, error: Error): void {
     if (this.res.headersSent || this.res.destroyed) this.res.destroy()
-    else this.refuse(this.controller ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
+    else this.reply.refuse(this.controller ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
   }
 
   /** The upstream accepted a WebSocket: from here on, bytes pass both ways. */

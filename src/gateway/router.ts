@@ -4,7 +4,9 @@ import { stepsOf } from '../fingerprint/ignored.js'
 import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
 import { type Body, FORM, mediaTypeOf } from '../fingerprint/request.js'
 import type { Guard } from '../http/guard.js'
+import type { Profile } from '../http/profiles.js'
 import type { Route } from '../http/route.js'
+import { METHOD_OVERRIDES } from './headers.js'
 import { matcherFor, readingsOf } from './paths.js'
 import type { Settings } from './settings.js'
 
@@ -13,53 +15,73 @@ export interface Rule {
   readonly name: string
   readonly route: Route
   readonly labels: Readonly<Record<string, string>> | undefined
+  readonly graceMs: number
 }
+
+const NEED_A_KEY = ['POST', 'PATCH']
+const MAY_HAVE_A_KEY = [...NEED_A_KEY, 'PUT', 'DELETE']
 
 /** Which requests are guarded, and by which rule. */
 export class Router {
   /** Its profile also shapes the errors of requests that no rule guards. */
   readonly fallback: Route
+  /** Every header that carries a key on some route. */
+  readonly keyHeaders: readonly string[]
   private readonly listed: (Rule & { method: string; matches(reading: readonly string[]): boolean })[]
-  private readonly unlisted: Record<string, Rule>
+  private readonly unlisted: ReadonlyMap<string, Rule>
 
   constructor(
     private readonly guard: Guard,
     settings: Settings,
   ) {
     this.fallback = guard.route({})
-    const rule = (method: string): Rule => ({ name: `${method} *`, route: this.fallback, labels: settings.labels })
-    this.unlisted = { POST: rule('POST'), PATCH: rule('PATCH') }
+    const usual = { route: this.fallback, labels: settings.labels, graceMs: settings.grace }
+    this.unlisted = new Map(MAY_HAVE_A_KEY.map((method) => [method, { ...usual, name: `${method} *` }]))
     this.listed = settings.routes.map(({ route: { method, path }, labels, ...policy }) => ({
       name: `${method} ${path}`,
       route: guard.route(policy),
-      labels: labels ?? settings.labels,
+      labels: labels ?? usual.labels,
+      graceMs: policy.grace ?? usual.graceMs,
       method,
       matches: matcherFor(path),
     }))
+    this.keyHeaders = [usual, ...this.listed].map(({ route }) => keyHeaderOf(route.profile))
   }
 
   /** Undefined for a request that streams through. */
   ruleFor(req: IncomingMessage, url: string): Rule | undefined {
-    const { method = '' } = req
-    const override = overrideOf(req)
-    const candidates = this.listed.filter((rule) => rule.method === method || rule.method === override)
+    const methods = methodsOf(req, url)
+    const candidates = this.listed.filter((rule) => methods.includes(rule.method))
     const readings = candidates.length > 0 ? readingsOf(url) : []
     const listed = candidates.find((rule) => readings.some(rule.matches))
-    const rule =
-      listed ??
-      this.unlisted[method] ??
-      (override === 'POST' || override === 'PATCH' ? this.unlisted[override] : undefined)
-    if (!rule || listed || this.listed.length === 0) return rule
-    if (req.headers[rule.route.profile.header.toLowerCase()] !== undefined) return rule
+    if (listed) return listed
+
+    const method = methods.find((one) => NEED_A_KEY.includes(one)) ?? methods.find((one) => this.unlisted.has(one))
+    if (method === undefined) return undefined
+    const rule = this.unlisted.get(method) as Rule
+    if (req.headers[keyHeaderOf(rule.route.profile)] !== undefined) return rule
+    if (!NEED_A_KEY.includes(method)) return undefined
+    if (this.listed.length === 0) return rule
     this.guard.emit({ type: 'unguarded', route: rule.name })
     return undefined
   }
 }
 
+export function keyHeaderOf(profile: Profile): string {
+  return profile.header.toLowerCase()
+}
+
 /** The method that some frameworks would route by, in place of the real one. */
 export function overrideOf({ headers }: IncomingMessage): string | undefined {
-  const override = headers['x-http-method-override'] ?? headers['x-http-method'] ?? headers['x-method-override']
-  return override?.toString().toUpperCase()
+  const name = METHOD_OVERRIDES.find((header) => headers[header] !== undefined)
+  return name && headers[name]?.toString().toUpperCase()
+}
+
+/** The real method, and each that the upstream might take in its place. */
+function methodsOf({ method = '', headers }: IncomingMessage, url: string): string[] {
+  const inQuery = method === 'POST' ? /[?&]_method=(\w+)/.exec(url)?.[1] : undefined
+  const overrides = [...METHOD_OVERRIDES.map((name) => headers[name]), inQuery].filter((value) => value !== undefined)
+  return [method, ...overrides.flatMap((value) => `${value}`.toUpperCase().split(/\s*,\s*/))]
 }
 
 /** Values are taken from the text, so a long account number is not rounded. `/a/b` is the form field `a[b]`. */

@@ -5,6 +5,7 @@ import { parse } from 'yaml'
 import { scratchFolder } from '../../harness/processes.js'
 import { initStore } from '../../harness/stores.js'
 import { loadSettings } from '../../src/gateway/config.js'
+import { specText } from '../../src/gateway/tenants/spec.js'
 import { post, startGateway, startUpstream, unavez } from '../support/http.js'
 
 const YAML = `# Payments
@@ -67,12 +68,56 @@ test.each([
   ['routes:\n  - /a', /routes\[0\] in .* is "\/a": write a method and a path/],
   ['secrets: [hunter2]', /secrets\[0\] in .* is not valid: write 32 bytes/],
   ['- a', /must hold settings/],
+  ['store:', /store in .* is blank: write sqlite:FILE/],
+  ['store: ""', /store in .* is blank/],
+  ['ignore:\n  sentAt\n  nonce', /ignore\[0\] in .* is "sentAt nonce": put commas between fields/],
+  ['ignore: "*"', /ignore\[0\] in .* is "\*"/],
+  ['reconcileUrl: http://127.0.0.1:1', /--name is missing: .*--name gateway keeps the keys/],
+  ['previousTenants: jwt', /--jwks-url is missing/],
+  ['previousTenants: whoami:me', /previousTenants\[0\] in .* is not valid: write whose key it is: whoami:\/PATH/],
 ])('the file %j is refused with its cause', (content, message) => {
   expect(() => loadSettings(required, {}, saved(content))).toThrow(message)
 })
 
+test.each(['STORE', 'CONFIG', 'NAME', 'NAMESPACE', 'SECRETS'])('a blank UNAVEZ_%s is refused', (name) => {
+  expect(() => loadSettings(required, { [`UNAVEZ_${name}`]: ' ' })).toThrow(`UNAVEZ_${name} is blank`)
+})
+
+test('a blank setting that does no harm, or that a flag overrules, is passed over', () => {
+  const settings = loadSettings({ ...required, store: 'sqlite:a.db' }, { UNAVEZ_STORE: '', UNAVEZ_ADMIN_PORT: '' })
+  expect({ store: settings.store, adminPort: settings.adminPort }).toEqual({ store: 'sqlite:a.db' })
+})
+
+test('fields with commas between them are a list, wherever they are written', () => {
+  const file = saved('ignore: a, /b/c\nroutes:\n  - route: POST /a\n    ignore: d,e')
+  expect(loadSettings(required, {}, file)).toMatchObject({ ignore: ['a', '/b/c'], routes: [{ ignore: ['d', 'e'] }] })
+  expect(loadSettings({ ...required, ignore: ['a,b', 'c'] }, {}).ignore).toEqual(['a', 'b', 'c'])
+})
+
+test('whatever renames tenants changes the text of their setting, which reads back as itself', () => {
+  const jwt = { tenant: 'jwt', jwksUrl: 'http://127.0.0.1:1', jwtIssuer: 'https://us.test/', jwtAudience: 'api' }
+  const texts = [
+    jwt,
+    { ...jwt, jwtClaim: 'https://us.test/#org' },
+    { ...jwt, jwtIssuer: 'them' },
+    { tenant: 'header:A' },
+    { tenant: 'header:B' },
+    { tenant: 'fixed:a' },
+    { tenant: 'fixed:a#b' },
+    { tenant: 'whoami:/me' },
+    { tenant: 'whoami:/account' },
+    { tenant: 'whoami:/me', whoamiPointer: 'org' },
+    { tenant: 'forward-auth:http://127.0.0.1:1/a?secret' },
+    { tenant: 'forward-auth:http://127.0.0.1:1/a', authTenantHeader: 'X-Org' },
+  ].map((flags) => specText(loadSettings({ ...required, ...flags }, {}).tenant))
+  expect(new Set(texts).size).toBe(texts.length)
+  expect(texts.join()).not.toContain('secret')
+  expect(loadSettings({ ...required, ...jwt, previousTenant: texts }, {}).previousTenants.map(specText)).toEqual(texts)
+})
+
 test.each([
-  [['--upstream', 'http://127.0.0.1:1'], {}, /--tenant is missing: write whose key it is: api-key:HEADER/],
+  [['--upstream', 'http://127.0.0.1:1', '--tenant', 'fixed:a'], { UNAVEZ_STORE: '' }, /UNAVEZ_STORE is blank/],
+  [['--upstream', 'http://127.0.0.1:1'], {}, /--tenant is missing: write whose key it is: whoami/],
   [['--upstream', 'localhost:3000', '--tenant', 'fixed:a'], {}, /--upstream is not valid: write an http/],
   [['--upstream', 'http://127.0.0.1:1', '--tenant', 'jwt'], {}, /--jwks-url is missing/],
   [

@@ -132,7 +132,7 @@ describe('a guarded request', () => {
     })
     const { send, upstream } = await guarding(
       (_req, res) => res.writeHead(500).end(),
-      ['--reconcile-url', reconciler.url, '--sweep-interval', '20ms'],
+      ['--name', 'shop', '--reconcile-url', reconciler.url, '--sweep-interval', '20ms'],
     )
     await send('k')
     await until('it is settled', async () => (await send('k')).status === 201)

@@ -71,6 +71,11 @@ export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   return body
 }
 
+/** Whether version 0.1.0 wrote this row. */
+export function isFormat1(row: Row): boolean {
+  return row.body[AT.format] === 1
+}
+
 export function decodeRecord(row: Row): KeyRecord {
   const body = asBuffer(row.body)
   if (body.length < AT.text || body.readUInt32BE(0) !== crc32(body.subarray(AT.format))) {

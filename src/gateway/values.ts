@@ -1,0 +1,72 @@
+/** The kinds of value that a setting can have. */
+import { z } from 'zod'
+import { toMilliseconds } from '../core/duration.js'
+
+/** A schema whose every failure says what to write. */
+export function written<T>(advice: string, read: (value: string) => T | undefined): z.ZodType<T> {
+  return z.unknown().transform((value, context) => {
+    let result: T | undefined
+    try {
+      result = ['string', 'number', 'boolean'].includes(typeof value) ? read(String(value).trim()) : undefined
+    } catch {
+      // The advice says it better than a parser's error.
+    }
+    if (result !== undefined) return result
+    context.addIssue({ code: 'custom', message: `write ${advice}` })
+    return z.NEVER
+  })
+}
+
+export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/
+const SIZE_UNITS: Record<string, number> = { b: 1, kb: 1e3, kib: 2 ** 10, mb: 1e6, mib: 2 ** 20, gb: 1e9, gib: 2 ** 30 }
+
+export const text = (advice: string): z.ZodType<string> => written(advice, (value) => value || undefined)
+export const whole = (advice: string, most: number): z.ZodType<number> =>
+  written(advice, (value) => (/^\d+$/.test(value) && Number(value) <= most ? Number(value) : undefined))
+export const duration = (least = 1): z.ZodType<number> =>
+  written('a duration with its unit, such as 500ms, 30s, 2m or 90d', (value) => toMilliseconds('', value, least))
+export const size = (mostMib: number): z.ZodType<number> =>
+  written(`a size up to ${mostMib}MiB, such as 512KiB or 10MiB`, (value) => {
+    const [, amount, unit = 'b'] = /^(\d+(?:\.\d+)?) ?([a-z]+)?$/.exec(value.toLowerCase()) ?? []
+    const bytes = Math.round(Number(amount) * (SIZE_UNITS[unit] ?? Number.NaN))
+    return bytes <= mostMib * 2 ** 20 ? bytes : undefined
+  })
+/** One value stands for a list of one. */
+export const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> => z.preprocess((value) => [value].flat(), z.array(item))
+/** A list whose items hold no comma, so that `a, b` can only mean two. */
+export const commaList = <T>(item: z.ZodType<T>): z.ZodType<T[]> => {
+  const split = (value: unknown): unknown =>
+    typeof value === 'string' && value.includes(',') ? value.split(',').filter((part) => part.trim()) : value
+  return z.preprocess((value) => [value].flat().flatMap(split), z.array(item))
+}
+export const section = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> =>
+  z.strictObject(shape, {
+    error: (issue) =>
+      `${issue.code === 'unrecognized_keys' ? 'the settings here are' : 'write settings:'} ${Object.keys(shape).join(', ')}`,
+  })
+
+export function httpUrl(value: string): URL | undefined {
+  if (!URL.canParse(value)) return undefined
+  const url = new URL(value)
+  return /^https?:$/.test(url.protocol) && !url.username && !url.password ? url : undefined
+}
+
+export const url = written(
+  'an http:// or https:// URL without a user or password, such as http://127.0.0.1:3000',
+  httpUrl,
+)
+export const port = whole('a port from 0 to 65535', 65_535)
+export const yesOrNo = written('true or false', (value) =>
+  /^(true|yes|on|1)$/i.test(value) ? true : /^(false|no|off|0)$/i.test(value) ? false : undefined,
+)
+export const header = written("a header's name", (value) => (HEADER_NAME.test(value) ? value.toLowerCase() : undefined))
+export const pointer = text("a field's name, or a JSON pointer such as /order/id")
+
+/** Picks the schema by the value's type, so that an error is about the form that was meant. */
+export function textOrSection<A, B>(asText: z.ZodType<A>, asSection: z.ZodType<B>): z.ZodType<A | B> {
+  return z.unknown().transform((value, context) => {
+    const result = (typeof value === 'object' ? asSection : asText).safeParse(value)
+    for (const issue of result.error?.issues ?? []) context.addIssue({ ...issue })
+    return result.success ? result.data : z.NEVER
+  })
+}
