@@ -62,8 +62,12 @@ for (const page of PAGES) {
       const served = code.includes('export const POST')
         ? `${code};(await import('@hono/node-server')).serve({ fetch: POST, port: 3000 })`
         : code
-      if (/listen\(3000|port: 3000/.test(served))
-        return expectReplay(`http://localhost:${await serving({ language, code: served })}`)
+      if (/listen\(3000|port: 3000/.test(served)) {
+        const url = `http://localhost:${await serving({ language, code: served })}`
+        await expectReplay(url)
+        // The same key and body from a caller with no credential must not get that response.
+        return expect(await post(`${url}/payouts`, 'k')).toMatchObject({ status: 401, replayed: false })
+      }
       const env = {
         UNAVEZ_ADMIN_TOKEN: 'a-token-for-the-manual',
         DATABASE_URL: needsPostgres ? (await startPostgres()).url : '',

@@ -53,9 +53,11 @@ export class HonoChain {
     const { c, draft } = this
     const start = c.req.routeIndex
     const isWatched = watchLaterHandlers(c)
+    if (!isWatched) this.repeatSettingsOnReal()
     try {
       await this.enter(next, () => {
-        if (!isWatched && c.req.routeIndex > start + 1) this.testimony.doubt()
+        const isAlone = c.req.routeIndex <= start + 1 && !this.speakers.outside(() => c.finalized)
+        if (!isWatched && !isAlone) this.testimony.doubt()
       })
     } catch (error) {
       // Hono gives only an `Error` to the error handler.
@@ -145,6 +147,19 @@ export class HonoChain {
       .catch(() => {})
   }
 
+  /** A handler that was given no view may make its response on the real context, from a pooled callback. */
+  private repeatSettingsOnReal(): void {
+    const draft = this.draft as unknown as Record<string, (...args: unknown[]) => void>
+    const real = this.c as unknown as typeof draft
+    for (const name of ['status', 'header']) {
+      const [onDraft, onReal] = [draft[name], real[name]]
+      draft[name] = (...args) => {
+        onDraft?.(...args)
+        if (!this.speakers.outside(() => this.c.finalized)) onReal?.(...args)
+      }
+    }
+  }
+
   private markOthersAnswers(): void {
     const { c } = this
     const kind = Object.getPrototypeOf(c)
@@ -165,7 +180,7 @@ const watchers = new WeakSet<Handler>()
 /**
  * Hono has no hook between the functions of a route, and without one a timeout's answer looks like the handler's. So
  * each later function is wrapped where Hono's router keeps it, once; on an unguarded request the wrapper only calls it.
- * False on a version of Hono that does not show that list.
+ * False before Hono 4.8, which does not show that list.
  */
 function watchLaterHandlers({ req }: Context): boolean {
   const [matchResult] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req)).map((name) => Reflect.get(req, name))
