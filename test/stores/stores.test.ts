@@ -326,7 +326,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     const calls = await redis(url, 'INFO', 'commandstats')
     expect(calls).not.toContain('scan')
     // Five rows, and perhaps a heartbeat's few.
-    expect(Number(/cmdstat_mget:calls=(\d+)/.exec(calls)[1])).toBeLessThan(25)
+    expect(Number(/cmdstat_get:calls=(\d+)/.exec(calls)[1])).toBeLessThan(25)
   })
 
   test("spreads one tenant's keys over a cluster, which serves on while one master is down", async () => {

@@ -8,7 +8,13 @@ export const SERVER_TIMEOUT_MS = 3000
 export const MOST_BYTES = 4 * 1024 * 1024
 
 /** A call with no `write` is a read. A write with no `expected` revision is an insert. */
-export type Call = { readonly id: KeyId; readonly write?: RowWrite; readonly expected?: number }
+export interface Call {
+  readonly id: KeyId
+  readonly write?: RowWrite
+  readonly expected?: number
+  /** Only the revision has to be written. A driver may ignore this, or save itself the work on its indexes. */
+  readonly revisionOnly?: boolean
+}
 
 /** The call did not write, and its batch has no room for its row, which is read again in a later one. */
 export const LATER: unique symbol = Symbol('later')

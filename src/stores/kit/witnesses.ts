@@ -33,12 +33,14 @@ export class Witnesses {
   next(now: number): { readonly witness: Witness; readonly call: Call } {
     const last = this.free.pop()
     const reusable = last && last.least < MOST_USES && now - last.createdAt < LIFETIME / 2
-    const witness = reusable
-      ? { ...last, least: last.least + 1 }
-      : { id: this.newId(), least: 1, most: MOST_USES, createdAt: now }
-    const { id, least: revision, createdAt: claimedAt } = witness
-    const write = { ...id, revision, open: false, body: NO_BODY, claimedAt, lifetime: LIFETIME }
-    return { witness, call: reusable ? { id, write, expected: last.least } : { id, write } }
+    const id = reusable ? last.id : this.newId()
+    const [revision, createdAt] = reusable ? [last.least + 1, last.createdAt] : [1, now]
+    const { tenant, key } = id
+    const write = { tenant, key, revision, open: false, body: NO_BODY, claimedAt: createdAt, lifetime: LIFETIME }
+    return {
+      witness: { id, least: revision, most: MOST_USES, createdAt },
+      call: reusable ? { id, write, expected: last.least, revisionOnly: true } : { id, write },
+    }
   }
 
   /** The store has acknowledged `witness`, in a batch that required `checked`. */

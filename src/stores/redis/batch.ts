@@ -10,7 +10,7 @@ interface Item {
   readonly name: Buffer
   readonly expected: number | undefined
   readonly revision: number | undefined
-  readonly write?: Call['write']
+  readonly write: Call['write']
 }
 
 const HEAD = 39
@@ -24,9 +24,10 @@ export async function applyBatch(link: Link, batch: Batch, touch = false): Promi
       name: rowName(id),
       expected: least,
       revision: most,
+      write: undefined,
     })),
-    ...batch.calls.map(({ id, write, expected }) => ({
-      kind: !write ? KINDS.read : expected === undefined ? KINDS.insert : KINDS.swap,
+    ...batch.calls.map(({ id, write, expected, revisionOnly }) => ({
+      kind: !write ? KINDS.read : expected === undefined ? KINDS.insert : revisionOnly ? KINDS.revision : KINDS.swap,
       name: rowName(id),
       expected,
       revision: write?.revision,
@@ -83,10 +84,10 @@ function pack(items: readonly Item[]): Buffer {
     at = packed.writeUInt8(queue.length, at)
     at = packed.writeUInt16BE(name.length, at)
     at = packed.writeUInt32BE(body.length, at)
-    for (const bytes of [queue, name, body]) {
-      packed.set(bytes, at)
-      at += bytes.length
-    }
+    if (write?.due) packed.set(queue, at)
+    at += queue.length + name.copy(packed, at + queue.length)
+    packed.set(body, at)
+    at += body.length
   }
   return packed
 }

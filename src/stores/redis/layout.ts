@@ -4,7 +4,8 @@
  *
  *     row           unavez:{bucket}tenant NUL key      revision 6 | open 1 | claimedAt 6 | writtenAt 6 | expiresAt 6 | body
  *     open index    unavez:{bucket}                    a sorted set, all scores 0, of  claimedAt 6 | the row's name
- *     expiry index  unavez:{bucket}expiry              a sorted set of  tenant NUL key,  scored by expiresAt
+ *     expiry index  unavez:{bucket}expiry              a sorted set of the names of expiry lists, scored by their time
+ *     expiry list   unavez:{bucket}expiry TIME         a list of  tenant NUL key,  for rows that expire by that time
  *     due index     unavez:{bucket}due                 a sorted set, all scores 0, of  queue 16 | dueAt 6 | the row's name
  *     due entry     unavez:due:{bucket}tenant NUL key  queue 16 | dueAt 6,  for a row that is in a queue
  *

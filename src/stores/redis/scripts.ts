@@ -26,13 +26,32 @@ const NOW = `
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)`
 
-export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3 }
+/**
+ * A row is listed under its expiry, rounded up by less than 1% of its lifetime. A list takes about 25 bytes for a
+ * row and a sorted set over 100, and a key's claim and its outcome usually fall under the same time.
+ */
+const EXPIRY = `
+local function expiryOf(head)
+  local claimedAt, _, expiresAt = struct.unpack('>I6I6I6', head, 8)
+  local _, exponent = math.frexp(expiresAt - claimedAt)
+  local step = 2 ^ math.max(exponent - 8, 0)
+  return math.ceil(expiresAt / step) * step, expiresAt
+end
+local function expiryList(index, time)
+  return string.format('%sexpiry %d', index, time)
+end
+local function listForExpiry(index, name, time)
+  local list = expiryList(index, time)
+  if redis.call('RPUSH', list, name:sub(#index + 1)) == 1 then redis.call('ZADD', index .. 'expiry', time, list) end
+end`
+
+export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, revision: 4 }
 
 /**
  * Applies a packed batch, whose conditions come first, and returns nil if one fails. `batch.ts` has the formats.
  * If WAIT will follow, the second argument names an index to touch.
  */
-export const APPLY = script(`${NOW}
+export const APPLY = script(`${NOW}${EXPIRY}
 local call, batch = redis.call, ARGV[1]
 local answers, at, size = { struct.pack('>I6', now) }, 1, 0
 while at <= #batch do
@@ -41,18 +60,33 @@ while at <= #batch do
   local nameAt = queueAt + queueLength
   local name = batch:sub(nameAt, nameAt + nameLength - 1)
   at = nameAt + nameLength + bodyLength
-  local dueName = 'unavez:due:' .. name:sub(8)
-  local old, oldDue = unpack(call('MGET', name, dueName))
-  local oldRevision = old and #old >= 6 and struct.unpack('>I6', old)
+  local old, oldDue
+  if kind == ${KINDS.swap} then
+    old, oldDue = unpack(call('MGET', name, 'unavez:due:' .. name:sub(8)))
+  else
+    old = call('GET', name)
+  end
+  local oldRevision = old and #old >= 25 and struct.unpack('>I6', old)
 
   if kind == ${KINDS.condition} then
     if not oldRevision or oldRevision < expected or oldRevision > revision then return false end
+  elseif kind == ${KINDS.revision} and oldRevision == expected then
+    call('SETRANGE', name, '0', struct.pack('>I6', revision))
+    answers[#answers + 1] = 'W'
   elseif (kind == ${KINDS.insert} and not old) or (kind == ${KINDS.swap} and oldRevision == expected) then
     if claimedAt == 0 then claimedAt = now end
     local head = struct.pack('>I6BI6I6I6', revision, open, claimedAt, now, claimedAt + lifetime)
     local index = name:match('^[^}]*}')
     call('SET', name, head .. batch:sub(nameAt + nameLength, at - 1))
-    call('ZADD', index .. 'expiry', string.format('%d', claimedAt + lifetime), name:sub(#index + 1))
+
+    local expiryBefore, expiryAfter = old and expiryOf(old), expiryOf(head)
+    if expiryBefore ~= expiryAfter then
+      -- LREM searches from the end, so it is quick only for a recent claim. The purge passes over other entries.
+      if old and now - struct.unpack('>I6', old, 8) < 600000 then
+        call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1))
+      end
+      listForExpiry(index, name, expiryAfter)
+    end
 
     local openBefore = old and old:byte(7) == 1 and old:sub(8, 13)
     local openAfter = open == 1 and head:sub(8, 13)
@@ -62,10 +96,10 @@ while at <= #batch do
     if oldDue then call('ZREM', index .. 'due', oldDue .. name) end
     if queueLength > 0 then
       local due = batch:sub(queueAt, nameAt - 1) .. struct.pack('>I6', now + delay)
-      call('SET', dueName, due)
+      call('SET', 'unavez:due:' .. name:sub(8), due)
       call('ZADD', index .. 'due', '0', due .. name)
     elseif oldDue then
-      call('DEL', dueName)
+      call('DEL', 'unavez:due:' .. name:sub(8))
     end
     answers[#answers + 1] = 'W'
   elseif old and size > ${MOST_BYTES} then
@@ -97,42 +131,44 @@ end
 return parts`)
 
 /** Deletes expired rows from the buckets whose open indexes it is given, up to a limit, and returns how many. */
-export const PURGE = script(`
-local call, left, untilTime = redis.call, tonumber(ARGV[1]), ARGV[2]
-for _, index in ipairs(KEYS) do
-  for _, member in ipairs(call('ZRANGEBYSCORE', index .. 'expiry', '-inf', untilTime, 'LIMIT', 0, left)) do
-    local name = index .. member
-    local head = call('GETRANGE', name, 0, 24)
-    local expiresAt = #head == 25 and struct.unpack('>I6', head, 20) or 0
-    if expiresAt > tonumber(untilTime) then
-      -- A process of version 0.1.0 has rewritten the row, and it knows nothing of this index.
-      call('ZADD', index .. 'expiry', string.format('%d', expiresAt), member)
-    else
-      local dueName = 'unavez:due:' .. name:sub(8)
-      local due = call('GET', dueName)
-      if due then call('ZREM', index .. 'due', due .. name) end
-      if head:byte(7) == 1 then call('ZREM', index, head:sub(8, 13) .. name) end
-      call('DEL', name, dueName)
-      call('ZREM', index .. 'expiry', member)
-      left = left - 1
-    end
-  end
-  if left == 0 then break end
-end
-return ARGV[1] - left`)
+export const PURGE = script(`${EXPIRY}
+local call, limit, untilTime = redis.call, tonumber(ARGV[1]), tonumber(ARGV[2])
+-- Entries whose rows are gone or not yet expired are work too, and one script must not hold the server for long.
+local purged, steps = 0, 4 * limit + 1000
 
-/** Takes the TTL off rows that version 0.1.0 wrote, puts them in the expiry index, and returns how many had one. */
-export const KEEP = script(`
-local kept = 0
+local function purge(index, name)
+  local head = call('GETRANGE', name, 0, 24)
+  if #head == 25 then
+    local time, expiresAt = expiryOf(head)
+    -- A process of version 0.1.0 may have rewritten the row, and it knows nothing of these lists.
+    if expiresAt > untilTime then return listForExpiry(index, name, time) end
+    if head:byte(7) == 1 then call('ZREM', index, head:sub(8, 13) .. name) end
+  end
+  local dueName = 'unavez:due:' .. name:sub(8)
+  local due = call('GETDEL', dueName)
+  if due then call('ZREM', index .. 'due', due .. name) end
+  purged = purged + call('DEL', name)
+end
+
+for _, index in ipairs(KEYS) do
+  for _, list in ipairs(call('ZRANGEBYSCORE', index .. 'expiry', '-inf', ARGV[2], 'LIMIT', 0, steps)) do
+    repeat
+      if purged == limit or steps == 0 then return purged end
+      steps = steps - 1
+      local member = call('LPOP', list)
+      if member then purge(index, index .. member) end
+    until not member
+    call('ZREM', index .. 'expiry', list)
+  end
+end
+return purged`)
+
+/** Takes the TTL off rows that version 0.1.0 wrote, and lists them for the purge. */
+export const KEEP = script(`${EXPIRY}
 for _, name in ipairs(KEYS) do
   local head = redis.call('GETRANGE', name, 0, 24)
-  if #head == 25 and redis.call('PTTL', name) >= 0 then
-    local index = name:match('^[^}]*}')
-    redis.call('ZADD', index .. 'expiry', string.format('%d', struct.unpack('>I6', head, 20)), name:sub(#index + 1))
-    kept = kept + redis.call('PERSIST', name)
-  end
-end
-return kept`)
+  if #head == 25 and redis.call('PERSIST', name) == 1 then listForExpiry(name:match('^[^}]*}'), name, (expiryOf(head))) end
+end`)
 
 /** Drops the oldest entries of open indexes whose rows went by their TTL. */
 export const PRUNE = script(`

@@ -36,6 +36,7 @@ export function prepareStatements(db: Database.Database): Statements {
      set revision = ?, open = ?, claimed_at = ?, written_at = ?, expires_at = ?, body = ?, due_queue = ?, due_at = ?
      where key = ? and tenant = ? and revision = ?`,
   )
+  const updateRevision = db.prepare('update unavez_keys set revision = ? where key = ? and tenant = ? and revision = ?')
   const purge = db.prepare(
     'delete from unavez_keys where rowid in (select rowid from unavez_keys where expires_at <= ? limit ?)',
   )
@@ -47,9 +48,11 @@ export function prepareStatements(db: Database.Database): Statements {
     return selectIf.get(packKey(id.key), id.tenant, least, most) !== undefined
   }
 
-  function apply({ id, write, expected }: Call, now: number): WriteResult {
+  function apply({ id, write, expected, revisionOnly }: Call, now: number): WriteResult {
     const key = packKey(id.key)
-    if (write) {
+    if (write && revisionOnly) {
+      if (updateRevision.run(write.revision, key, id.tenant, expected).changes === 1) return { written: true, now }
+    } else if (write) {
       const { revision, open, body, lifetime, due, claimedAt = now } = write
       const [queue, dueAt] = due ? [packQueue(due.queue), now + due.inMs] : [null, null]
       const values = [revision, +open, claimedAt, now, claimedAt + lifetime, body, queue, dueAt, key, id.tenant]
