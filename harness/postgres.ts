@@ -26,7 +26,11 @@ export async function sql<Row extends pg.QueryResultRow>(
 }
 
 /** A new server or, given `standbyOf`, a streaming standby of one. */
-export async function startPostgres(settings: Record<string, string> = {}, standbyOf?: Server): Promise<Server> {
+export async function startPostgres(
+  settings: Record<string, string> = {},
+  standbyOf?: Server,
+  env: Record<string, string> = {},
+): Promise<Server> {
   const [cwd, port] = [ownFolder(), await freePort()]
   const data = join(cwd, 'data')
   const [tool, ...args] = standbyOf
@@ -50,7 +54,7 @@ export async function startPostgres(settings: Record<string, string> = {}, stand
     const started = new Process(
       program('postgres'),
       ['-D', data, ...Object.entries(all).map(([name, value]) => `--${name}=${value}`)],
-      { cwd, ...NOBODY },
+      { cwd, env, ...NOBODY },
     )
     await started.printed(/ready to accept/)
     return started

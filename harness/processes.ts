@@ -118,6 +118,8 @@ export class Server {
     readonly url: string,
     readonly port: number,
     private readonly launch: () => Promise<Process>,
+    /** Where it keeps its data, if it has any. */
+    readonly folder?: string,
   ) {}
 
   async start(): Promise<this> {

@@ -18,7 +18,10 @@ export async function keysInSlot(url: string, slot: number): Promise<Buffer[]> {
 }
 
 /** Durable, unless `settings` say otherwise. */
-export async function startRedis(settings: Record<string, string> = {}): Promise<Server> {
+export async function startRedis(
+  settings: Record<string, string> = {},
+  env: Record<string, string> = {},
+): Promise<Server> {
   const [cwd, port] = [scratchFolder(), await freePort()]
   const all = {
     port: `${port}`,
@@ -29,15 +32,20 @@ export async function startRedis(settings: Record<string, string> = {}): Promise
     'repl-diskless-sync-delay': '0',
     ...settings,
   }
-  return new Server(`redis://127.0.0.1:${port}`, port, async () => {
-    const started = new Process(
-      program('redis-server'),
-      Object.entries(all).flatMap(([name, value]) => [`--${name}`, ...value.split(' ')]),
-      { cwd },
-    )
-    await started.printed(/Ready to accept/)
-    return started
-  }).start()
+  return new Server(
+    `redis://127.0.0.1:${port}`,
+    port,
+    async () => {
+      const started = new Process(
+        program('redis-server'),
+        Object.entries(all).flatMap(([name, value]) => [`--${name}`, ...value.split(' ')]),
+        { cwd, env },
+      )
+      await started.printed(/Ready to accept/)
+      return started
+    },
+    cwd,
+  ).start()
 }
 
 /** Three masters, and then their replicas if there are any. */

@@ -28,7 +28,7 @@ export async function startStore(kind: StoreKind): Promise<StartedStore> {
 
 /** What `unavez store init` does. */
 export async function initStore(url: string): Promise<void> {
-  await (await openStore(url, { create: true })).close()
+  await (await openStore(url, { create: true, logger: { info() {}, warn() {}, error() {} } })).close()
 }
 
 /** A place for a store, with nothing in it yet. */

@@ -14,17 +14,7 @@ import { storeSuite } from '../../src/stores/kit/suite.js'
 import { openPostgres, postgresMigrations } from '../../src/stores/postgres/index.js'
 import { bucketOf, indexName, rowName } from '../../src/stores/redis/layout.js'
 import { guarded } from '../support/guarded.js'
-
-const row = (key, changes = {}) => ({
-  tenant: 't',
-  key,
-  revision: 1,
-  open: false,
-  body: Buffer.of(1),
-  claimedAt: undefined,
-  lifetime: 60_000,
-  ...changes,
-})
+import { row } from '../support/stores.js'
 
 async function opened(opening) {
   const store = await opening

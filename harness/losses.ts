@@ -1,0 +1,42 @@
+/** The ways in which a store forgets, done to it from outside while it is in use. */
+import { cpSync, renameSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import Database from 'better-sqlite3'
+import { sql } from './postgres.js'
+import { scratchFolder } from './processes.js'
+import { clusterIsUp, redis } from './redis.js'
+import type { StartedStore } from './stores.js'
+
+const fileOf = (url: string): string => url.slice('sqlite:'.length)
+
+export async function emptyStore({ url, servers }: StartedStore): Promise<void> {
+  if (url.startsWith('sqlite:')) rmSync(fileOf(url))
+  else if (url.startsWith('postgres:')) await sql(url, 'truncate unavez_keys')
+  else await Promise.all(servers.map((server) => redis(server.url, 'FLUSHALL')))
+}
+
+/** Takes a backup, and returns what restores it. */
+export async function backUp({ url, servers }: StartedStore): Promise<() => Promise<void>> {
+  const folder = scratchFolder()
+  if (url.startsWith('sqlite:')) {
+    const [db, copy] = [new Database(fileOf(url)), join(folder, 'copy.db')]
+    await db.backup(copy).finally(() => db.close())
+    return async () => renameSync(copy, fileOf(url))
+  }
+  if (url.startsWith('postgres:')) {
+    await sql(url, 'create table backup as table unavez_keys')
+    return async () =>
+      void (await sql(url, 'truncate unavez_keys; insert into unavez_keys table backup; drop table backup'))
+  }
+  const logs = servers.map(({ folder: data, port }) => ({ log: `${data}/appendonlydir`, copy: `${folder}/${port}` }))
+  for (const { log, copy } of logs) cpSync(log, copy, { recursive: true })
+  return async () => {
+    await Promise.all(servers.map((server) => server.process.kill()))
+    for (const { log, copy } of logs) {
+      rmSync(log, { recursive: true })
+      renameSync(copy, log)
+    }
+    await Promise.all(servers.map((server) => server.start()))
+    if (servers.length > 1) await clusterIsUp(servers)
+  }
+}

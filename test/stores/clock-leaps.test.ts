@@ -1,0 +1,170 @@
+/** Real processes and servers, under a clock that libfaketime moves. */
+import { randomUUID } from 'node:crypto'
+import Database from 'better-sqlite3'
+import { describe, expect, test } from 'vitest'
+import { movableClock } from '../../harness/clock.js'
+import { startPostgres } from '../../harness/postgres.js'
+import { until } from '../../harness/processes.js'
+import { has } from '../../harness/programs.js'
+import { startRedis } from '../../harness/redis.js'
+import { initStore, isInstalled, startStore } from '../../harness/stores.js'
+import { leapAtStart, leapSince } from '../../src/stores/kit/clock.js'
+import { post, startGateway, startUpstream, unavez } from '../support/http.js'
+import { acceptLoss, readinessOf, untilReady } from '../support/stores.js'
+
+const [MINUTE, DAY] = [60, 86_400]
+const YEAR = 365 * DAY
+
+/** A store on a movable clock. SQLite's clock is that of the processes that use it. */
+async function deployment(kind, ...flags) {
+  const clock = movableClock()
+  const start = {
+    sqlite: () => startStore(kind),
+    postgres: () => startPostgres({}, undefined, clock.env),
+    redis: () => startRedis({}, clock.env),
+  }
+  const [{ url }, upstream] = [await start[kind](), await startUpstream()]
+  await initStore(url)
+  const env = kind === 'sqlite' ? clock.env : {}
+  const all = ['--store', url, '--admin-port', '0', '--sweep-interval', '50ms', ...flags]
+  return { clock, url, upstream, env, gateway: () => startGateway(upstream.url, all, env) }
+}
+
+/** The status, and whether it was a replay. */
+const answer = async ({ url }, key) => post(url, key).then(({ status, replayed }) => (replayed ? 'replay' : status))
+
+for (const kind of ['sqlite', 'postgres', 'redis']) {
+  describe.skipIf(!isInstalled(kind) || !has('faketime'))(kind, () => {
+    test('a leap of a year, either way, stops the store and costs no key', async () => {
+      const { clock, url, upstream, env, gateway } = await deployment(kind)
+      const running = await gateway()
+      for (const leap of [YEAR, -YEAR]) {
+        const [key, fresh] = [randomUUID(), randomUUID()]
+        await post(running.url, key)
+        clock.set(leap)
+        const during = {
+          retry: await answer(running, key),
+          fresh: await answer(running, fresh),
+          ready: await readinessOf(running),
+        }
+        expect(during).toEqual({ retry: 503, fresh: 503, ready: 'store-clock-leap' })
+        clock.set(0)
+        expect(await answer(running, key)).toBe(503)
+        await acceptLoss(url, { env })
+        await untilReady(running)
+        expect({ retry: await answer(running, key), runs: upstream.runs(key) }).toEqual({ retry: 'replay', runs: 1 })
+      }
+    })
+
+    test('a process that starts during a leap takes no key for expired', async () => {
+      const { clock, upstream, gateway } = await deployment(kind)
+      const before = await gateway()
+      await post(before.url, 'k')
+      await before.process.terminate()
+      clock.set(YEAR)
+      const during = await gateway()
+      // On one clock, this cannot be told from a service that was off for a year.
+      expect(await answer(during, 'k')).toBe(kind === 'sqlite' ? 'replay' : 503)
+      expect(upstream.runs('k')).toBe(1)
+    })
+  })
+}
+
+describe.skipIf(!has('faketime'))('leaps that are not plainly wrong', () => {
+  test.skipIf(!has('postgres'))(
+    'a step of seconds stops nothing, and one past the grace period, on the server alone, does',
+    async () => {
+      const { clock, gateway } = await deployment('postgres')
+      const running = await gateway()
+      const statuses = {}
+      for (const seconds of [5, -5, 10 * MINUTE]) {
+        clock.set(seconds)
+        statuses[seconds] = await answer(running, randomUUID())
+      }
+      expect(statuses).toEqual({ 5: 201, '-5': 201, 600: 503 })
+    },
+  )
+
+  test('after a paused machine it serves on, expires nothing, and gives attempts their grace period again', async () => {
+    const { clock, url, upstream, env, gateway } = await deployment('sqlite', '--retention', '1d')
+    const running = await gateway()
+    await post(running.url, 'paid')
+    const held = upstream.hold('under-way')
+    const underWay = post(running.url, 'under-way')
+    await held.arrived
+    const db = new Database(url.slice('sqlite:'.length))
+    const revisionOfWitnesses = () =>
+      db.prepare("select sum(revision) from unavez_keys where cast(key as text) like 'witness%'").pluck().get()
+
+    clock.set(3 * DAY)
+    expect({
+      paid: await answer(running, 'paid'),
+      underWay: (await post(running.url, 'under-way')).code,
+      fresh: await answer(running, 'fresh'),
+    }).toEqual({
+      paid: 'replay',
+      underWay: 'IDEMPOTENCY_IN_FLIGHT',
+      fresh: 201,
+    })
+    held.release.open()
+    await underWay
+    const seen = revisionOfWitnesses()
+    await until('a heartbeat has passed, and with it some purges', () => revisionOfWitnesses() > seen + 1)
+    db.close()
+    expect({ paid: await answer(running, 'paid'), underWay: await answer(running, 'under-way') }).toEqual({
+      paid: 'replay',
+      underWay: 'replay',
+    })
+    expect((await unavez(['store', 'status', '--store', url], { env })).stdout).toContain('No key expires until')
+  })
+
+  test("a dead process's witnesses are purged, and a frozen one that wakes without its own raises no alarm", async () => {
+    const { clock, url, gateway } = await deployment('sqlite')
+    const [frozen, other] = [await gateway(), await gateway()]
+    await post(frozen.url, 'k')
+    const db = new Database(url.slice('sqlite:'.length))
+    // It must not be frozen with the file's lock in its hands.
+    db.exec('begin immediate')
+    frozen.process.signal('SIGSTOP')
+    db.exec('commit')
+    const oldWitnesses = () =>
+      db
+        .prepare("select count(*) from unavez_keys where cast(key as text) like 'witness%' and claimed_at < ?")
+        .pluck()
+        .get(Date.now() + 1000)
+    expect(oldWitnesses()).toBeGreaterThan(0)
+    // Expiry is held back for as long as each step, so the next one outlasts the hold.
+    for (const days of [2, 5]) {
+      clock.set(days * DAY)
+      expect(await answer(other, randomUUID())).toBe(201)
+    }
+    await until('the witnesses are purged', () => oldWitnesses() === 0)
+    db.close()
+    frozen.process.signal('SIGCONT')
+    await untilReady(frozen)
+    expect(await answer(frozen, 'k')).toBe('replay')
+  })
+})
+
+describe('judging a clock', () => {
+  const [start, day] = [1_800_000_000_000, DAY * 1000]
+  const anchor = { now: start, uptime: 0, wall: start }
+  const verdictOn = (leap) => (leap === undefined ? 'none' : leap.certain ? 'stop' : 'hold')
+
+  test.each([
+    ['a laptop that slept for 40 days', { store: 40 * day, uptime: 40 * day, wall: 40 * day }, 'none'],
+    ["a leap of the application's clock alone", { store: 1000, uptime: 1000, wall: 400 * day }, 'none'],
+    ['a virtual machine that was paused for a night', { store: day / 2, uptime: 1000, wall: day / 2 }, 'hold'],
+    ["an hour's leap of the server alone", { store: day / 24, uptime: 1000, wall: 1000 }, 'stop'],
+  ])('while running: %s', (_name, { store, uptime, wall }, verdict) => {
+    expect(verdictOn(leapSince(anchor, start + store, { uptime, wall: start + wall }))).toBe(verdict)
+  })
+
+  test.each([
+    ['a service that was off for a month', { store: 31 * day, wall: 31 * day }, 'hold'],
+    ["ten minutes off, and an application's clock that says 1970", { store: 600_000, wall: -start }, 'hold'],
+    ['a machine that boots in 1970', { store: -start, wall: -start }, 'stop'],
+  ])('at the start: %s', (_name, { store, wall }, verdict) => {
+    expect(verdictOn(leapAtStart(start, start + store, { uptime: 0, wall: start + wall }))).toBe(verdict)
+  })
+})

@@ -1,0 +1,29 @@
+import { onTestFinished } from 'vitest'
+import { until } from '../../harness/processes.js'
+import { openStore } from '../../src/index.js'
+import { silent, unavez } from './http.js'
+
+/** A store for the length of one test. */
+export async function opened(url, options = {}) {
+  const store = await openStore(url, { logger: silent, ...options })
+  onTestFinished(() => store.close())
+  return store
+}
+
+export const readinessOf = async ({ admin }) => (await (await fetch(`${admin}/readyz`)).json()).status
+
+export const untilReady = (gateway) => until('it is ready', async () => (await readinessOf(gateway)) === 'ready')
+
+export const acceptLoss = (url, options?) =>
+  unavez(['store', 'accept-loss', '--store', url, '--reason', 'reconciled by hand', '--by', 'Ana'], options)
+
+export const row = (key, changes = {}) => ({
+  tenant: 't',
+  key,
+  revision: 1,
+  open: false,
+  body: Buffer.of(1),
+  claimedAt: undefined,
+  lifetime: 60_000,
+  ...changes,
+})
