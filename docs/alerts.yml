@@ -13,6 +13,11 @@ groups:
         labels: { severity: page }
         annotations:
           summary: A late result contradicts a verdict, so money may have moved twice
+      - alert: UnavezStoreStopped
+        expr: max by (job) (unavez_store_stopped == 1)
+        labels: { severity: page }
+        annotations:
+          summary: The store lost writes or its clock leapt, and payments are refused until a person accepts that
       - alert: UnavezStoreFailing
         expr: increase(unavez_faults_total{source="store"}[2m]) > 0
         for: 3m

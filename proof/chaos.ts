@@ -32,10 +32,9 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS)
 
   const found = Object.entries(problems).filter(([, cases]) => cases.length > 0)
   const summary = Object.entries(counts).map(([what, count]) => `${count} ${what}`)
-  const verdict =
-    found.length === 0 ? 'holds' : stores.mayLose ? 'loses keys, as asynchronous replication can' : 'FAILS'
+  const verdict = found.length === 0 ? 'holds' : 'FAILS'
   console.log(`${name} ${verdict}: ${summary.join(', ')}, in ${Math.round((performance.now() - startedAt) / 1000)} s`)
   for (const [kind, cases] of found) console.log(`  ${kind}: ${cases.length}, such as ${cases[0]}`)
-  failed ||= found.length > 0 && !stores.mayLose
+  failed ||= found.length > 0
 }
 process.exit(failed ? 1 : 0)

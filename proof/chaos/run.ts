@@ -7,6 +7,7 @@ import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/pa
 import { Process, scratchFolder, until } from '../../harness/processes.js'
 import { Random } from '../../harness/random.js'
 import { ask, compare, drive, newOperation, type Operation } from './load.js'
+import { type Aftermath, loseKeys } from './loss.js'
 import type { Stores } from './scenarios.js'
 
 export interface Plan {
@@ -49,6 +50,7 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
 
   const counts = { operations: 0, kills: 0, freezes: 0, 'store kills': 0, failovers: 0 }
   const operations: Operation[] = []
+  let aftermath: Aftermath | undefined
   let faultsDue = 0
   let faultsDone = 0
   /** Faults are paced by the load, and the load waits for them, so that every one lands under load. */
@@ -82,6 +84,11 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
       await thawed
       await until('the server is back', () => victim?.start(), 120_000)
       servers.push(...servers.splice(0, 1))
+      if (stores.loss && faultsDone === 0) {
+        // With Redis, the keys of everything but charges are in PostgreSQL.
+        const isInStore = ({ type }: Operation): boolean => !stores.env.REDIS_URL || type === 'CHARGE'
+        aftermath = await loseKeys(stores.loss, operations, env.PROVIDER_URL, isInStore)
+      }
     }
   }
 
@@ -104,7 +111,8 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   clearInterval(ticker)
 
   progress('asking again about every operation')
-  await drive(operations, async (operation) => {
+  const remembered = operations.filter((operation) => !aftermath?.forgotten.has(operation))
+  await drive(remembered, async (operation) => {
     const ending = await ask(operation)
     if (ending) operation.lastWord = ending
     return ending !== undefined
@@ -123,12 +131,21 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   const ledgerAt = stores.env.DATABASE_URL ?? join(shared.DATA_DIR, 'ledger.db')
   const audit = async (): Promise<string[]> => (await auditLedger(ledgerAt, await bookAt(env.PROVIDER_URL))).problems
   await until('the ledger is settled', async () => (await audit()).length === 0, 10_000).catch(() => {})
+  const book = await bookAt(env.PROVIDER_URL)
+  const ledger = await audit()
+  // A payment whose key was forgotten in mid-flight has nothing left to finish it, so a person must.
   const problems = {
-    ...compare(operations, await bookAt(env.PROVIDER_URL)),
-    ledger: await audit(),
+    ...compare(remembered, book),
+    ...aftermath?.problems,
+    ledger: aftermath ? [] : ledger,
     openKeys: await held(),
+  }
+  const losses = aftermath && {
+    'keys forgotten': aftermath.forgotten.size,
+    'of those paid again after the acceptance': compare([...aftermath.forgotten], book).paidTwice.length,
+    'ledger lines left to a person': ledger.length,
   }
   await Promise.all(opened.map((store) => store.close()))
   link.close()
-  return { counts: { ...counts, 'link faults': link.faults }, problems }
+  return { counts: { ...counts, 'link faults': link.faults, ...losses }, problems }
 }

@@ -3,6 +3,7 @@ import { startLink } from '../../harness/link.js'
 import { sql, startPostgres } from '../../harness/postgres.js'
 import { type Server, until } from '../../harness/processes.js'
 import { clusterIsUp, redis, startCluster, startRedis } from '../../harness/redis.js'
+import type { Loss } from './loss.js'
 
 export interface Stores {
   readonly env: Record<string, string>
@@ -10,13 +11,13 @@ export interface Stores {
   readonly servers: readonly Server[]
   /** Happens once, half-way. */
   failOver?(): Promise<void>
-  /** Losses are reported, not counted as failures: this set-up is known not to keep the promise. */
-  readonly mayLose?: true
+  /** Happens once, after the first kill, and is then accepted. */
+  readonly loss?: Loss
 }
 
-async function withRedis(nodes: Server[], query = ''): Promise<Stores> {
+async function withRedis(nodes: Server[]): Promise<Stores> {
   const ledger = await startPostgres()
-  return { env: { DATABASE_URL: ledger.url, REDIS_URL: nodes[0]?.url + query }, servers: [ledger, ...nodes] }
+  return { env: { DATABASE_URL: ledger.url, REDIS_URL: nodes[0]?.url ?? '' }, servers: [ledger, ...nodes] }
 }
 
 async function postgresFailover(): Promise<Stores> {
@@ -46,11 +47,11 @@ async function postgresFailover(): Promise<Stores> {
 }
 
 /** The replica is cut off for a second before its master dies. On loopback it would otherwise never be behind. */
-async function clusterFailover(query: string): Promise<Stores> {
+async function clusterFailover(): Promise<Stores> {
   const nodes = await startCluster(true)
   const [master, replica] = [nodes[0], nodes[3]] as [Server, Server]
   return {
-    ...(await withRedis(nodes, query)),
+    ...(await withRedis(nodes)),
     servers: [],
     async failOver() {
       replica.process.signal('SIGSTOP')
@@ -76,6 +77,15 @@ export const SCENARIOS: Record<string, () => Promise<Stores>> = {
   redis: async () => withRedis([await startRedis()]),
   cluster: async () => withRedis(await startCluster()),
   'postgres-failover': postgresFailover,
-  'cluster-failover': async () => ({ ...(await clusterFailover('')), mayLose: true }),
-  'cluster-failover-wait': () => clusterFailover('?replicas=1'),
+  'cluster-failover': clusterFailover,
+  async 'postgres-emptied'() {
+    const server = await startPostgres()
+    const store = { url: server.url, servers: [server] }
+    return { env: { DATABASE_URL: server.url }, servers: [], loss: { store, how: 'emptied' } }
+  },
+  async 'redis-restored'() {
+    const server = await startRedis()
+    const store = { url: server.url, servers: [server] }
+    return { ...(await withRedis([server])), servers: [], loss: { store, how: 'restored' } }
+  },
 }

@@ -41,8 +41,21 @@ for (const kind of STORE_KINDS) {
       const current = await startGateway(upstream.url, ['--store', url])
       expect(await post(current.url, 'paid')).toMatchObject({ text: paid.text, replayed: true })
       expect((await post(current.url, 'unknown')).code).toBe('IDEMPOTENCY_CONFLICT')
-      const verdict = ['--tenant', 'shop', '--executed', '--status', '204', '--reason', 'paid']
-      expect(await unavez(['keys', 'resolve', 'unknown', ...verdict, '--store', url])).toMatchObject({ code: 0, stderr: '' })
+      const verdict = [
+        '--tenant',
+        'shop',
+        '--executed',
+        '--status',
+        '204',
+        '--body-file',
+        '/dev/null',
+        '--reason',
+        'paid',
+      ]
+      expect(await unavez(['keys', 'resolve', 'unknown', ...verdict, '--store', url])).toMatchObject({
+        code: 0,
+        stderr: '',
+      })
       expect({ status: (await post(current.url, 'unknown')).status, runs: upstream.runs('unknown') }).toEqual({
         status: 204,
         runs: 1,
