@@ -101,3 +101,55 @@ test("an operator's value must be JSON", async () => {
 test('a transaction needs a store that has them', async () => {
   await expect(onceWith()('e', {}, () => 1, { transaction: true })).rejects.toThrow(/needs a PostgreSQL store/)
 })
+
+test("a second consumer of an event is refused the first one's result, until it has a namespace", async () => {
+  const store = openMemory()
+  const ledger = onceWith({ store, name: 'ledger' })
+  await ledger('evt_1', { amount: 1 }, () => 'booked')
+  const payouts = onceWith({ store, name: 'payouts' })
+  await payouts('evt_2', {}, () => 'paid before')
+  for (const input of [{ amount: 1 }, { other: 'shape' }]) {
+    await expect(payouts('evt_1', input, () => 'paid')).rejects.toMatchObject({
+      code: 'IDEMPOTENCY_OTHER_SERVICE',
+      retryable: false,
+      message: expect.stringMatching(/"ledger".*namespace/),
+    })
+  }
+  const apart = onceWith({ store, name: 'payouts', namespace: 'payouts' })
+  expect({
+    shared: await apart('evt_1', { amount: 1 }, () => 'paid'),
+    ownFromBefore: await apart('evt_2', {}, () => 'paid again'),
+    ledger: await ledger('evt_1', { amount: 1 }, () => 'booked again'),
+  }).toEqual({ shared: 'paid', ownFromBefore: 'paid before', ledger: 'booked' })
+})
+
+test('an ignored field can be added between two deliveries', async () => {
+  const store = openMemory()
+  await onceWith({ store })('e', { attempt: 1 }, () => 1)
+  expect(await onceWith({ store, ignore: ['attempt'] })('e', { attempt: 1 }, () => 2)).toBe(1)
+})
+
+test('an error says whether trying again can help', async () => {
+  const retryableAfter = async (options, work) => {
+    const once = onceWith({ wait: false, ...options })
+    const finish = latch()
+    const first = once('e', {}, work ?? (() => finish)).catch(() => {})
+    if (work) await first
+    const { retryable } = await once('e', {}, () => 1).catch((error) => error)
+    finish.open()
+    return retryable
+  }
+  expect({
+    running: await retryableAfter({}),
+    unknown: await retryableAfter({}, failing),
+    unknownWithReconciler: await retryableAfter({ name: 'jobs', reconcile: async () => undefined }, failing),
+    storeDown: await retryableAfter({ store: failing, storeTimeout: 100 }, () => 1),
+  }).toEqual({ running: true, unknown: false, unknownWithReconciler: true, storeDown: true })
+})
+
+test('repeatable work that threw runs again, with the same id', async () => {
+  const once = onceWith()
+  const ids = []
+  await once('e', {}, ({ id }) => ids.push(id) && failing(), { repeatable: '1h' }).catch(() => {})
+  expect(await once('e', {}, ({ id }) => id, { repeatable: '1h' })).toBe(ids[0])
+})

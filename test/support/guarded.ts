@@ -9,6 +9,8 @@ export function guarded(
   options = {},
   handler = (_operation, runs) => Response.json({ id: runs.length }, { status: 201 }),
   route = {},
+  // A concurrent test has to pass its own context.
+  context = { onTestFinished },
 ) {
   const clock = { ahead: 0 }
   const store = options.store ?? openMemory({ now: () => Date.now() + clock.ahead })
@@ -16,7 +18,7 @@ export function guarded(
   const events = []
   const runs = []
   guard.subscribe((event) => events.push(event))
-  onTestFinished(() => void guard.close())
+  context.onTestFinished(() => void guard.close())
   const handle = idempotent(
     guard,
     { tenant: (request) => request.headers.get('tenant') ?? 'shop', ...route },

@@ -55,7 +55,9 @@ export class Claimant {
         if (seen.record?.attempt?.id === attemptId) break
         previous = this.withoutAbandoned(seen)
         const sameRequest = previous !== undefined && isSameRequest(request, previous)
-        const obstacle = previous && this.obstacleTo(previous, terms, sameRequest, seen.now)
+        const sameService = previous !== undefined && this.service.owns(previous)
+        const kinship = { fingerprint: request.fingerprint, sameRequest, sameService }
+        const obstacle = previous && obstacleTo(previous, terms, kinship, seen.now)
         if (previous && obstacle) return { kind: obstacle, record: previous }
         if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
         if (isBackground(request) && !(previous && isDue(previous, seen.now))) return { kind: 'unavailable' }
@@ -82,10 +84,6 @@ export class Claimant {
     }
     if (draft) this.abandon(draft, attemptId, failedOver)
     return { kind: 'unavailable' }
-  }
-
-  private obstacleTo(record: KeyRecord, terms: Terms, sameRequest: boolean, now: number): Obstacle | undefined {
-    return obstacleTo(record, terms, { sameRequest, sameService: this.service.owns(record) }, now)
   }
 
   private draft(

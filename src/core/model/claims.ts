@@ -19,6 +19,7 @@ export interface Claim extends KeyId {
 
 /** How a request stands to the record that it found. */
 export interface Kinship {
+  readonly fingerprint: string
   readonly sameRequest: boolean
   readonly sameService: boolean
 }
@@ -41,8 +42,8 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
 /** Undefined if the request may claim the key. */
 export function obstacleTo(record: KeyRecord, terms: Terms, kinship: Kinship, now: number): Obstacle | undefined {
   if (record.state === 'released' && !record.pinned) {
-    const hasRoom = kinship.sameRequest || !record.keepsId || record.earlierRequests.length < MOST_EARLIER_REQUESTS
-    return hasRoom ? undefined : 'different-request'
+    const isKnown = kinship.sameRequest || record.earlierRequests.some(hasFingerprint(kinship.fingerprint))
+    return isKnown || releasedRequests(record).length <= MOST_EARLIER_REQUESTS ? undefined : 'different-request'
   }
   if (!kinship.sameRequest) return 'different-request'
   if (!kinship.sameService) return 'other-service'

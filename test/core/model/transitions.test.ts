@@ -1,0 +1,227 @@
+/** The model alone: random sequences of everything that can happen to one key, with no engine and no store. */
+import fc from 'fast-check'
+import { describe, expect, test } from 'vitest'
+import { claim, current, obstacleTo } from '../../../src/core/model/claims.js'
+import { finish } from '../../../src/core/model/endings.js'
+import { brokenInvariant } from '../../../src/core/model/invariants.js'
+import { isRunBy, stepInDoubt } from '../../../src/core/model/record.js'
+import { finishStep, nextMove, startStep } from '../../../src/core/model/steps.js'
+import { erase, objectionTo, settle } from '../../../src/core/model/verdicts.js'
+import { decodeRecord, encodeRecord } from '../../../src/core/storage/codec.js'
+
+const seeded = { seed: 20_270_101, numRuns: Number(process.env.FUZZ_RUNS ?? 1500) }
+const uuid = (number) => `${number}`.padStart(8, '0') + '-0000-4000-8000-000000000000'
+const TIMING = { leaseMs: 30, timeoutMs: 100, graceMs: 100, retentionMs: 1e9 }
+const termsOf = (mode, repeatableMs = 0) => ({ kind: 'once', route: 'r', mode, ...TIMING, repeatableMs, secretId: '', queue: '' })
+
+/** One key, and every owner that it has had. Each method is one write, if the model allows it. */
+class Key {
+  record
+  now = 1000
+  owners = []
+
+  constructor(terms) {
+    this.terms = terms
+  }
+
+  get seen() {
+    return current({ record: this.record, now: this.now })
+  }
+
+  write(next) {
+    if (next) this.record = { ...next, writtenAt: this.now }
+    return next !== undefined
+  }
+
+  claim(fingerprint = 'a'.repeat(40)) {
+    const { seen, terms, now } = this
+    const sameRequest = seen?.fingerprint === fingerprint
+    if (seen && obstacleTo(seen, terms, { fingerprint, sameRequest, sameService: true }, now)) return undefined
+    const number = this.owners.length
+    const request = { tenant: 't', key: 'k', service: 's', fingerprint, rules: undefined, labels: {}, terms }
+    this.write(claim(seen, request, sameRequest, { attemptId: `a${number}`, operationId: uuid(number) }, now))
+    this.owners.push({ attemptId: `a${number}`, operationId: this.record.operationId, mode: terms.mode, position: 0 })
+    return this.owners.at(-1)
+  }
+
+  finish(owner, ending) {
+    return this.write(finish(this.seen, owner, ending, this.now))
+  }
+
+  verdict(outcome, force = false) {
+    const { seen, now } = this
+    const about = { attemptId: seen.doubt?.attemptId ?? '', step: stepInDoubt(seen)?.name, askedAt: now }
+    return { outcome, payload: Buffer.from('\x02"verdict"'), ...about, by: 'ana', reason: 'asked', force }
+  }
+
+  settle(outcome, force?) {
+    return this.write(settle(this.seen, this.verdict(outcome, force), this.now))
+  }
+}
+
+const outcome = fc.constantFrom('executed', 'not-executed', 'unknown')
+const owner = fc.nat(3)
+const event = fc.oneof(
+  { weight: 3, arbitrary: fc.record({ type: fc.constant('claim'), fingerprint: fc.constantFrom(...['a', 'a', 'a', 'b'].map((digit) => digit.repeat(40))) }) },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('wait'), ms: fc.constantFrom(1, 31, 201) }) },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('end'), owner, outcome }) },
+  { weight: 4, arbitrary: fc.record({ type: fc.constant('step'), owner, outcome }) },
+  fc.record({ type: fc.constant('timeout'), owner }),
+  fc.record({ type: fc.constant('verdict'), outcome: fc.constantFrom('executed', 'not-executed'), force: fc.boolean() }),
+  fc.record({ type: fc.constant('erase') }),
+)
+const history = fc.tuple(
+  fc.constantFrom(termsOf('whole'), termsOf('whole', 150), termsOf('steps')),
+  fc.array(event, { minLength: 5, maxLength: 40, size: 'max' }),
+)
+
+/** Starts the owner's next step, or reports the one that it has started. */
+function takeStep(key, owner, outcome) {
+  if (owner.running) {
+    const result = { name: owner.running, outcome, value: Buffer.from(`\x02"${owner.attemptId}"`) }
+    Object.assign(owner, { running: undefined, position: owner.position + 1, isHalted: outcome !== 'executed' })
+    return () => key.write(finishStep(key.seen, owner, result, key.now))
+  }
+  if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
+  const terms = { name: `s${owner.position}`, transactional: false, repeatableMs: owner.position === 1 ? 150 : 0, hasReconciler: false }
+  const { move } = nextMove(key.seen, owner.position, terms, key.now)
+  if (move === 'recall') owner.position++
+  if (move === 'start' && key.write(startStep(key.seen, owner.position, terms, owner.attemptId, key.now))) owner.running = terms.name
+  return undefined
+}
+
+/** Returns what makes an owner's write again, as a retry after a lost acknowledgement does. */
+function apply(key, event) {
+  const owner = key.owners.at(-1 - event.owner)
+  if (event.type === 'wait') key.now += event.ms
+  else if (event.type === 'claim') key.claim(event.fingerprint)
+  else if (!key.record) return undefined
+  else if (event.type === 'verdict') key.settle(event.outcome, event.force)
+  else if (event.type === 'erase') key.write(key.seen.state === 'running' ? undefined : erase(key.seen, 'ana', 'asked', key.now))
+  else if (!owner || owner.hasEnded) return undefined
+  else if (event.type === 'step') return owner.mode === 'steps' ? takeStep(key, owner, event.outcome) : undefined
+  else if (event.type === 'timeout') key.finish(owner, { outcome: 'unknown', reason: { cause: 'timeout' } })
+  else {
+    owner.hasEnded = true
+    const ending = { outcome: event.outcome, reason: { cause: 'throw' }, payload: Buffer.from(`\x02"${owner.attemptId}"`) }
+    return () => key.finish(owner, ending)
+  }
+  return undefined
+}
+
+/** `check` sees the record before and after each event. */
+function forAllHistories(check) {
+  const property = fc.property(history, ([terms, events]) => {
+    const key = new Key(terms)
+    for (const event of events) {
+      const before = key.seen
+      const write = apply(key, event)
+      write?.()
+      if (key.record) check({ before, after: key.seen, event, key, write })
+    }
+  })
+  fc.assert(property, seeded)
+}
+
+describe('whatever happens to a key', () => {
+  test('its record keeps every invariant', () => {
+    forAllHistories(({ after }) => void expect(brokenInvariant(after)).toBeUndefined())
+  })
+
+  test('its record reads back as it was written', () => {
+    const plain = (record) => JSON.stringify(record, (_name, value) => (value?.constructor === Object ? Object.entries(value).filter(([, member]) => member !== undefined).sort() : value))
+    forAllHistories(({ after }) => {
+      expect(plain(decodeRecord({ ...after, body: encodeRecord(after) }))).toBe(plain(after))
+    })
+  })
+
+  test("an owner's word changes nothing when it is written a second time", () => {
+    forAllHistories(({ write }) => void expect(write?.() ?? false).toBe(false))
+  })
+
+  test('a completed key stays completed, with the same payload until it is erased', () => {
+    forAllHistories(({ before, after, event }) => {
+      if (before?.state !== 'completed') return
+      expect(after.state).toBe('completed')
+      if (before.payload && event.type !== 'erase') expect(after.payload).toBe(before.payload)
+    })
+  })
+
+  test('it is freed only by a word of no effect, unless it has steps and none has run', () => {
+    forAllHistories(({ before, after, event }) => {
+      if (!before || before.state === 'released' || after.state !== 'released') return
+      const hadRun = before.attempt.terms.mode !== 'steps' || before.steps.some(({ state }) => state !== 'no-effect')
+      if (hadRun) expect(event.outcome).toBe('not-executed')
+    })
+  })
+
+  test('once work has reported its effect, only a forced verdict frees the key', () => {
+    forAllHistories(({ after, event, key, write }) => {
+      if (write && event.type === 'end' && event.outcome === 'executed' && key.terms.mode === 'whole') key.isPaid = true
+      if (event.force) key.isPaid = false
+      if (key.isPaid) expect(after.state).not.toBe('released')
+    })
+  })
+
+  test('a finished step keeps its value until the key completes', () => {
+    forAllHistories(({ before, after }) => {
+      if (!before || after.state === 'completed') return
+      const done = before.steps.filter(({ state }) => state === 'done')
+      expect(after.steps).toEqual(expect.arrayContaining(done))
+    })
+  })
+
+  test('it does not complete while a step is running or in doubt', () => {
+    forAllHistories(({ before, after }) => {
+      if (after.state !== 'completed') return
+      expect(before.steps.filter(({ state }) => state === 'running' || state === 'in-doubt')).toEqual([])
+    })
+  })
+
+  test('a request keeps its operation id', () => {
+    forAllHistories(({ after, key }) => {
+      key.ids ??= {}
+      key.ids[after.fingerprint] ??= after.operationId
+      expect(after.operationId).toBe(key.ids[after.fingerprint])
+    })
+  })
+
+  test('its history decides nothing', () => {
+    const property = fc.property(history, ([terms, events]) => {
+      const [whole, blank] = [new Key(terms), new Key(terms)]
+      for (const event of events) {
+        for (const key of [whole, blank]) apply(key, event)?.()
+        blank.record &&= { ...blank.record, history: [] }
+        const facts = ({ seen }) => seen && { ...seen, history: [], expiresAt: 0 }
+        expect(facts(blank)).toEqual(facts(whole))
+      }
+    })
+    fc.assert(property, seeded)
+  })
+})
+
+test.each([
+  ['whole', 'unknown'],
+  ['transaction', 'released'],
+  ['steps', 'released'],
+])('a lease in the mode %s lapses into %s, and not a moment sooner', (mode, state) => {
+  const key = new Key(termsOf(mode))
+  key.claim()
+  const stateAt = (elapsed) => current({ record: key.record, now: key.now + elapsed }).state
+  expect({ before: stateAt(29), after: stateAt(30) }).toEqual({ before: 'running', after: state })
+})
+
+test('"not executed" counts from the end of the grace period, by when it was asked', () => {
+  const key = new Key(termsOf('whole'))
+  key.claim()
+  key.now += 1000
+  const askedAfter = (elapsed) => objectionTo(key.seen, { ...key.verdict('not-executed'), askedAt: 1000 + elapsed })
+  expect({ early: askedAfter(199), inTime: askedAfter(200) }).toEqual({ early: 'too-early', inTime: undefined })
+})
+
+test('a record that breaks an invariant is neither written nor believed', () => {
+  const key = new Key(termsOf('whole'))
+  key.claim()
+  expect(() => encodeRecord({ ...key.record, state: 'unknown' })).toThrow(/an unknown key has a doubt/)
+  expect(() => decodeRecord({ ...key.record, expiresAt: 0, body: encodeRecord(key.record) })).toThrow(/expire before its claim/)
+})
