@@ -13,7 +13,7 @@ export interface Listening {
   readonly port: number
 }
 
-const REPLAYED_KEYS = 20_000
+export const REPLAYED_KEYS = 20_000
 const generator = fork(join(import.meta.dirname, 'load.ts'))
 generator.on('exit', () => process.exit(1))
 
@@ -22,7 +22,7 @@ export async function load(job: Job): Promise<Sample> {
   return (await once(generator, 'message'))[0]
 }
 
-async function listening(...args: string[]): Promise<Listening> {
+export async function listening(...args: string[]): Promise<Listening> {
   const started = new Process(process.execPath, args, { env: { AWS_EC2_METADATA_DISABLED: 'true' } })
   return { process: started, port: Number(await started.printed(/listening on http:\/\/127.0.0.1:(\d+)/)) }
 }
@@ -49,7 +49,7 @@ export async function startGateway(upstreamPort: number, ...flags: string[]): Pr
   )
 }
 
-const at =
+export const at =
   ({ port }: Listening, keys: Job['keys'], path = '/pay'): Contender =>
   (ms) =>
     load({ port, path, keys, ms })

@@ -7,7 +7,9 @@ import { chartOf } from './chart.js'
 import { bytesPerKey, fullStore } from './growth.js'
 import { fastifyOnRedis, gateway } from './http.js'
 import { gatewayMemory } from './memory.js'
+import { besideRelease } from './released.js'
 import type { Verdict } from './rounds.js'
+import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
 
 const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
@@ -23,6 +25,9 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exi
 
 const PARTS: Record<string, () => Promise<Verdict[]>> = {
   redis: () => fastifyOnRedis(timing),
+  steps: () => besideDbos(timing),
+  resume: resumingAfterKill,
+  released: () => besideRelease(timing),
   commit: () => groupCommit(timing),
   gateway: () => gateway(timing),
   full: () => fullStore(timing, Number(values.stored)),

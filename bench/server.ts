@@ -1,4 +1,4 @@
-// One contender, in a process of its own: server.ts KIND [URL]. It prints its port.
+// One contender, in a process of its own: server.ts KIND [URL] [FOLDER OF UNAVEZ]. It prints its port.
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify'
 import { type Order, pay, TENANT } from './payment.js'
 
@@ -14,10 +14,10 @@ const KINDS: Record<string, (app: FastifyInstance, url: string) => Promise<unkno
   unguarded: async (app) => void app.post<Pay>('/*', handler),
 
   async unavez(app, url) {
-    const [{ createGuard, openStore }, { idempotent }] = await Promise.all([
-      import('../dist/index.js'),
-      import('../dist/adapters/fastify.js'),
-    ])
+    const { createGuard, openStore }: typeof import('../dist/index.js') = await import(`${root}/dist/index.js`)
+    const { idempotent }: typeof import('../dist/adapters/fastify.js') = await import(
+      `${root}/dist/adapters/fastify.js`
+    )
     app.post('/*', idempotent<Pay>(createGuard({ store: await openStore(url) }), { tenant: TENANT }, handler))
   },
 
@@ -64,7 +64,7 @@ const KINDS: Record<string, (app: FastifyInstance, url: string) => Promise<unkno
     void (await app.register((await import('@fastify/http-proxy')).default as never, { upstream })),
 }
 
-const [kind = '', url = ''] = process.argv.slice(2)
+const [kind = '', url = '', root = '..'] = process.argv.slice(2)
 const app = Fastify()
 await KINDS[kind]?.(app, url)
 console.log(`listening on ${await app.listen({ port: 0, host: '127.0.0.1' })}`)

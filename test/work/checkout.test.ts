@@ -31,7 +31,9 @@ async function startProvider(orders, atPoint) {
     const answer = (value, status = 200) => res.writeHead(status).end(JSON.stringify(value))
     if (req.url === '/find') return answer(book.find(({ id }) => id === body.id) ?? {})
     if (req.url === '/effect') return answer(book[book.push({ ...body, effect: randomUUID() }) - 1])
-    const struck = orders.find(({ order, point, isStruck }) => order === body.order && point === body.point && !isStruck)
+    const struck = orders.find(
+      ({ order, point, isStruck }) => order === body.order && point === body.point && !isStruck,
+    )
     if (!struck) return answer({})
     struck.isStruck = true
     struck.reached.open()
@@ -58,7 +60,8 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
       onTestFinished(() => child.kill())
       return { child, url: await child.printed(/http:\S+/) }
     }
-    const send = (server, { order, way, reconciles }) => post(`${server.url}/${way}`, order, JSON.stringify({ order, reconciles }))
+    const send = (server, { order, way, reconciles }) =>
+      post(`${server.url}/${way}`, order, JSON.stringify({ order, reconciles }))
     const keyOf = ({ order }) => createKeys({ store, logger: silent }).get({ tenant: 'shop', key: order })
     const isInTransaction = ({ point }) => kind === 'postgres' && point.startsWith('in order')
     const isInDoubt = (order) => order.point.startsWith('in ') && !isInTransaction(order)
@@ -68,13 +71,17 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
     async function finish(server, order) {
       const wanted = needsPerson(order) ? 'unknown' : 'completed'
       await until(`${order.point} is ${wanted}`, async () => {
-        if (order.way === 'route') await send(server, order).then(({ status }) => status === 201 || new Promise((resolve) => setTimeout(resolve, 250)))
+        if (order.way === 'route')
+          await send(server, order).then(
+            ({ status }) => status === 201 || new Promise((resolve) => setTimeout(resolve, 250)),
+          )
         return (await keyOf(order)).state === wanted
       })
     }
 
     async function audit(server, orders, provider) {
-      const rows = kind === 'postgres' ? await sql(url, `select name as order, 'order' as name, effect from orders`) : []
+      const rows =
+        kind === 'postgres' ? await sql(url, `select name as order, 'order' as name, effect from orders`) : []
       for (const order of orders) {
         const effects = [...rows, ...provider.book].filter((line) => line.order === order.order)
         const { point, way, reconciles } = order
@@ -82,9 +89,15 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
         const found = { point, way, reconciles, effects: effects.map(({ name }) => name) }
         if (key.state === 'completed') {
           expect(found).toEqual({ ...found, effects: STEPS })
-          expect((await send(server, order)).json).toEqual(Object.fromEntries(effects.map(({ name, effect }) => [name, effect])))
+          expect((await send(server, order)).json).toEqual(
+            Object.fromEntries(effects.map(({ name, effect }) => [name, effect])),
+          )
         } else {
-          expect({ ...found, mayWait: needsPerson(order) }).toEqual({ ...found, mayWait: true, effects: STEPS.slice(0, effects.length) })
+          expect({ ...found, mayWait: needsPerson(order) }).toEqual({
+            ...found,
+            mayWait: true,
+            effects: STEPS.slice(0, effects.length),
+          })
         }
       }
     }

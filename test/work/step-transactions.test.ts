@@ -21,9 +21,11 @@ describe.skipIf(!has('postgres'))('a step with a transaction', () => {
   function ordering(options = {}) {
     const { once, info } = onceWith({ store, resumable: true, ...options })
     const key = randomUUID()
-    const save = (then) => (step) => step.transaction.query('insert into orders values ($1)', [key]).then(() => then(step))
+    const save = (then) => (step) =>
+      step.transaction.query('insert into orders values ($1)', [key]).then(() => then(step))
     return {
-      run: (then = () => 'saved') => settled(once(key, {}, ({ step }) => step('order', save(then), { transaction: true }))),
+      run: (then = () => 'saved') =>
+        settled(once(key, {}, ({ step }) => step('order', save(then), { transaction: true }))),
       state: async () => (await info(key)).state,
       rows: async () => (await sql(url, 'select from orders where key = $1', [key])).length,
     }

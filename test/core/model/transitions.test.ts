@@ -10,9 +10,17 @@ import { erase, objectionTo, settle } from '../../../src/core/model/verdicts.js'
 import { decodeRecord, encodeRecord } from '../../../src/core/storage/codec.js'
 
 const seeded = { seed: 20_270_101, numRuns: Number(process.env.FUZZ_RUNS ?? 1500) }
-const uuid = (number) => `${number}`.padStart(8, '0') + '-0000-4000-8000-000000000000'
+const uuid = (number) => `${String(number).padStart(8, '0')}-0000-4000-8000-000000000000`
 const TIMING = { leaseMs: 30, timeoutMs: 100, graceMs: 100, retentionMs: 1e9 }
-const termsOf = (mode, repeatableMs = 0) => ({ kind: 'once', route: 'r', mode, ...TIMING, repeatableMs, secretId: '', queue: '' })
+const termsOf = (mode, repeatableMs = 0) => ({
+  kind: 'once',
+  route: 'r',
+  mode,
+  ...TIMING,
+  repeatableMs,
+  secretId: '',
+  queue: '',
+})
 
 /** One key, and every owner that it has had. Each method is one write, if the model allows it. */
 class Key {
@@ -62,12 +70,22 @@ class Key {
 const outcome = fc.constantFrom('executed', 'not-executed', 'unknown')
 const owner = fc.nat(3)
 const event = fc.oneof(
-  { weight: 3, arbitrary: fc.record({ type: fc.constant('claim'), fingerprint: fc.constantFrom(...['a', 'a', 'a', 'b'].map((digit) => digit.repeat(40))) }) },
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      type: fc.constant('claim'),
+      fingerprint: fc.constantFrom(...['a', 'a', 'a', 'b'].map((digit) => digit.repeat(40))),
+    }),
+  },
   { weight: 2, arbitrary: fc.record({ type: fc.constant('wait'), ms: fc.constantFrom(1, 31, 201) }) },
   { weight: 2, arbitrary: fc.record({ type: fc.constant('end'), owner, outcome }) },
   { weight: 4, arbitrary: fc.record({ type: fc.constant('step'), owner, outcome }) },
   fc.record({ type: fc.constant('timeout'), owner }),
-  fc.record({ type: fc.constant('verdict'), outcome: fc.constantFrom('executed', 'not-executed'), force: fc.boolean() }),
+  fc.record({
+    type: fc.constant('verdict'),
+    outcome: fc.constantFrom('executed', 'not-executed'),
+    force: fc.boolean(),
+  }),
   fc.record({ type: fc.constant('erase') }),
 )
 const history = fc.tuple(
@@ -83,10 +101,16 @@ function takeStep(key, owner, outcome) {
     return () => key.write(finishStep(key.seen, owner, result, key.now))
   }
   if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
-  const terms = { name: `s${owner.position}`, transactional: false, repeatableMs: owner.position === 1 ? 150 : 0, hasReconciler: false }
+  const terms = {
+    name: `s${owner.position}`,
+    transactional: false,
+    repeatableMs: owner.position === 1 ? 150 : 0,
+    hasReconciler: false,
+  }
   const { move } = nextMove(key.seen, owner.position, terms, key.now)
   if (move === 'recall') owner.position++
-  if (move === 'start' && key.write(startStep(key.seen, owner.position, terms, owner.attemptId, key.now))) owner.running = terms.name
+  if (move === 'start' && key.write(startStep(key.seen, owner.position, terms, owner.attemptId, key.now)))
+    owner.running = terms.name
   return undefined
 }
 
@@ -97,13 +121,18 @@ function apply(key, event) {
   else if (event.type === 'claim') key.claim(event.fingerprint)
   else if (!key.record) return undefined
   else if (event.type === 'verdict') key.settle(event.outcome, event.force)
-  else if (event.type === 'erase') key.write(key.seen.state === 'running' ? undefined : erase(key.seen, 'ana', 'asked', key.now))
+  else if (event.type === 'erase')
+    key.write(key.seen.state === 'running' ? undefined : erase(key.seen, 'ana', 'asked', key.now))
   else if (!owner || owner.hasEnded) return undefined
   else if (event.type === 'step') return owner.mode === 'steps' ? takeStep(key, owner, event.outcome) : undefined
   else if (event.type === 'timeout') key.finish(owner, { outcome: 'unknown', reason: { cause: 'timeout' } })
   else {
     owner.hasEnded = true
-    const ending = { outcome: event.outcome, reason: { cause: 'throw' }, payload: Buffer.from(`\x02"${owner.attemptId}"`) }
+    const ending = {
+      outcome: event.outcome,
+      reason: { cause: 'throw' },
+      payload: Buffer.from(`\x02"${owner.attemptId}"`),
+    }
     return () => key.finish(owner, ending)
   }
   return undefined
@@ -129,7 +158,14 @@ describe('whatever happens to a key', () => {
   })
 
   test('its record reads back as it was written', () => {
-    const plain = (record) => JSON.stringify(record, (_name, value) => (value?.constructor === Object ? Object.entries(value).filter(([, member]) => member !== undefined).sort() : value))
+    const plain = (record) =>
+      JSON.stringify(record, (_name, value) =>
+        value?.constructor === Object
+          ? Object.entries(value)
+              .filter(([, member]) => member !== undefined)
+              .sort()
+          : value,
+      )
     forAllHistories(({ after }) => {
       expect(plain(decodeRecord({ ...after, body: encodeRecord(after) }))).toBe(plain(after))
     })
@@ -223,5 +259,7 @@ test('a record that breaks an invariant is neither written nor believed', () => 
   const key = new Key(termsOf('whole'))
   key.claim()
   expect(() => encodeRecord({ ...key.record, state: 'unknown' })).toThrow(/an unknown key has a doubt/)
-  expect(() => decodeRecord({ ...key.record, expiresAt: 0, body: encodeRecord(key.record) })).toThrow(/expire before its claim/)
+  expect(() => decodeRecord({ ...key.record, expiresAt: 0, body: encodeRecord(key.record) })).toThrow(
+    /expire before its claim/,
+  )
 })
