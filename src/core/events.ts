@@ -112,7 +112,8 @@ export class Events {
     if (event.type === 'contradiction') this.logger.error(event, 'a late result contradicts a verdict')
     else if (event.type === 'verdict') this.logger.info(event, 'key settled')
     else if (event.type === 'finished' && event.outcome === 'unknown') this.logger.warn(event, 'key held as unknown')
-    else if (event.type === 'finished' && event.outcome === 'paused') this.logger.warn(event, 'key paused')
+    else if (event.type === 'finished' && event.outcome === 'paused' && event.cause !== 'queued')
+      this.logger.warn(event, 'key paused')
     else if (event.type === 'fault') {
       if (event.source === 'store') {
         // An outage fails every call; one line a second tells of it.

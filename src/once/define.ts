@@ -17,7 +17,7 @@ export interface DefineOptions extends Pick<WorkPolicy, 'retention' | 'timeout' 
   readonly backoff?: Duration | undefined
   /** Default 10 min. */
   readonly maxBackoff?: Duration | undefined
-  /** How many of one tenant's keys a process resumes at once. Default 8. */
+  /** How many of one tenant's keys a process runs at once in the background. Default 8. */
   readonly concurrency?: number | undefined
 }
 
@@ -60,7 +60,8 @@ export function define<Client, Input, Value>(
       const { claimed } = attempt
       return handler(decodeValue(engine.open(claimed, 'input', claimed.input as Uint8Array)), operation)
     })
-  engine.resumeInBackground({ name, retries }, policy.terms, atLeastOne('concurrency', options.concurrency ?? 8), run)
+  const concurrency = atLeastOne('concurrency', options.concurrency ?? 8)
+  const resumer = engine.resumeInBackground({ name, retries }, policy.terms, concurrency, run)
 
   function requestFor(key: string, input: unknown, call: DefinedCallOptions, wait: boolean): WorkRequest {
     checkOptionNames(`a call of ${name}`, call, ['tenant', 'labels', 'wait'])
@@ -84,8 +85,7 @@ export function define<Client, Input, Value>(
   async function start(key: string, input: unknown, given: DefinedCallOptions = {}): Promise<void> {
     const request = requestFor(key, input, given, false)
     const decision = await engine.decide({ ...request, mayContinue: false })
-    // How the run ends is in its record and its events.
-    if (decision.kind === 'run') return void run(decision.attempt).catch(() => {})
+    if (decision.kind === 'run') return resumer.take(decision.attempt)
     const isStarted = decision.record && decision.kind !== 'different-request' && decision.kind !== 'other-service'
     if (!isStarted) await calls.answer(request, decision)
   }

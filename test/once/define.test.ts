@@ -128,6 +128,17 @@ test("a slow tenant's backlog delays no other tenant", async () => {
   await until('the backlog is cleared', () => slowRuns === 300)
 })
 
+test("start keeps to a tenant's share, and what waits for room counts as no failure", async () => {
+  const { once, info } = onceWith(quick)
+  const finish = latch()
+  let runs = 0
+  const job = once.define('job', () => ++runs && finish, { concurrency: 2, maxAttempts: 1 })
+  for (const key of ['a', 'b', 'c', 'k']) await job.start(key, {})
+  expect({ runs, last: await info() }).toMatchObject({ runs: 2, last: { state: 'paused', cause: 'queued' } })
+  finish.open()
+  await isCompleted(info)
+})
+
 test('a process that has not defined an operation, and a poll with nothing due, read none of its keys', async () => {
   const first = onceWith()
   const job = first.once.define('job', failing(), { backoff: '1h' })

@@ -144,19 +144,18 @@ export class Engine<Client = unknown> {
     terms: WorkTerms,
     concurrency: number,
     run: (attempt: Attempt<Client>) => Promise<unknown>,
-  ): void {
+  ): Resumer<Client> {
     const { records, settings } = this.parts
-    const queues = this.service.queuesFor(`resume ${defined.name}`)
-    new Resumer(this.sweeper, queues, concurrency, settings.sweepIntervalMs, async (id: KeyId) => {
+    const claim = async (id: KeyId): Promise<Attempt<Client> | undefined> => {
       const seen = await records.read(id)
-      if (!seen.record) return
+      if (!seen.record) return undefined
       const { fingerprint, rules, labels } = seen.record
       const request = { ...id, fingerprint, rules, labels, route: defined.name, wait: false, terms }
       const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
-      if (decision.kind !== 'run') return
-      // A run that hangs must not keep its tenant's share, or a shutdown waiting, past its timeout.
-      await Promise.race([run(decision.attempt), new Promise((resolve) => decision.attempt.onTimeout(resolve))])
-    })
+      return decision.kind === 'run' ? decision.attempt : undefined
+    }
+    const queues = this.service.queuesFor(`resume ${defined.name}`)
+    return new Resumer(this.sweeper, settings.sweepIntervalMs, { queues, mostForATenant: concurrency, claim, run })
   }
 
   /** Tells every process of this service that keys were once made under this naming. */

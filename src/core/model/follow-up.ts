@@ -38,7 +38,7 @@ export function putOff(record: KeyRecord, firstPauseMs: number, now: number): Ke
 /** Sets when a defined operation that has stopped is resumed, or puts it before a person if it keeps failing. */
 export function backOff(record: KeyRecord, reason: Reason, now: number): KeyRecord {
   const retries = record.attempt?.terms.retries
-  if (!retries) return record
+  if (!retries || reason.cause === 'queued') return record
   const times = record.followUp?.times ?? 0
   if (record.state === 'paused' && times + 1 >= retries.maxAttempts) {
     return hold(record, { cause: 'keeps-failing', error: reason.error }, now)

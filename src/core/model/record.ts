@@ -24,6 +24,7 @@ export type Cause =
   | 'value-not-stored'
   | 'steps-changed'
   | 'keeps-failing'
+  | 'queued'
   | 'verdict'
   | `status-${number}`
 
