@@ -32,7 +32,7 @@ export class Cors {
   notePreflight(req: IncomingMessage, url: string, status: number, headers: IncomingHttpHeaders): void {
     const { origin } = req.headers
     if (origin === undefined || status >= 500) return
-    const name = grantName(origin, url)
+    const name = grantName(req, url)
     this.grants.delete(name)
     this.grants.set(name, { headers: status < 300 ? grantTo(origin, headers) : {}, at: performance.now() })
     if (this.grants.size > MOST_KEPT) this.grants.delete(this.grants.keys().next().value as string)
@@ -63,7 +63,7 @@ export class Cors {
     keyHeader: string,
   ): Promise<HeaderMap | undefined> {
     const grantWithin = (ms: number): HeaderMap | undefined => {
-      const grant = this.grants.get(grantName(origin, url))
+      const grant = this.grants.get(grantName(req, url))
       return grant && performance.now() - grant.at < ms ? grant.headers : undefined
     }
     const fresh = grantWithin(FRESH_MS)
@@ -89,8 +89,8 @@ export class Cors {
 }
 
 /** A hash, since a URL may be long or hold a credential. */
-function grantName(origin: string, url: string): string {
-  return hash('sha256', `${origin} ${url}`)
+function grantName({ headers }: IncomingMessage, url: string): string {
+  return hash('sha256', JSON.stringify([headers.origin, headers.host, headers['x-forwarded-host'], url]))
 }
 
 /** The part of an upstream's headers that lets `origin` read a response. Empty if they do not. */

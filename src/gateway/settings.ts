@@ -3,7 +3,7 @@ import { messageOf } from '../core/events.js'
 import { Vault } from '../core/storage/vault.js'
 import { compileIgnored } from '../fingerprint/ignored.js'
 import { type ProfileName, profiles } from '../http/profiles.js'
-import { parseSpec, SPEC_FORMS } from './tenants/spec.js'
+import { hasPlaceholder, parseSpec, SPEC_FORMS } from './tenants/spec.js'
 import {
   commaList,
   duration,
@@ -137,7 +137,7 @@ const schema = section({
 })
 
 export const settingsSchema = schema.transform((settings, context) => {
-  const missing = (name: string, message: string): void => context.addIssue({ code: 'custom', path: [name], message })
+  const refuse = (name: string, message: string): void => context.addIssue({ code: 'custom', path: [name], message })
   const specs = {
     tenant: settings.tenant(settings),
     previousTenants: settings.previousTenants.map((spec) => spec(settings)),
@@ -148,12 +148,15 @@ export const settingsSchema = schema.transform((settings, context) => {
   const jwt = [specs.tenant, ...specs.previousTenants].filter((spec) => spec.kind === 'jwt')
   if (jwt.length > 0) {
     const advice = 'the jwt tenant needs --jwks-url, --jwt-issuer and --jwt-audience'
-    if (!settings.jwksUrl) missing('jwksUrl', advice)
-    if (jwt.some(({ issuer }) => !issuer)) missing('jwtIssuer', advice)
-    if (!settings.jwtAudience) missing('jwtAudience', advice)
+    if (!settings.jwksUrl) refuse('jwksUrl', advice)
+    if (jwt.some(({ issuer }) => !issuer)) refuse('jwtIssuer', advice)
+    if (!settings.jwtAudience) refuse('jwtAudience', advice)
+  }
+  if (specs.previousTenants.some(hasPlaceholder)) {
+    refuse('previousTenants', 'in place of HOST or HEADER, write what the earlier --tenant had')
   }
   if (settings.reconcileUrl && settings.name === undefined) {
-    missing(
+    refuse(
       'name',
       `--reconcile-url needs a name, so that it is never asked about another service's keys. --name ${DEFAULT_NAME} keeps the keys that this gateway has made so far`,
     )

@@ -73,6 +73,8 @@ test.each([
   ['ignore:\n  sentAt\n  nonce', /ignore\[0\] in .* is "sentAt nonce": put commas between fields/],
   ['ignore: "*"', /ignore\[0\] in .* is "\*"/],
   ['reconcileUrl: http://127.0.0.1:1', /--name is missing: .*--name gateway keeps the keys/],
+  ['previousTenants: api-key:HEADER', /in place of HOST or HEADER/],
+  ['previousTenants: forward-auth:http://HOST/a', /in place of HOST or HEADER/],
   ['previousTenants: jwt', /--jwks-url is missing/],
   ['previousTenants: whoami:me', /previousTenants\[0\] in .* is not valid: write whose key it is: whoami:\/PATH/],
 ])('the file %j is refused with its cause', (content, message) => {
@@ -112,7 +114,7 @@ test('whatever renames tenants changes the text of their setting, which reads ba
   ].map((flags) => specText(loadSettings({ ...required, ...flags }, {}).tenant))
   expect(new Set(texts).size).toBe(texts.length)
   expect(texts.join()).not.toContain('secret')
-  expect(loadSettings({ ...required, ...jwt, previousTenant: texts }, {}).previousTenants.map(specText)).toEqual(texts)
+  expect(loadSettings({ ...required, ...jwt, forgetTenant: texts }, {}).forgetTenants.map(specText)).toEqual(texts)
 })
 
 test.each([

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { scratchFolder } from '../../harness/processes.js'
-import { post, startGateway, startUpstream } from '../support/http.js'
+import { post, startGateway, startUpstream, unavez } from '../support/http.js'
 
 function configured(upstream, yaml) {
   const file = `${scratchFolder()}/unavez.yaml`
@@ -65,6 +65,16 @@ test('an unknown key runs again, with the same operation id, only where it is re
     route: { status: 201, runs: 2, ids: 1 },
     otherRoute: { status: 409, runs: 1, ids: 1 },
   })
+})
+
+test('a repeat that never reaches the upstream leaves the first attempt in doubt', async () => {
+  const upstream = await startUpstream((_req, res) => res.writeHead(500, { connection: 'close' }).end())
+  const { url, store } = await startGateway(upstream.url, ['--repeatable', '1h'])
+  await post(url, 'k')
+  await once(upstream.server.close(), 'close')
+  const { code } = await post(url, 'k')
+  const { state } = JSON.parse((await unavez(['keys', 'show', 'k', '--json', '--store', store])).stdout)
+  expect({ code, state }).toEqual({ code: 'UPSTREAM_UNREACHABLE', state: 'unknown' })
 })
 
 test("a route's own timeout and grace end its call, and no other's", async () => {

@@ -65,6 +65,12 @@ export function specText(spec: TenantSpec): string {
   }
 }
 
+/** Whether a spec was pasted from the gateway's advice with a blank still to be filled in. */
+export function hasPlaceholder(spec: TenantSpec): boolean {
+  if (spec.kind === 'forward-auth') return spec.url.host === 'host'
+  return spec.kind === 'api-key' && spec.header === 'header'
+}
+
 function asPointer(field: string): string {
   return field.startsWith('/') ? field : `/${field}`
 }
