@@ -8,6 +8,41 @@ groups:
         labels: { severity: page }
         annotations:
           summary: A payment has been unknown for more than 15 minutes
+      - alert: UnavezKeyPaused
+        # Only its caller's retry resumes such a key. `for` leaves time for that retry after a verdict on an old key.
+        expr: max by (job) (unavez_oldest_paused_key_age_seconds{resumed_by="retry"} >= 0) > 900
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: An operation has been half done for more than 30 minutes, and its caller has not finished it
+      - alert: UnavezResumeOverdue
+        expr: max by (job) (unavez_resume_delay_seconds >= 0) > 900
+        labels: { severity: page }
+        annotations:
+          summary: A defined operation has been due for more than 15 minutes, and no process has resumed it
+      - alert: UnavezOperationKeepsFailing
+        expr: max by (job) (unavez_held_keys{cause="keeps-failing"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: A defined operation has failed so often that the background has stopped trying
+      - alert: UnavezStepsChanged
+        # The counter tells at once, and the gauge for as long as a key is held.
+        expr: >-
+          sum by (job) (increase(unavez_faults_total{source="steps"}[15m])) > 0
+          or max by (job) (unavez_held_keys{cause="steps-changed"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The code does not match the steps of a key, or breaks a rule of steps
+      - alert: UnavezKeyOfAnotherService
+        expr: sum by (job) (increase(unavez_faults_total{source="service"}[15m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Work was refused because another service has used its key
+      - alert: UnavezValueNotStored
+        expr: sum by (job) (increase(unavez_faults_total{source="value"}[15m])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: Work had its effect, but its value could not be stored
       - alert: UnavezContradiction
         expr: increase(unavez_contradictions_total[15m]) > 0
         labels: { severity: page }

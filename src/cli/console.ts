@@ -13,14 +13,14 @@ interface Flags {
 export function addConsole(program: Command): void {
   program
     .command('console')
-    .description('find and settle unknown keys in a browser')
+    .description('find unknown and paused keys, and settle them, in a browser')
     .addOption(storeOption())
     .option('--port <port>', 'to listen on', '8081')
     .option('--host <address>', 'to listen on', '127.0.0.1')
     .option('--allowed-host <name>', 'a name by which a proxy reaches the console (repeatable)', collect)
     .addHelpText(
       'after',
-      '\nThe token is UNAVEZ_ADMIN_TOKEN, or a new one in the printed link. UNAVEZ_SECRETS opens encrypted responses.',
+      '\nThe token is UNAVEZ_ADMIN_TOKEN, or a new one in the printed link. UNAVEZ_SECRETS opens encrypted responses and values.',
     )
     .action(async (flags: Flags) => {
       const { startAdmin } = await import('../operator/admin.js')

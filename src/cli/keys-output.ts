@@ -1,17 +1,26 @@
-import type { KeyJson, ResponseJson } from '../operator/present.js'
+import type { ErrorKind } from '../core/model/record.js'
+import type { KeyDetail, KeyJson, ResponseJson } from '../operator/present.js'
 import { printable, table } from './terminal.js'
 
-const COLUMNS = [
-  'tenant',
-  'key',
-  'state',
-  'operationId',
-  'route',
-  'cause',
-  'claimedAt',
-  'unknownSince',
-  'expiresAt',
-] as const
+/** The columns of the CSV, and the first lines of `show`. */
+const FACTS: readonly (readonly [name: string, read: (key: KeyJson) => string | null | undefined])[] = [
+  ['tenant', (key) => key.tenant],
+  ['key', (key) => key.key],
+  ['state', (key) => key.state],
+  ['operationId', (key) => key.operationId],
+  ['route', (key) => key.route],
+  ['cause', (key) => key.cause],
+  ['claimedAt', (key) => key.claimedAt],
+  ['unknownSince', (key) => key.unknownSince],
+  ['expiresAt', (key) => key.expiresAt],
+  ['errorName', (key) => key.error?.name],
+  ['errorCode', (key) => key.error?.code],
+  ['stepInDoubt', (key) => key.stepInDoubt],
+  ['stepInDoubtId', (key) => key.steps.find(({ state }) => state === 'in-doubt')?.id],
+  ['resumesAt', (key) => key.resumesAt],
+]
+
+const errorLine = ({ name, code }: ErrorKind): string => (code ? `${name} ${code}` : name)
 
 const labelsLine = ({ labels }: KeyJson): string =>
   Object.entries(labels)
@@ -19,28 +28,58 @@ const labelsLine = ({ labels }: KeyJson): string =>
     .join(' ')
 
 export function keysTable(keys: readonly KeyJson[]): string {
-  const rows = keys.map((key) => [key.claimedAt, key.state, key.tenant, key.key, key.cause ?? '-', labelsLine(key)])
-  return table([['CLAIMED', 'STATE', 'TENANT', 'KEY', 'CAUSE', 'LABELS'], ...rows])
+  const rows = keys.map((key) => [
+    key.claimedAt,
+    key.state,
+    key.tenant,
+    key.key,
+    key.cause ?? '-',
+    key.error ? errorLine(key.error) : '-',
+    key.stepInDoubt ?? '-',
+    labelsLine(key),
+  ])
+  return table([['CLAIMED', 'STATE', 'TENANT', 'KEY', 'CAUSE', 'ERROR', 'IN DOUBT', 'LABELS'], ...rows])
 }
 
-export function keyText(key: KeyJson, response: ResponseJson): string {
+export function keyText(key: KeyDetail): string {
   const facts = [
-    ...[...COLUMNS, 'graceEndsAt' as const].map((name) => [name, key[name] ?? '']),
+    ...FACTS.map(([name, read]) => [name, read(key) ?? '']),
+    ['resumedBy', (key.state === 'paused' && key.resumedBy) || ''],
+    ['graceEndsAt', key.graceEndsAt ?? ''],
     ...Object.entries(key.labels).map(([name, value]) => [`label ${name}`, value]),
     ...key.history.map(({ at, type, attemptId: _attempt, ...details }) => [
       'history',
       `${at} ${type} ${JSON.stringify(details)}`,
     ]),
-    [
-      'response',
-      !response
-        ? 'none stored'
-        : 'error' in response
-          ? response.error
-          : `${response.status} ${response.body.slice(0, 2000)}`,
-    ],
+    ['response', responseLine(key.response)],
   ]
-  return table(facts.filter(([, value]) => value))
+  const parts = [table(facts.filter(([, value]) => value)), key.steps.length > 0 && stepsTable(key), adviceOn(key)]
+  return parts.filter(Boolean).join('\n\n')
+}
+
+function responseLine(response: ResponseJson): string {
+  if (!response) return 'none stored'
+  return 'error' in response ? response.error : `${response.status} ${response.body.slice(0, 2000)}`
+}
+
+function stepsTable({ steps }: KeyDetail): string {
+  const rows = steps.map(({ name, state, id, startedAt, value, error }) => {
+    const returned = value && ('error' in value ? `(hidden: ${value.error})` : value.text)
+    return [name, state, id, startedAt, returned ?? (error ? `(threw ${errorLine(error)})` : '-')]
+  })
+  return table([['STEP', 'STATE', 'ID', 'STARTED', 'VALUE'], ...rows])
+}
+
+/** For the keys on which the usual advice, to ask the provider about the operation id, would be wrong. */
+function adviceOn({ verdictOn, cause, steps }: KeyJson): string | undefined {
+  if (verdictOn === 'step') return "Ask the provider about the id of the step in doubt, not about the operation's."
+  if (verdictOn === 'result')
+    return 'It was executed, but its result was not stored. An "executed" verdict gives it one.'
+  if (cause === 'keeps-failing') return 'Nothing is in doubt. Mend the error, then try again with --not-executed.'
+  if (cause === 'steps-changed') return 'The code does not match these steps. Roll it back, and the key can resume.'
+  if (verdictOn === 'key' && steps.length > 0)
+    return "Ask the providers about the steps' ids, not about the operation's."
+  return undefined
 }
 
 /** Each label has a column of its own. */
@@ -48,11 +87,11 @@ export function* keysCsv(keys: readonly KeyJson[]): Generator<string> {
   const names = [...new Set(keys.flatMap(({ labels }) => Object.keys(labels)))].sort()
   const line = (cells: readonly string[]): string => `${cells.map(cellOf).join(',')}\r\n`
   // Without a BOM, Excel misreads accents.
-  if (keys.some((key) => /\P{ASCII}/u.test(key.tenant + key.key + labelsLine(key)))) yield '\ufeff'
-  yield line([...COLUMNS, ...names.map((name) => `label.${name}`)])
+  if (keys.some((key) => /\P{ASCII}/u.test(key.tenant + key.key + key.stepInDoubt + labelsLine(key)))) yield '\ufeff'
+  yield line([...FACTS.map(([name]) => name), ...names.map((name) => `label.${name}`)])
   for (const key of keys) {
     yield line([
-      ...COLUMNS.map((name) => key[name] ?? ''),
+      ...FACTS.map(([, read]) => read(key) ?? ''),
       ...names.map((name) => (Object.hasOwn(key.labels, name) ? (key.labels[name] ?? '') : '')),
     ])
   }

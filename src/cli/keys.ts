@@ -1,22 +1,22 @@
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
 import { userInfo } from 'node:os'
 import { type Command, Option } from 'commander'
 import { toMilliseconds } from '../core/duration.js'
 import { messageOf } from '../core/events.js'
 import type { KeyInfo } from '../core/key-info.js'
+import { STATES } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'
 import { createKeys, type KeyChange, type KeyFilter, type Keys, type Signature } from '../keys/keys.js'
-import type { Verdict } from '../keys/verdict.js'
-import { type KeyJson, keyJson, refusalText, responseJson } from '../operator/present.js'
+import { type KeyJson, keyDetail, keyJson } from '../operator/present.js'
+import { refusalText, settleKey, whatFollows } from '../operator/settle.js'
 import { pagesOf } from '../operator/summary.js'
-import { typedResponse } from '../operator/typed-response.js'
 import { openStore } from '../stores/open.js'
 import { keysCsv, keysTable, keyText } from './keys-output.js'
-import { collect, headersOf, secretsFromEnvironment, storeOption, wholeNumber } from './options.js'
+import { addVerdictOptions, SPELLING, type VerdictFlags, verdictOf } from './keys-verdict.js'
+import { collect, secretsFromEnvironment, storeOption, wholeNumber } from './options.js'
 import { printable, printableJson } from './terminal.js'
 
-interface Flags extends Omit<KeyFilter, 'limit' | 'labels'> {
+interface Flags extends Omit<KeyFilter, 'limit' | 'labels'>, VerdictFlags {
   readonly store: string
   readonly json?: true
   readonly csv?: true
@@ -24,12 +24,6 @@ interface Flags extends Omit<KeyFilter, 'limit' | 'labels'> {
   readonly limit?: string
   readonly by?: string
   readonly reason: string
-  readonly executed?: true
-  readonly notExecuted?: true
-  readonly force?: true
-  readonly status?: string
-  readonly bodyFile?: string
-  readonly header?: string[]
 }
 
 export function addKeys(program: Command): void {
@@ -61,34 +55,23 @@ export function addKeys(program: Command): void {
       .option('--by <name>', 'who; default your user name')
       .option('--json', 'print the key as JSON')
 
-  command('list', 'list keys; running and unknown ones come oldest first', list)
-    .addOption(new Option('--state <state>', 'only these').choices(['running', 'completed', 'unknown', 'released']))
+  command('list', 'list keys; running, unknown and paused ones come oldest first', list)
+    .addOption(
+      new Option('--state <state>', 'only these; open is running, unknown and paused').choices([...STATES, 'open']),
+    )
     .option('--key <key>', 'this key, under any tenant')
     .option('--label <name=value>', 'with this label (repeatable)', collect)
-    .option('--search <text>', 'with this text in the key, tenant, operation id or a label')
+    .option('--search <text>', "with this text in the key, tenant, operation id, a step's id or a label")
     .option('--older-than <duration>', 'claimed longer ago, as in 15m')
     .option('--newer-than <duration>', 'claimed more recently')
     .option('--limit <n>', 'default 100 for the table, and all for JSON and CSV')
     .option('--after <cursor>', 'go on from an earlier page')
     .option('--json', 'print one JSON array')
     .addOption(new Option('--csv', 'print CSV, with a column for each label').conflicts('json'))
-  command('show <key>', 'show a key, its history and its response', show).option('--json', 'print JSON')
-  signed(command('resolve <key>', 'settle an unknown key', resolve))
-    .option('--executed', 'money moved: retries get --status and --body-file')
-    .option('--status <n>', 'of the response to store')
-    .option('--body-file <file>', 'the body of the response to store')
-    .option('--header <header>', "a header of that response, as 'Name: value' (repeatable)", collect)
-    .addOption(
-      new Option('--not-executed', 'it did not and never can: the next retry runs').conflicts([
-        'executed',
-        'status',
-        'bodyFile',
-        'header',
-      ]),
-    )
-    .option('--force', 'accept --not-executed before the grace period ends')
+  command('show <key>', 'show a key, its steps, its history and its response', show).option('--json', 'print JSON')
+  addVerdictOptions(signed(command('resolve <key>', 'settle an unknown key, or its step that is in doubt', resolve)))
   signed(command('erase <key>', 'remove the stored response and labels; the key stays taken', erase))
-  command('reencrypt', 'encrypt every stored response with the first of UNAVEZ_SECRETS', reencrypt)
+  command('reencrypt', 'encrypt every stored response, value and input with the first of UNAVEZ_SECRETS', reencrypt)
 }
 
 async function list(keys: Keys, flags: Flags): Promise<void> {
@@ -124,28 +107,26 @@ async function show(keys: Keys, { tenant, json }: Flags, name: string): Promise<
     throw new Error(
       `Several tenants have this key. Add --tenant with one of: ${found.map((one) => one.tenant).join(', ')}`,
     )
-  const response = await responseJson(keys, key)
-  console.log(json ? printableJson({ ...keyJson(key), response }, 2) : keyText(keyJson(key), response))
+  const detail = await keyDetail(keys, key)
+  console.log(json ? printableJson(detail, 2) : keyText(detail))
 }
 
 async function resolve(keys: Keys, flags: Flags, key: string): Promise<void> {
   const verdict = verdictOf(flags)
-  const change = await keys.resolve(await idOf(keys, flags, key), verdict, {
-    ...signatureOf(flags),
-    force: flags.force,
-  })
-  const follows = flags.executed
-    ? 'Settled as executed. Retries get the stored response.'
-    : 'Settled as not executed. The next retry runs the work.'
-  report(change, flags, follows)
+  const { force, step } = flags
+  const options = { ...signatureOf(flags), force, step }
+  const change = await settleKey(keys, await idOf(keys, flags, key), verdict, options, SPELLING)
+  report(change, flags, (settled) => whatFollows(settled, verdict.outcome, step))
 }
 
 async function erase(keys: Keys, flags: Flags, key: string): Promise<void> {
-  report(
-    await keys.erase(await idOf(keys, flags, key), signatureOf(flags)),
-    flags,
-    'Erased the response and the labels. The key keeps its state.',
-  )
+  const change = await keys.erase(await idOf(keys, flags, key), signatureOf(flags))
+  report(change, flags, ({ state, steps, attempt }) => {
+    const erased = 'Erased the response and the labels. The key keeps its state.'
+    if (state === 'released' || (steps.length === 0 && !attempt?.isDefined)) return erased
+    const kept = attempt?.isDefined ? "input and its steps' values" : "steps' values"
+    return `${erased} Its ${kept} stay until it completes, because it needs them to resume.`
+  })
 }
 
 async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {
@@ -166,18 +147,6 @@ async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {
   }
   console.log(`${done} keys now use the first secret.`)
   if (left > 0) throw new Error(`${left} keys do not. Keep the old secrets, and run this again.`)
-}
-
-function verdictOf({ executed, notExecuted, status, bodyFile, header }: Flags): Verdict {
-  if (notExecuted) return { outcome: 'not-executed' }
-  if (!executed || !status || !bodyFile)
-    throw new Error('Give a verdict: --executed --status N --body-file FILE, or --not-executed')
-  const response = typedResponse(
-    wholeNumber('--status', status, 200, 599),
-    headersOf('--header', header),
-    readFileSync(bodyFile),
-  )
-  return { outcome: 'executed', response }
 }
 
 function signatureOf({ by, reason }: Flags): Signature {
@@ -203,9 +172,9 @@ async function idOf(keys: Keys, { tenant }: Flags, key: string): Promise<KeyId> 
   )
 }
 
-function report(change: KeyChange, { json }: Flags, follows: string): void {
-  if (!change.done) throw new Error(refusalText(change).replace('force the verdict', 'add --force'))
-  console.log(json ? printableJson(keyJson(change.key), 2) : follows)
+function report(change: KeyChange, { json }: Flags, follows: (key: KeyInfo) => string): void {
+  if (!change.done) throw new Error(refusalText(change, SPELLING))
+  console.log(json ? printableJson(keyJson(change.key), 2) : printable(follows(change.key)))
 }
 
 function reportUnreadable({ tenant, key }: KeyId): void {

@@ -33,6 +33,8 @@ export interface KeyInfo extends KeyId {
         /** The name of the service that made it. */
         readonly source: string
         readonly route: string
+        /** It runs a defined operation, which is resumed in the background with no retry. */
+        readonly isDefined: boolean
         /** "Not executed" counts only from then on. */
         readonly graceEndsAt: number
       }
@@ -57,13 +59,15 @@ export interface StepInfo {
   readonly state: StepRecord['state']
   /** Its first start. */
   readonly startedAt: number
+  /** The class and code of what it threw, if it had no effect. */
+  readonly error: ErrorKind | undefined
 }
 
 export function infoOf(record: KeyRecord): KeyInfo {
   const { tenant, key, state, operationId, labels, claimedAt, expiresAt, history, attempt, doubt, payload } = record
   const pause = state === 'paused' ? history.findLast((entry) => entry.type === 'paused') : undefined
   const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
-  const isResumed = attempt?.terms.retries !== undefined && state !== 'running'
+  const isDefined = attempt?.terms.retries !== undefined
   return {
     tenant,
     key,
@@ -79,18 +83,20 @@ export function infoOf(record: KeyRecord): KeyInfo {
       kind: attempt.terms.kind,
       source: record.service,
       route: attempt.terms.route,
+      isDefined,
       graceEndsAt: doubt?.graceEndsAt ?? graceEndOf(attempt),
     },
     cause: reason?.cause,
     error: reason?.error,
     unknownSince: doubt?.since,
-    steps: record.steps.map(({ name, state, firstStartedAt }) => ({
+    steps: record.steps.map(({ name, state, firstStartedAt, error }) => ({
       name,
       id: stepIdOf(operationId, name),
       state,
       startedAt: firstStartedAt,
+      error,
     })),
     stepInDoubt: stepInDoubt(record)?.name,
-    resumesAt: isResumed ? dueAt(record, record.writtenAt) : undefined,
+    resumesAt: isDefined && state !== 'running' ? dueAt(record, record.writtenAt) : undefined,
   }
 }

@@ -58,9 +58,18 @@ export class Keys {
 
   /** What a finished step returned. Throws without the secret that encrypted it. */
   async stepValue(id: KeyId, step: string): Promise<unknown> {
+    return (await this.stepValues(id)).get(step)?.()
+  }
+
+  /** @internal From one read of the key, a function that opens each value that a step has. */
+  async stepValues(id: KeyId): Promise<Map<string, () => unknown>> {
     const record = await this.#read(id)
-    const value = record?.steps.find(({ name }) => name === step)?.value
-    return record && value && decodeValue(this.#parts.vault.open(record, `step ${step}`, value))
+    const openers = new Map<string, () => unknown>()
+    if (!record) return openers
+    for (const { name, value } of record.steps) {
+      if (value) openers.set(name, () => decodeValue(this.#parts.vault.open(record, `step ${name}`, value)))
+    }
+    return openers
   }
 
   list(filter: KeyFilter = {}): Promise<KeyPage> {
@@ -88,7 +97,7 @@ export class Keys {
     return { done: false, refusal: objectionTo(after, verdict) ?? 'another-attempt', key: infoOf(after) }
   }
 
-  /** Removes the response and the labels. The key stays as taken as it was. */
+  /** Removes the response and the labels. The key stays as taken as it was, and keeps what it needs to resume. */
   erase(id: KeyId, signature: Signature): Promise<KeyChange> {
     const { by, reason } = checkSignature(signature)
     return this.#change(id, (record, now) => erase(record, by, reason, now))

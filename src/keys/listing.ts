@@ -1,15 +1,18 @@
 import { type Duration, toMilliseconds } from '../core/duration.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import { current } from '../core/model/claims.js'
-import type { KeyRecord, Labels, State } from '../core/model/record.js'
+import { isOpen, type KeyRecord, type Labels, type State } from '../core/model/record.js'
 import { stepIdOf } from '../core/step-id.js'
 import { isNoteTenant } from '../core/storage/notes.js'
 import type { Records } from '../core/storage/records.js'
 import type { KeyId } from '../core/storage/store.js'
 
 export interface KeyFilter {
-  /** `running`, `unknown` and `paused` come from an index, oldest first. Any other listing reads every key. */
-  readonly state?: State | undefined
+  /**
+   * `open` is `running`, `unknown` and `paused` together. These come from an index, oldest first. Any other listing reads
+   * every key.
+   */
+  readonly state?: State | 'open' | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
   /** Labels that a key must have, all of them. */
@@ -41,7 +44,7 @@ const MOST_READ_FOR_A_PAGE = 50_000
 export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
   const { state, tenant, key, limit = 100 } = filter
   if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
-  const open = state === 'running' || state === 'unknown' || state === 'paused'
+  const open = state === 'open' || state === 'running' || state === 'unknown' || state === 'paused'
   const matches = matcherFor(filter)
   const keys: KeyInfo[] = []
   const unreadable: KeyId[] = []
@@ -55,7 +58,7 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
       } catch {
         unreadable.push({ tenant: row.tenant, key: row.key })
       }
-      if (record && matches(record, now)) {
+      if (record && isIn(state, record) && matches(record, now)) {
         if (keys.length === limit) return { now, keys, unreadable, next: after }
         keys.push(infoOf(record))
       }
@@ -66,13 +69,16 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
   }
 }
 
+function isIn(state: KeyFilter['state'], record: KeyRecord): boolean {
+  return state === 'open' ? isOpen(record) : !state || record.state === state
+}
+
 function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => boolean {
   const least = filter.olderThan === undefined ? -Infinity : toMilliseconds('olderThan', filter.olderThan, 0)
   const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
   const wanted = Object.entries(filter.labels ?? {})
   const search = filter.search?.trim().toLowerCase()
-  return ({ state, labels, claimedAt, key, tenant, operationId, steps }, now) =>
-    (!filter.state || state === filter.state) &&
+  return ({ labels, claimedAt, key, tenant, operationId, steps }, now) =>
     now - claimedAt >= least &&
     now - claimedAt <= most &&
     wanted.every(([name, value]) => labels[name] === value) &&

@@ -4,14 +4,20 @@ import type { Verdict as SealedVerdict } from '../core/model/verdicts.js'
 import type { Vault } from '../core/storage/vault.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import { packResponse, type ResponseInput, toResponse } from '../http/response.js'
-import { encodeValue, jsonPayload } from '../work/values.js'
+import { encodeValue } from '../work/values.js'
+import { payloadOfJson } from './value-json.js'
 
 /** "Not executed" asserts that the work had no effect and never can. */
 export type Verdict =
   { readonly outcome: 'executed'; readonly response: ResponseInput } | { readonly outcome: 'not-executed' }
 
-/** On a step, or on a key of `once`, "executed" gives the value that the work would have returned. */
-export type KeyVerdict = Verdict | { readonly outcome: 'executed'; readonly value: unknown }
+/** On a step, or on a key of `once`, "executed" gives the value that the work would have returned, or its JSON text. */
+export type KeyVerdict =
+  | Verdict
+  | { readonly outcome: 'executed'; readonly value: unknown }
+  | { readonly outcome: 'executed'; readonly json: string }
+
+type Executed = Extract<KeyVerdict, { outcome: 'executed' }>
 
 /** Who acts, and why. It goes into the key's history in the same write. */
 export interface Signature {
@@ -38,7 +44,7 @@ export function sealedVerdict(
 ): SealedVerdict {
   if (
     verdict.outcome !== 'not-executed' &&
-    (verdict.outcome !== 'executed' || !('value' in verdict || verdict.response))
+    (verdict.outcome !== 'executed' || !('value' in verdict || 'json' in verdict || verdict.response))
   ) {
     throw new TypeError(
       "A verdict is { outcome: 'executed' } with a response or a value, or { outcome: 'not-executed' }",
@@ -60,33 +66,29 @@ export function sealedVerdict(
   }
 }
 
-function payloadOf(
-  record: KeyRecord,
-  verdict: Extract<KeyVerdict, { outcome: 'executed' }>,
-  step: string | undefined,
-  isStepNamed: boolean,
-): Uint8Array {
+function payloadOf(record: KeyRecord, verdict: Executed, step: string | undefined, isStepNamed: boolean): Uint8Array {
   const kind = record.attempt?.terms.kind
   if (step === undefined && kind !== 'once') {
-    if (!('value' in verdict)) return packResponse(toResponse(verdict.response))
+    if ('response' in verdict) return packResponse(toResponse(verdict.response))
     if (kind === 'http')
       throw new TypeError('This key belongs to a route, so give the response that its retries get, not a value')
   }
   // A response that was meant for the whole request would be handed to the code after the step, as the step's value.
-  if (step !== undefined && kind === 'http' && !isStepNamed && !('value' in verdict)) {
+  if (step !== undefined && kind === 'http' && !isStepNamed && 'response' in verdict) {
     throw new TypeError(`Only the step "${step}" of this key is in doubt: give the value of that step, not a response`)
   }
-  const payload = 'value' in verdict ? encodeValue(verdict.value) : valueIn(verdict.response, step)
+  const payload = valueIn(verdict, step)
   if (step !== undefined && payload.length > MOST_STEP_BYTES) {
     throw new RangeError(`The value of a step may take ${MOST_STEP_BYTES} bytes`)
   }
   return payload
 }
 
-/** The body's own text, so that it is stored as it was given. */
-function valueIn(response: ResponseInput, step: string | undefined): Uint8Array {
-  const text = textOf(toResponse(response).body)
-  if (text !== undefined && (text === '' || isJson(text))) return jsonPayload(text)
+function valueIn(verdict: Executed, step: string | undefined): Uint8Array {
+  if ('value' in verdict) return encodeValue(verdict.value)
+  if ('json' in verdict) return payloadOfJson(verdict.json)
+  const text = textOf(toResponse(verdict.response).body)
+  if (text !== undefined && (text === '' || isJson(text))) return payloadOfJson(text)
   throw new TypeError(
     `This verdict is on ${step === undefined ? '`once`' : 'a step'}, so the body must be its value as JSON`,
   )

@@ -3,34 +3,47 @@ import type { IncomingMessage } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { z } from 'zod'
 import { messageOf } from '../core/events.js'
+import { STATES } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { isStorableName } from '../core/storage/store.js'
-import type { KeyChange, Keys } from '../keys/keys.js'
-import { iso, keyJson, refusalText, responseJson } from './present.js'
+import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
+import { iso, keyDetail, keyJson } from './present.js'
+import { refusalText, type Spelling, settleKey } from './settle.js'
 import { summarize } from './summary.js'
 import { typedResponse } from './typed-response.js'
+import { typedValue } from './typed-value.js'
 
 export type Reply = readonly [status: number, body: object]
 
 const LARGEST_BODY = 16 * 1024 * 1024
 
+const SPELLING: Spelling = {
+  step: (step) => `"step": ${JSON.stringify(step)}`,
+  value: '"value"',
+  response: '"response"',
+  force: 'force the verdict',
+}
+
 const name = z.string().refine(isStorableName, 'write 1 to 255 characters')
 const id = z.strictObject({ tenant: name, key: name })
 const signed = id.extend({ by: z.string(), reason: z.string() })
-const ruled = signed.extend({ attemptId: z.string().optional() })
+const ruled = signed.extend({ attemptId: z.string().optional(), step: z.string().nullish() })
 const verdict = z.discriminatedUnion('outcome', [
   ruled.extend({ outcome: z.literal('not-executed'), force: z.boolean().optional() }),
   ruled.extend({
     outcome: z.literal('executed'),
-    response: z.strictObject({
-      status: z.number(),
-      headers: z.record(z.string(), z.string()).default({}),
-      body: z.string().optional(),
-    }),
+    response: z
+      .strictObject({
+        status: z.number(),
+        headers: z.record(z.string(), z.string()).default({}),
+        body: z.string().optional(),
+      })
+      .optional(),
+    value: z.string('write it as JSON text, in a string, so that no number is rounded on the way').optional(),
   }),
 ])
 const filter = id.partial().extend({
-  state: z.enum(['running', 'completed', 'unknown', 'released']).optional(),
+  state: z.enum([...STATES, 'open']).optional(),
   label: z.string().includes('=').optional(),
   search: z.string().optional(),
   olderThan: z.string().optional(),
@@ -81,16 +94,12 @@ async function route(keys: Keys, req: IncomingMessage, { pathname, searchParams 
     }
     case 'GET /api/key': {
       const key = await keys.get(id.parse(query))
-      return key
-        ? [200, { ...keyJson(key), response: await responseJson(keys, key) }]
-        : changed({ done: false, refusal: 'not-found' })
+      return key ? [200, await keyDetail(keys, key)] : changed({ done: false, refusal: 'not-found' })
     }
     case 'POST /api/resolve': {
       const given = verdict.parse(await json(req))
-      if (given.outcome === 'not-executed') return changed(await keys.resolve(given, given, given))
-      const { status, headers, body } = given.response
-      const response = body === undefined ? { status, headers } : typedResponse(status, headers, Buffer.from(body))
-      return changed(await keys.resolve(given, { outcome: 'executed', response }, given))
+      const options = { ...given, step: given.step ?? undefined }
+      return changed(await settleKey(keys, given, verdictOf(given), options, SPELLING))
     }
     case 'POST /api/erase': {
       const given = signed.parse(await json(req))
@@ -101,8 +110,22 @@ async function route(keys: Keys, req: IncomingMessage, { pathname, searchParams 
   }
 }
 
+function verdictOf(given: z.infer<typeof verdict>): KeyVerdict {
+  if (given.outcome === 'not-executed') return { outcome: 'not-executed' }
+  const { outcome, response, value } = given
+  if (value !== undefined && !response) return { outcome, json: typedValue(Buffer.from(value)) }
+  if (value !== undefined || !response) {
+    throw new TypeError('Give either "value", for a step or a key of once, or "response", for a key of a route')
+  }
+  const { status, headers, body } = response
+  return {
+    outcome,
+    response: body === undefined ? { status, headers } : typedResponse(status, headers, Buffer.from(body)),
+  }
+}
+
 function changed(change: KeyChange): Reply {
   return change.done
     ? [200, keyJson(change.key)]
-    : problem(change.refusal === 'not-found' ? 404 : 409, change.refusal, refusalText(change))
+    : problem(change.refusal === 'not-found' ? 404 : 409, change.refusal, refusalText(change, SPELLING))
 }

@@ -1,8 +1,11 @@
-import { Counter, Gauge, Histogram, Registry } from 'prom-client'
-import type { Listener } from '../core/events.js'
+import { Counter, Histogram, Registry } from 'prom-client'
+import type { FaultSource, Listener } from '../core/events.js'
 import type { Keys } from '../keys/keys.js'
-import { storeHealth } from './store-health.js'
-import { summarize } from './summary.js'
+import { addGauges } from './gauges.js'
+import { StepLabels } from './step-labels.js'
+
+/** A series that first appears at 1 shows no increase, and its alert would stay silent. So these start at 0. */
+const ALERTED_FAULTS: readonly FaultSource[] = ['store', 'record', 'reconcile', 'steps', 'value', 'service']
 
 /** A guard, a `once`, or a `Keys`. */
 export interface Watched {
@@ -11,7 +14,7 @@ export interface Watched {
 
 export interface MetricsOptions {
   readonly watch: readonly Watched[]
-  /** Read at each scrape, for the number and age of unknown keys. */
+  /** Read at each scrape, for the number and age of unknown and paused keys. */
   readonly keys: Keys
   /** Default: a new one. */
   readonly registry?: Registry | undefined
@@ -29,6 +32,7 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
   const counter = (name: string, help: string, ...labelNames: string[]): Counter =>
     new Counter({ name: `unavez_${name}_total`, help, labelNames, registers })
   const outcomes = counter('outcomes', 'Attempts that ended, by outcome', 'route', 'outcome')
+  const steps = counter('steps', 'Steps that ran, by outcome', 'route', 'step', 'outcome')
   const answers = counter(
     'answers',
     'Requests answered without running: replayed, or a refusal code',
@@ -36,9 +40,9 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     'answer',
   )
   const keyless = counter('requests_without_key', 'Requests that had no key, refused or passed on', 'route')
-  const verdicts = counter('verdicts', 'Unknown keys settled', 'outcome', 'by')
+  const verdicts = counter('verdicts', 'Unknown keys and steps settled', 'outcome', 'by')
   const contradictions = counter('contradictions', 'Late results that contradicted a verdict')
-  const faults = counter('faults', 'Failures of the store, a record or a hook', 'source')
+  const faults = counter('faults', 'Failures of the store, a record, a hook or the code around steps', 'source')
   const latency = new Histogram({
     name: 'unavez_store_call_seconds',
     help: 'Time that a store call took, with its wait for a batch',
@@ -47,39 +51,9 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     registers,
   })
 
-  // One walk serves the gauges of one scrape. If the store is down they are NaN, and the counters still get out.
-  let walk: Promise<{ unknown: number; oldestMs: number }> | undefined
-  const gauge = (name: string, help: string, read: (summary: Awaited<NonNullable<typeof walk>>) => number): Gauge =>
-    new Gauge({
-      name: `unavez_${name}`,
-      help,
-      registers,
-      async collect() {
-        walk ??= summarize(keys)
-          .catch(() => ({ unknown: Number.NaN, oldestMs: Number.NaN }))
-          .finally(() => (walk = undefined))
-        this.set(read(await walk))
-      },
-    })
-  gauge('unknown_keys', 'Keys held as unknown, in the whole store', ({ unknown }) => unknown)
-  gauge(
-    'oldest_unknown_key_age_seconds',
-    'Time since the claim of the oldest unknown key',
-    ({ oldestMs }) => oldestMs / 1000,
-  )
-
-  new Gauge({
-    name: 'unavez_store_stopped',
-    help: '1 while the store serves nothing because it lost writes or its clock leapt',
-    registers,
-    async collect() {
-      const health = await storeHealth(keys)
-      this.set(health === 'store-unavailable' ? Number.NaN : Number(health !== 'ready'))
-    },
-  })
-
-  // A series that first appears at 1 shows no increase, and its alert would stay silent.
-  for (const source of ['store', 'record', 'reconcile']) faults.inc({ source }, 0)
+  const stepLabels = new StepLabels()
+  addGauges(registry, keys, stepLabels)
+  for (const source of ALERTED_FAULTS) faults.inc({ source }, 0)
 
   const count: Listener = (event) => {
     if (event.type === 'store-call') latency.observe({ call: event.call }, event.durationMs / 1000)
@@ -89,7 +63,10 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     else if (event.type === 'fault') faults.inc({ source: event.source })
     else if (event.type === 'verdict')
       verdicts.inc({ outcome: event.outcome, by: event.by === 'reconciler' ? event.by : 'operator' })
-    else if (event.type === 'answered') {
+    else if (event.type === 'step') {
+      const { route, step, outcome } = event
+      steps.inc({ route, step: stepLabels.labelOf(route, step, event), outcome })
+    } else if (event.type === 'answered') {
       answers.inc({ route: event.route, answer: event.answer })
       if (event.answer === 'IDEMPOTENCY_KEY_REQUIRED') keyless.inc({ route: event.route })
     }

@@ -1,15 +1,21 @@
-/** Keys, responses and refusals as the command line and the console's API both show them. */
+/** Keys, steps and responses as the command line and the console's API both show them. */
+import { inspect } from 'node:util'
 import { messageOf } from '../core/events.js'
-import type { KeyInfo } from '../core/key-info.js'
-import type { HistoryEntry } from '../core/model/record.js'
+import type { KeyInfo, StepInfo } from '../core/key-info.js'
+import type { ErrorKind, HistoryEntry } from '../core/model/record.js'
 import { textOf } from '../fingerprint/json-text.js'
 import type { ResponseHeaders } from '../http/response.js'
-import type { KeyChange, Keys } from '../keys/keys.js'
+import type { Keys } from '../keys/keys.js'
+import { hasTags, jsonOfValue } from '../keys/value-json.js'
+import { type Resumer, resumerOf } from './summary.js'
+
+const LONGEST_VALUE_TEXT = 2000
 
 type Dated<Entry> = Entry extends unknown ? Omit<Entry, 'at'> & { readonly at: string } : never
 
 export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'operationId' | 'labels' | 'stored'> {
   readonly cause: string | null
+  readonly error: ErrorKind | null
   readonly kind: 'http' | 'once' | null
   readonly source: string | null
   readonly route: string | null
@@ -18,7 +24,28 @@ export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'ope
   readonly unknownSince: string | null
   readonly graceEndsAt: string | null
   readonly expiresAt: string
+  readonly steps: readonly StepJson[]
+  readonly stepInDoubt: string | null
+  /** What a verdict on this key would settle. `result`: it was executed, and its response or value is missing. */
+  readonly verdictOn: 'step' | 'key' | 'result' | null
+  /** What takes an open key further, once nothing holds it. */
+  readonly resumedBy: Resumer | null
+  readonly resumesAt: string | null
   readonly history: readonly Dated<HistoryEntry>[]
+}
+
+export interface StepJson extends Pick<StepInfo, 'name' | 'id' | 'state'> {
+  readonly startedAt: string
+  readonly error: ErrorKind | null
+}
+
+/** `json` is whole, and is what a verdict would take. `text` is for people, and may be cut. */
+export type ValueJson = { readonly json: string; readonly text: string } | { readonly error: string } | null
+
+/** A key with all that it stores, but for a defined operation's input. */
+export interface KeyDetail extends KeyJson {
+  readonly steps: readonly (StepJson & { readonly value: ValueJson })[]
+  readonly response: ResponseJson
 }
 
 export type ResponseJson =
@@ -42,6 +69,7 @@ export function keyJson(info: KeyInfo): KeyJson {
     operationId,
     labels,
     cause: info.cause ?? null,
+    error: info.error ?? null,
     kind: attempt?.kind ?? null,
     source: attempt?.source ?? null,
     route: attempt?.route ?? null,
@@ -51,12 +79,42 @@ export function keyJson(info: KeyInfo): KeyJson {
     graceEndsAt: attempt ? iso(attempt.graceEndsAt) : null,
     expiresAt: iso(info.expiresAt),
     stored,
+    steps: info.steps.map((step) => ({ ...step, startedAt: iso(step.startedAt), error: step.error ?? null })),
+    stepInDoubt: info.stepInDoubt ?? null,
+    verdictOn: verdictOn(info),
+    resumedBy: state === 'completed' || state === 'released' ? null : resumerOf(info),
+    resumesAt: info.resumesAt === undefined ? null : iso(info.resumesAt),
     history: info.history.map((entry) => ({ ...entry, at: iso(entry.at) })),
   }
 }
 
-/** A missing secret hides the response, not the key. */
-export async function responseJson(keys: Keys, info: KeyInfo): Promise<ResponseJson> {
+export function verdictOn({ state, stepInDoubt, attempt }: KeyInfo): KeyJson['verdictOn'] {
+  if (stepInDoubt !== undefined) return 'step'
+  if (state === 'unknown') return 'key'
+  return state === 'completed' && attempt ? 'result' : null
+}
+
+/** A missing secret hides the response and the values, not the key. */
+export async function keyDetail(keys: Keys, info: KeyInfo): Promise<KeyDetail> {
+  const key = keyJson(info)
+  const openers = key.steps.length > 0 ? await keys.stepValues(info) : undefined
+  const steps = key.steps.map((step) => ({ ...step, value: valueJson(openers?.get(step.name)) }))
+  return { ...key, steps, response: await responseJson(keys, info) }
+}
+
+function valueJson(open: (() => unknown) | undefined): ValueJson {
+  try {
+    const value = open?.()
+    if (value === undefined) return null
+    const json = jsonOfValue(value)
+    const text = hasTags(json) ? inspect(value, { depth: 20, breakLength: Infinity, compact: true }) : json
+    return { json, text: text.length > LONGEST_VALUE_TEXT ? `${text.slice(0, LONGEST_VALUE_TEXT)}…` : text }
+  } catch (error) {
+    return { error: messageOf(error) }
+  }
+}
+
+async function responseJson(keys: Keys, info: KeyInfo): Promise<ResponseJson> {
   try {
     const response = info.stored === 'nothing' ? undefined : await keys.response(info)
     if (!response) return null
@@ -71,18 +129,4 @@ export async function responseJson(keys: Keys, info: KeyInfo): Promise<ResponseJ
   } catch (error) {
     return { error: messageOf(error) }
   }
-}
-
-export function refusalText(change: Extract<KeyChange, { done: false }>): string {
-  if (change.refusal === 'not-found') return 'There is no such key for this tenant. It may have expired.'
-  const { state, attempt } = change.key
-  return {
-    running: 'This key is still running. Wait for its outcome.',
-    'not-unknown': `This key is ${state}, and only an unknown key can be settled.`,
-    'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
-    'another-step': 'The step that you name is not the one in doubt. Look at the key again.',
-    'too-early': `The request may still be under way until ${iso(attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or force the verdict.`,
-    contradicted:
-      'An earlier attempt on this key has reported that it was executed. Settle it as executed, or force the verdict.',
-  }[change.refusal]
 }

@@ -1,13 +1,27 @@
+import type { KeyInfo } from '../core/key-info.js'
 import { nameOf } from '../core/storage/store.js'
 import type { KeyFilter, KeyPage, Keys } from '../keys/keys.js'
+import { StepLabels } from './step-labels.js'
+
+/** What resumes a paused key: its caller's retry, or for a defined operation the background. */
+export const RESUMERS = ['retry', 'background'] as const
+export type Resumer = (typeof RESUMERS)[number]
 
 export interface Summary {
   readonly unknown: number
   /** Of the oldest unknown key, since its claim. */
   readonly oldestMs: number
   readonly ages: readonly { readonly label: string; readonly count: number }[]
+  readonly paused: Readonly<Record<Resumer, { readonly count: number; readonly oldestMs: number }>>
+  /** The longest that a defined operation has been due without being resumed. */
+  readonly overdueMs: number
+  /** Of the unknown and paused keys. */
+  readonly causes: readonly Counted<{ state: string; cause: string }>[]
+  readonly stepsInDoubt: readonly Counted<{ route: string; step: string }>[]
   readonly unreadable: number
 }
+
+type Counted<Group> = Group & { count: number }
 
 const MINUTE = 60_000
 const AGES: readonly (readonly [label: string, belowMs: number])[] = [
@@ -34,18 +48,59 @@ export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyF
   }
 }
 
-export async function summarize(keys: Keys): Promise<Summary> {
+export function resumerOf({ attempt }: KeyInfo): Resumer {
+  return attempt?.isDefined ? 'background' : 'retry'
+}
+
+/** Reads each open key once. */
+export async function summarize(keys: Keys, stepLabels = new StepLabels()): Promise<Summary> {
+  const unknown = { count: 0, oldestMs: 0 }
+  const paused = { retry: { count: 0, oldestMs: 0 }, background: { count: 0, oldestMs: 0 } }
   const ages = AGES.map(([label]) => ({ label, count: 0 }))
-  let [unknown, oldestMs, unreadable] = [0, 0, 0]
-  for await (const page of pagesOf(keys, { state: 'unknown' })) {
-    unknown += page.keys.length
-    unreadable += page.unreadable.length
-    for (const { claimedAt } of page.keys) {
-      const age = page.now - claimedAt
-      const bucket = ages[AGES.findIndex(([, belowMs]) => age < belowMs)]
+  const causes = new Tally<{ state: string; cause: string }>()
+  const steps = new Tally<{ route: string; step: string }>()
+  let [overdueMs, unreadable] = [0, 0]
+
+  for await (const { now, keys: open, unreadable: damaged } of pagesOf(keys, { state: 'open' })) {
+    unreadable += damaged.length
+    for (const key of open) {
+      const { state, cause = '', stepInDoubt, resumesAt = now } = key
+      const route = key.attempt?.route ?? ''
+      // A step stays in doubt while a new run is on its way to it.
+      if (stepInDoubt !== undefined) steps.add({ route, step: stepLabels.labelOf(route, stepInDoubt, key) })
+      if (state === 'running') continue
+
+      const age = now - key.claimedAt
+      const group = state === 'unknown' ? unknown : paused[resumerOf(key)]
+      group.count++
+      group.oldestMs = Math.max(group.oldestMs, age)
+      overdueMs = Math.max(overdueMs, now - resumesAt)
+      causes.add({ state, cause })
+      const bucket = state === 'unknown' && ages[AGES.findIndex(([, belowMs]) => age < belowMs)]
       if (bucket) bucket.count++
-      oldestMs = Math.max(oldestMs, age)
     }
   }
-  return { unknown, oldestMs, ages, unreadable }
+  return {
+    unknown: unknown.count,
+    oldestMs: unknown.oldestMs,
+    ages,
+    paused,
+    overdueMs,
+    causes: causes.all(),
+    stepsInDoubt: steps.all(),
+    unreadable,
+  }
+}
+
+class Tally<Group extends object> {
+  private readonly groups = new Map<string, Counted<Group>>()
+
+  add(group: Group): void {
+    const name = JSON.stringify(group)
+    this.groups.set(name, { ...group, count: (this.groups.get(name)?.count ?? 0) + 1 })
+  }
+
+  all(): Counted<Group>[] {
+    return [...this.groups.values()]
+  }
 }

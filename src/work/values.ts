@@ -39,7 +39,7 @@ type StoredArray<Value extends readonly unknown[]> = Value[number][] extends Val
 
 /** The first byte of the payload. Version 0.1.0 stored a value as the body of a response. */
 const FORM = { response: 0, json: 2, tagged: 3 } as const
-const TAG = '$unavez'
+export const TAG = '$unavez'
 
 /** Throws a `TypeError` for a value that would not come back. */
 export function encodeValue(value: unknown): Uint8Array {
@@ -69,6 +69,11 @@ export function encodeValue(value: unknown): Uint8Array {
 /** A value that is given as JSON text, which must be valid. Empty text is no value. */
 export function jsonPayload(text: string, form: number = FORM.json): Uint8Array {
   return Buffer.from(String.fromCharCode(form) + text)
+}
+
+/** The same, for text that has tags. */
+export function taggedPayload(text: string): Uint8Array {
+  return jsonPayload(text, FORM.tagged)
 }
 
 export function decodeValue<Value>(payload: Uint8Array): Value {

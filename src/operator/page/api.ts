@@ -1,6 +1,4 @@
-import type { KeyJson, ResponseJson } from '../present.js'
-
-export type KeyDetail = KeyJson & { readonly response: ResponseJson }
+import type { KeyJson } from '../present.js'
 
 export interface Page {
   readonly now: string

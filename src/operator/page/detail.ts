@@ -1,8 +1,10 @@
-import type { KeyJson, ResponseJson } from '../present.js'
-import { get, type KeyDetail } from './api.js'
-import { askErase, askExecuted, askNotExecuted } from './dialogs.js'
+import type { KeyDetail, KeyJson, ResponseJson } from '../present.js'
+import { get } from './api.js'
+import { askErase } from './dialogs.js'
 import { card, errorBox, h } from './dom.js'
-import { badgeOf, causeOf, timeOf } from './words.js'
+import { settleCard } from './settle.js'
+import { stepsCard } from './steps.js'
+import { badgeOf, causeOf, errorOf, timeOf } from './words.js'
 
 const LONGEST_BODY = 20_000
 
@@ -10,7 +12,7 @@ const MEANING: Record<KeyJson['state'], string> = {
   unknown: 'Money may have moved. Retries are held until this key is settled.',
   running: 'An attempt is at work on this key now.',
   completed: 'The work is done, and never runs again with this key.',
-  paused: 'Some of its steps are finished. The next retry goes on from there.',
+  paused: 'Nothing is in doubt. It goes on from its last finished step when its caller retries.',
   released: 'There is proof of no effect. The next retry runs the work.',
 }
 
@@ -20,42 +22,35 @@ export function backLink(): HTMLElement {
 
 export async function detailView(place: URLSearchParams, refresh: () => void): Promise<Node[]> {
   const key = await get<KeyDetail>('key', { tenant: place.get('tenant'), key: place.get('key') })
-  const button = (text: string, className: string, ask: typeof askErase): HTMLElement =>
-    h('button', { type: 'button', className, onclick: () => ask(key, refresh) }, text)
   const hasLabels = Object.keys(key.labels).length > 0
   const erasable = key.state !== 'running' && (key.stored !== 'nothing' || hasLabels)
+  const isInDoubt = key.state === 'unknown' && key.cause !== 'keeps-failing'
+  const settle = settleCard(key, refresh)
 
   const facts = factsOf([
     ['Tenant', key.tenant],
     ['Operation id', h('code', {}, key.operationId)],
     ['Route', key.route],
     ['Cause', key.cause && causeOf(key.cause)],
-    ['Grace period ends', key.state === 'unknown' && key.graceEndsAt ? timeOf(key.graceEndsAt) : null],
+    ['Error', key.error && errorOf(key.error)],
+    ['Resumes', key.resumesAt && timeOf(key.resumesAt)],
+    ['Grace period ends', isInDoubt && key.graceEndsAt ? timeOf(key.graceEndsAt) : null],
     ['Expires', timeOf(key.expiresAt)],
   ])
-  const settle =
-    key.state === 'unknown' &&
-    card(
-      'Settle this key',
-      h('p', {}, 'Ask the provider about the operation id, then record what it says.'),
-      h(
-        'div',
-        { className: 'row' },
-        button('It was executed…', 'primary', askExecuted),
-        button('It was not executed…', '', askNotExecuted),
-      ),
-    )
+  const erase = h('button', { type: 'button', className: 'quiet' }, 'Erase the response and labels…')
+  erase.onclick = () => askErase(key, refresh)
   return [
     backLink(),
     h('div', { className: 'row' }, h('h1', { tabIndex: -1 }, h('code', {}, key.key)), badgeOf(key.state)),
-    h('p', { className: key.state === 'unknown' ? 'callout' : 'soft' }, MEANING[key.state]),
+    h('p', { className: key.state === 'unknown' ? 'callout' : 'soft' }, meaningOf(key)),
+    ...(settle ? [settle] : []),
     h(
       'div',
       { className: 'columns' },
       h(
         'div',
         { className: 'stack' },
-        hasLabels && card('Labels', factsOf(Object.entries(key.labels))),
+        key.steps.length > 0 && stepsCard(key),
         card('Details', facts),
         (key.response || key.state === 'completed') &&
           card(key.state === 'unknown' ? 'Saved error' : 'Stored response', ...responseOf(key.response)),
@@ -63,12 +58,26 @@ export async function detailView(place: URLSearchParams, refresh: () => void): P
       h(
         'div',
         { className: 'stack' },
-        settle,
+        hasLabels && card('Labels', factsOf(Object.entries(key.labels))),
         card('History', timelineOf(key)),
-        erasable && h('p', {}, button('Erase the response and labels…', 'quiet', askErase)),
+        erasable && h('p', {}, erase),
       ),
     ),
   ]
+}
+
+function meaningOf({ state, cause, stepInDoubt, resumedBy, resumesAt }: KeyJson): string {
+  if (cause === 'keeps-failing')
+    return 'Nothing is in doubt, but it failed so often that the background has stopped trying.'
+  if (cause === 'steps-changed') return 'The code does not match the steps below. Roll it back, and the key can resume.'
+  if (state === 'unknown' && stepInDoubt !== null) {
+    const background = resumesAt ? ' The background is still trying to settle it.' : ''
+    return `The step “${stepInDoubt}” may have moved money. No later step starts until it is settled.${background}`
+  }
+  if (state === 'paused' && resumedBy === 'background') {
+    return 'Nothing is in doubt. It goes on from its last finished step in the background.'
+  }
+  return MEANING[state]
 }
 
 function factsOf(facts: readonly (readonly [string, Node | string | null])[]): HTMLElement {
@@ -90,36 +99,41 @@ function responseOf(response: ResponseJson): Node[] {
 }
 
 function timelineOf({ history, claimedAt }: KeyJson): HTMLElement {
-  const step = (className: string, title: string, at: string, detail?: string): HTMLElement =>
+  const item = (className: string, title: string, at: string, detail?: string): HTMLElement =>
     h('li', { className }, h('b', {}, title), detail && h('p', {}, detail), h('small', {}, timeOf(at)))
-  const steps = history.map((entry) => step(entry.type, ...wordsFor(entry)))
+  const items = history.map((entry) => item(entry.type, ...wordsFor(entry)))
   // Only the latest claim's time is kept, and a later claim has an entry of its own.
-  const first = history.some((entry) => entry.type === 'claimed-again') ? undefined : step('', 'Claimed', claimedAt)
-  return h('ol', { className: 'timeline' }, first, ...steps)
+  const first = history.some((entry) => entry.type === 'claimed-again') ? undefined : item('', 'Claimed', claimedAt)
+  return h('ol', { className: 'timeline' }, first, ...items)
+}
+
+function reasonOf({ cause, error }: { cause: string; error?: KeyJson['error'] | undefined }): string {
+  return error ? `${causeOf(cause)}: ${errorOf(error)}` : causeOf(cause)
 }
 
 function wordsFor(entry: KeyJson['history'][number]): [title: string, at: string, detail?: string] {
   const { at } = entry
+  const step = entry.step === undefined ? undefined : `the step “${entry.step}”`
   switch (entry.type) {
     case 'unknown':
-      return ['Held as unknown', at, causeOf(entry.cause)]
+      return [`Held as unknown${step ? `, at ${step}` : ''}`, at, reasonOf(entry)]
     case 'paused':
-      return ['Paused', at, causeOf(entry.cause)]
+      return ['Paused', at, reasonOf(entry)]
     case 'started-over':
       return ['Started over', at, 'The handler said that nothing remains of its steps.']
     case 'claimed-again':
       return ['Claimed again', at]
     case 'late-result':
-      return [`Late result: ${entry.outcome.replace('-', ' ')}`, at]
+      return [`Late result${step ? ` of ${step}` : ''}: ${entry.outcome.replace('-', ' ')}`, at]
     case 'contradiction':
       return [
-        `Contradiction: the attempt reported ${entry.outcome.replace('-', ' ')}`,
+        `Contradiction: ${step ?? 'the attempt'} reported ${entry.outcome.replace('-', ' ')}`,
         at,
         'Check the provider for a double or a missing payment.',
       ]
     case 'verdict':
       return [
-        `Settled as ${entry.outcome.replace('-', ' ')} by ${entry.by}${entry.forced ? ', forced' : ''}`,
+        `Settled ${step ? `${step} ` : ''}as ${entry.outcome.replace('-', ' ')} by ${entry.by}${entry.forced ? ', forced' : ''}`,
         at,
         entry.reason,
       ]

@@ -2,16 +2,23 @@ import type { KeyJson } from '../present.js'
 import { get, type Page } from './api.js'
 import { errorBox, h } from './dom.js'
 import { overview } from './overview.js'
-import { ageOf, badgeOf, causeOf, chipsOf, timeOf } from './words.js'
+import { ageOf, badgeOf, causeOf, chipsOf, errorOf, timeOf } from './words.js'
 
-const STATES = { unknown: 'Unknown', running: 'Running', completed: 'Completed', released: 'Released', all: 'All' }
+const STATES = {
+  unknown: 'Unknown',
+  paused: 'Paused',
+  running: 'Running',
+  completed: 'Completed',
+  released: 'Released',
+  all: 'All',
+}
 
 export async function listView(place: URLSearchParams): Promise<Node[]> {
   const search = h('input', {
     type: 'search',
     id: 'search',
     value: place.get('search') ?? '',
-    placeholder: 'Label, key, tenant or operation id',
+    placeholder: 'Label, key, tenant or id',
     ariaLabel: 'Search',
   })
   const state = h(
@@ -71,7 +78,7 @@ async function resultsFor(state: string, search: string): Promise<Node[]> {
   function add(page: Page): void {
     for (const key of page.keys) {
       const name = JSON.stringify([key.tenant, key.key])
-      if (!shown.has(name)) rows.append(rowOf(key, Date.parse(page.now)))
+      if (!shown.has(name)) rows.append(rowOf(key, Date.parse(page.now), key.state !== state))
       shown.add(name)
     }
     next = page.next
@@ -126,7 +133,27 @@ function emptyFor(state: string, search: string): HTMLElement {
   return h('div', { className: 'empty' }, h('h2', {}, title), h('p', { className: 'soft' }, text))
 }
 
-function rowOf(key: KeyJson, now: number): HTMLElement {
+function whatHappened(key: KeyJson, showsState: boolean): HTMLElement {
+  const { cause, error, route, state, stepInDoubt } = key
+  const finished = key.steps.findLast((step) => step.state === 'done')?.name
+  const badge = (className: string, text: string, step: string): HTMLElement =>
+    h('span', { className: `badge step ${className}` }, text, h('bdi', {}, step))
+  return h(
+    'td',
+    {},
+    h(
+      'div',
+      { className: 'chips' },
+      (showsState || !cause) && badgeOf(state),
+      cause && h('span', {}, causeOf(cause)),
+      stepInDoubt !== null && badge('in-doubt', 'in doubt: ', stepInDoubt),
+      stepInDoubt === null && finished !== undefined && badge('', 'after ', finished),
+    ),
+    h('small', {}, [route, error && errorOf(error)].filter(Boolean).join(' · ')),
+  )
+}
+
+function rowOf(key: KeyJson, now: number, showsState: boolean): HTMLElement {
   const link = h('a', { href: `#${new URLSearchParams({ tenant: key.tenant, key: key.key })}` }, h('code', {}, key.key))
   const row = h(
     'tr',
@@ -134,7 +161,7 @@ function rowOf(key: KeyJson, now: number): HTMLElement {
     h('td', { title: timeOf(key.claimedAt) }, ageOf(now - Date.parse(key.claimedAt))),
     h('td', {}, link, h('small', {}, key.tenant)),
     h('td', {}, chipsOf(key.labels)),
-    h('td', {}, key.cause ? causeOf(key.cause) : badgeOf(key.state), h('small', {}, key.route)),
+    whatHappened(key, showsState),
   )
   // Selecting a label to copy it must not open the key.
   row.onclick = (event) => void (link.contains(event.target as Node) || getSelection()?.toString() || link.click())

@@ -9,10 +9,18 @@ const CAUSES: Record<string, string> = {
   declared: 'The service could not tell',
   'hook-failed': 'The classify hook failed',
   contradiction: 'A late result reported an effect',
+  'value-not-stored': 'A step’s value was not stored',
+  'steps-changed': 'The code has changed',
+  'keeps-failing': 'It keeps failing',
+  verdict: 'A verdict was given',
 }
 
 export function causeOf(cause: string): string {
   return CAUSES[cause] ?? cause.replace('status-', 'Answered ')
+}
+
+export function errorOf({ name, code }: NonNullable<KeyJson['error']>): string {
+  return code ? `${name} (${code})` : name
 }
 
 export function ageOf(ms: number): string {
