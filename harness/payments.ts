@@ -1,9 +1,16 @@
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import type { AddressInfo } from 'node:net'
 import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { sql } from 'kysely'
+import { Webhook } from 'standardwebhooks'
+import type { PaymentsClient } from '../apps/payments/client.js'
 import { type Credentials, readCredentials } from '../apps/payments/credentials.js'
 import { openDatabase } from '../apps/payments/database.js'
 import { isPayin, isPayout, LEDGER, type Payment, type Tables } from '../apps/payments/tables.js'
-import { freePort, Process, Server } from './processes.js'
+import type { PaymentView } from '../apps/payments/views.js'
+import { freePort, Process, ROOT, Server } from './processes.js'
 
 export interface BookLine {
   readonly operationId: string
@@ -12,12 +19,12 @@ export interface BookLine {
   readonly paid: boolean
 }
 
-/** The payments API as `npm start` runs it, in a process of its own. */
-export async function startPayments(env: Record<string, string>): Promise<Server> {
-  const port = await freePort()
+/** The payments API as `npm start` runs it, in a process of its own. `cwd` is the checkout to run. */
+export async function startPayments(env: Record<string, string>, cwd = ROOT): Promise<Server> {
+  const port = Number(env.PORT ?? (await freePort()))
   return new Server(`http://127.0.0.1:${port}`, port, async () => {
     const all = { DATABASE_URL: '', REDIS_URL: '', PORT: `${port}`, PROVIDER_PORT: '0', CONSOLE_PORT: '0', ...env }
-    const started = new Process(process.execPath, ['--import', 'tsx', 'apps/payments/main.ts'], { env: all })
+    const started = new Process(process.execPath, ['--import', 'tsx', 'apps/payments/main.ts'], { env: all, cwd })
     await started.printed(/Payments API/)
     return started
   }).start()
@@ -29,6 +36,66 @@ export function partnersIn(dataDir: string): [Credentials, Credentials] {
 
 export async function bookAt(providerUrl: string): Promise<BookLine[]> {
   return (await fetch(`${providerUrl}/calls`)).json()
+}
+
+export interface Received {
+  readonly id: string
+  readonly type: string
+  readonly data: PaymentView
+  /** What the partner answered. */
+  readonly status: number
+}
+
+export interface Partner {
+  /** Every delivery whose signature was good, the refused ones included. */
+  readonly received: Received[]
+  /** The status for the next delivery. */
+  answer: () => number | Promise<number>
+  close(): void
+}
+
+/** A partner's server, which it sets as its webhook. */
+export async function startPartner(client: PaymentsClient): Promise<Partner> {
+  const server = createServer(async (req, res) => {
+    try {
+      const event = new Webhook(await secret).verify(await text(req), req.headers as Record<string, string>)
+      const status = await partner.answer()
+      partner.received.push({ ...(event as Received), id: `${req.headers['webhook-id']}`, status })
+      res.writeHead(status).end()
+    } catch {
+      res.writeHead(401).end()
+    }
+  })
+  const partner: Partner = { received: [], answer: () => 200, close: () => server.close().closeAllConnections() }
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const secret = client.setWebhook(`http://127.0.0.1:${(server.address() as AddressInfo).port}/events`)
+  await secret
+  return partner
+}
+
+/** Each final status must have reached its own partner, under one id of its own, and nothing else may have. */
+export function auditEvents(payments: readonly Payment[], partners: ReadonlyMap<string, Partner>): string[] {
+  const problems: string[] = []
+  const deliveries = new Map<string, Received[]>()
+  const subjects = new Map<string, string>()
+  for (const [partnerId, { received }] of partners) {
+    for (const event of received) {
+      const subject = `${partnerId} ${event.data.id}`
+      deliveries.set(subject, [...(deliveries.get(subject) ?? []), event])
+      if ((subjects.get(event.id) ?? subject) !== subject) problems.push(`${event.id} tells of two payments`)
+      subjects.set(event.id, subject)
+    }
+  }
+  for (const { id, partner_id, status } of payments) {
+    if (!partners.has(partner_id) || (status !== 'COMPLETED' && status !== 'FAILED')) continue
+    const events = deliveries.get(`${partner_id} ${id}`) ?? []
+    deliveries.delete(`${partner_id} ${id}`)
+    if (!events.some((event) => event.status === 200)) problems.push(`the partner has not heard of ${id}`)
+    if (new Set(events.map((event) => event.id)).size > 1) problems.push(`${id} came under several ids`)
+    if (events.some(({ type, data }) => type !== `transaction.${status.toLowerCase()}` || data.status !== status))
+      problems.push(`${id} is ${status}, and an event said otherwise`)
+  }
+  return [...problems, ...Array.from(deliveries.keys(), (subject) => `${subject} has an event, and no final status`)]
 }
 
 /** Everything in which a settled ledger disagrees with itself or with the provider's book. */

@@ -244,7 +244,7 @@ test('1,000 payouts over a lossy link are each paid at most once, and every endi
     const ending = await through
       .create('PAYOUT', order, { idempotencyKey: keyFor('payout', index) })
       .catch((error) => error)
-    return ending.payment?.status ?? ending.ending ?? ending.name
+    return ending.status === 422 ? ending.ending : (ending.payment?.status ?? ending.ending ?? ending.name)
   }
   const endings = []
   const orders = Array(1000).keys()

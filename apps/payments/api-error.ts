@@ -8,4 +8,8 @@ export class ApiError extends Error {
   ) {
     super(message)
   }
+
+  get body(): object {
+    return { code: this.code, message: this.message, field: this.field }
+  }
 }

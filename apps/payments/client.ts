@@ -7,10 +7,16 @@ import { signedText } from './signatures.js'
 import type { PaymentType } from './tables.js'
 import type { PaymentView } from './views.js'
 
-/** An answer's payment may be `FAILED`. An unknown outcome is thrown, as `UnknownOutcomeError`. */
+/** An answer means that the provider accepted. An unknown outcome is thrown, as `UnknownOutcomeError`. */
 export type Ending = { readonly status: number; readonly idempotencyKey: string } & (
   | { readonly ending: 'answer'; readonly replayed: boolean; readonly payment: PaymentView }
-  | { readonly ending: 'rejection'; readonly code: string; readonly message: string }
+  | {
+      readonly ending: 'rejection'
+      readonly code: string
+      readonly message: string
+      /** The `FAILED` payment, if one was made. */
+      readonly payment: PaymentView | undefined
+    }
 )
 
 /** A partner's typed client. It signs each attempt, and retries with one key. */
@@ -37,7 +43,15 @@ export class PaymentsClient {
     const { status, idempotencyKey, replayed } = response
     const body = await response.json().catch(() => ({}))
     if (response.ok) return { ending: 'answer', status, idempotencyKey, replayed, payment: body.data ?? body }
-    return { ending: 'rejection', status, idempotencyKey, code: body.code, message: body.message ?? body.detail }
+    const payment = body.data ?? (body.status === 'FAILED' ? body : undefined)
+    return {
+      ending: 'rejection',
+      status,
+      idempotencyKey,
+      code: body.code,
+      message: body.message ?? body.detail,
+      payment,
+    }
   }
 
   transaction(id: string): Promise<PaymentView> {

@@ -1,26 +1,48 @@
 // Walks through each answer that the API can give, on a service of its own with throwaway data.
+import { type ChildProcess, spawn } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { pino } from 'pino'
-import { createGuard, openStore } from 'unavez'
+import Fastify from 'fastify'
+import { createKeys, openStore } from 'unavez'
 import { keyFor } from 'unavez/client'
-import { idempotent } from 'unavez/fetch'
 import { PaymentsClient } from './client.js'
 import { type Credentials, credentialsFile, readCredentials } from './credentials.js'
 import { PATHS } from './paths.js'
-import { startService } from './service.js'
-import { readSettings } from './settings.js'
+import { startSandbox } from './sandbox/server.js'
+import type { PaymentView } from './views.js'
 
 const DATA_DIR = mkdtempSync(join(tmpdir(), 'unavez-demo-'))
-const quick = { PROVIDER_TIMEOUT_MS: '2500', SETTLE_DELAY_MS: '500', SWEEP_INTERVAL_MS: '200' }
-const settings = readSettings({ DATA_DIR, PORT: '0', PROVIDER_PORT: '0', CONSOLE_PORT: '0', ...quick })
-const silent = pino({ level: 'silent' })
-const service = await startService(settings, silent)
-const [ours, theirs] = readCredentials(credentialsFile(settings)) as [Credentials, Credentials]
-const client = new PaymentsClient(service.url, ours)
+const WEBHOOK_SECRET = randomUUID()
+const sandbox = await startSandbox({ port: 0, book: join(DATA_DIR, 'provider.db'), webhookSecret: WEBHOOK_SECRET })
+
+/** The service has a process of its own, so that it can be killed. */
+async function startApi(): Promise<{ url: string; child: ChildProcess }> {
+  const quick = { PROVIDER_TIMEOUT_MS: '2500', LEASE_MS: '2000', SWEEP_INTERVAL_MS: '200', LOG_LEVEL: 'silent' }
+  const env = { DATA_DIR, WEBHOOK_SECRET, PROVIDER_URL: sandbox.url, PORT: '0', CONSOLE_PORT: '0', ...quick }
+  const child = spawn(process.execPath, [...process.execArgv, join(import.meta.dirname, 'main.ts')], {
+    env,
+    stdio: ['ignore', 'pipe', 'inherit'],
+  })
+  process.on('exit', () => child.kill('SIGKILL'))
+  for await (const line of createInterface(child.stdout)) {
+    const url = /^Payments API +(\S+)/.exec(line)?.[1]
+    if (url) return { url, child }
+  }
+  throw new Error('The service did not start')
+}
+
+async function killApi(): Promise<void> {
+  if (service.child.kill('SIGKILL')) await once(service.child, 'exit')
+}
+
+let service = await startApi()
+const [ours, theirs] = readCredentials(credentialsFile({ DATA_DIR })) as [Credentials, Credentials]
+let client = new PaymentsClient(service.url, ours)
 
 type Order = { readonly reference: string } & Record<string, unknown>
 const payout = (reference: string, phoneNumber = '+57 300 123 4567', amount = 50_000): Order => ({
@@ -30,7 +52,7 @@ const payout = (reference: string, phoneNumber = '+57 300 123 4567', amount = 50
 })
 
 async function calls(reference: string): Promise<{ paid: boolean }[]> {
-  const book: { reference: string; paid: boolean }[] = await (await fetch(`${service.providerUrl}/calls`)).json()
+  const book: { reference: string; paid: boolean }[] = await (await fetch(`${sandbox.url}/calls`)).json()
   return book.filter((call) => call.reference === reference)
 }
 
@@ -57,7 +79,9 @@ async function show(
   const replayed = response.headers.has('idempotent-replayed') && !message ? '(replayed)' : ''
   await print(
     situation,
-    `${response.status} ${code ?? `${data?.status ?? status} ${message}${replayed}`}`,
+    [response.status, code, data?.status ?? (typeof status === 'string' && status), !code && message, replayed]
+      .filter(Boolean)
+      .join(' '),
     order.reference,
   )
   if (response.status !== expected) throw new Error(`Expected ${expected}`)
@@ -70,19 +94,10 @@ async function until(holds: () => Promise<boolean>): Promise<void> {
   }
 }
 
-/** Leaves a key as a server that died before it wrote the transaction would: claimed, with no outcome. */
-async function strand(key: string, order: Order): Promise<void> {
+/** An operator erases a key's stored response. The key stays taken. */
+async function erase(key: string): Promise<void> {
   const store = await openStore(`sqlite:${join(DATA_DIR, 'keys.db')}`)
-  const guard = createGuard({ store, profile: 'colombia', logger: silent })
-  const dying = idempotent(guard, { tenant: ours.id }, () => Promise.reject(new Error('died')))
-  await dying(
-    new Request(service.url + PATHS.PAYOUT, {
-      method: 'POST',
-      headers: { 'X-Idempotency-Key': key },
-      body: JSON.stringify(order),
-    }),
-  ).catch(() => {})
-  await guard.close()
+  await createKeys({ store }).erase({ tenant: ours.id, key }, { by: 'the demo', reason: 'to show the answer' })
   await store.close()
 }
 
@@ -106,17 +121,17 @@ async function colombia(): Promise<void> {
   await until(async () => (await calls('B')).length > 0)
   await show('A retry while the first is in flight', 409, 'order-B', payout('B', '3000000202'))
   await slow
-  await strand('order-C', payout('C'))
-  await show('A key that is taken, with no transaction', 409, 'order-C', payout('C'))
+  await erase('order-B')
+  await show('A key that is taken, with nothing to return', 409, 'order-B', payout('B', '3000000202'))
   await show('The provider rejects', 422, 'order-D', payout('D', '3000000400'))
   await show('…which frees the key', 201, 'order-D', payout('D'))
 
-  console.log('\nA timeout after payment')
-  await show('The provider pays, and never answers', 504, 'order-E', payout('E', '3000000504'))
-  await show('A retry', 200, 'order-E', payout('E', '3000000504'))
+  console.log('\nA provider that does not confirm')
+  await show('It pays, and never answers', 504, 'order-E', payout('E', '3000000504'))
   await print('The balance meanwhile', JSON.stringify(await client.balance()), 'E')
-  await until(async () => (await client.balance()).held === 0)
-  await show('A retry, once it has settled by itself', 200, 'order-E', payout('E', '3000000504'))
+  await show('…and a retry settles it', 200, 'order-E', payout('E', '3000000504'))
+  await show('It fails without paying', 502, 'order-C', payout('C', '3000000503'))
+  await show('…and a retry settles it', 409, 'order-C', payout('C', '3000000503'))
 }
 
 async function charges(): Promise<void> {
@@ -140,11 +155,36 @@ async function retryingClient(): Promise<void> {
   )
 }
 
+async function killedHalfWay(): Promise<void> {
+  console.log('\nA payout that is killed half-way')
+  const events: { type: string; data: PaymentView }[] = []
+  const partner = Fastify({ forceCloseConnections: true })
+  partner.post<{ Body: (typeof events)[number] }>('/', async ({ body }) => ({ received: events.push(body) }))
+  await client.setWebhook(await partner.listen({ host: '127.0.0.1', port: 0 }))
+
+  const order = payout('I', '3000000504')
+  const cut = show('', 201, 'order-I', order).catch(() => {})
+  await until(async () => (await calls('I')).some(({ paid }) => paid))
+  await print('The money is held, and the provider pays', JSON.stringify(await client.balance()), 'I')
+  await Promise.all([killApi(), cut])
+  await print('kill -9, before the service hears of it', 'no answer', 'I')
+
+  service = await startApi()
+  client = new PaymentsClient(service.url, ours)
+  await until(async () => events.length > 0)
+  await print('A new process finishes it, with no retry', `webhook: ${events[0]?.type}`, 'I')
+  await print('The balance', JSON.stringify(await client.balance()), 'I')
+  await show('A retry, afterwards', 200, 'order-I', order)
+  await partner.close()
+}
+
 try {
   await colombia()
   await charges()
   await retryingClient()
+  await killedHalfWay()
 } finally {
-  await service.close()
+  await killApi()
+  await sandbox.close()
   rmSync(DATA_DIR, { recursive: true })
 }

@@ -12,12 +12,12 @@ interface Move {
 
 class InsufficientFunds extends Error {}
 
-/** Payments and their double entries. Each change of status and its entries are one transaction. */
+/** Payments and their double entries. Each change of status, its entries and its event are one transaction. */
 export class Ledger {
   constructor(private readonly db: Database<Tables>) {}
 
-  /** Writes the payment and its hold. `exists` means that this operation has been here before. */
-  async open(payment: Payment): Promise<'opened' | 'exists' | 'insufficient-funds'> {
+  /** Writes the payment and its hold. `taken` means that the operation id has a payment with another id. */
+  async open(payment: Payment): Promise<'opened' | 'taken' | 'insufficient-funds'> {
     try {
       return await this.db.transact(async (tx) => {
         const inserted = await tx
@@ -26,7 +26,14 @@ export class Ledger {
           .onConflict((conflict) => conflict.column('operation_id').doNothing())
           .returning('id')
           .executeTakeFirst()
-        if (!inserted) return 'exists'
+        if (!inserted) {
+          const { id } = await tx
+            .selectFrom('payments')
+            .select('id')
+            .where('operation_id', '=', payment.operation_id)
+            .executeTakeFirstOrThrow()
+          return id === payment.id ? 'opened' : 'taken'
+        }
         if (isPayout(payment)) await post(tx, payment, { step: 'hold', from: 'available', to: 'held' })
         return 'opened'
       })
@@ -36,9 +43,9 @@ export class Ledger {
     }
   }
 
-  /** A final status never changes, so this can be repeated. Returns the payment as it then stands. */
-  async advance(operationId: string, status: Exclude<Status, 'UNCONFIRMED'>): Promise<Payment> {
-    return this.db.transact(async (tx) => {
+  /** A final status never changes, so this can be repeated. */
+  async advance(operationId: string, status: Exclude<Status, 'UNCONFIRMED'>): Promise<void> {
+    await this.db.transact(async (tx) => {
       const changed = await tx
         .updateTable('payments')
         .set({ status })
@@ -46,12 +53,11 @@ export class Ledger {
         .where('status', 'in', ['UNCONFIRMED', 'PENDING'])
         .returningAll()
         .executeTakeFirst()
-      const move = changed && closingMove(changed)
+      if (!changed || changed.status === 'PENDING') return
+      await saveEvent(tx, changed)
+      // This locks the partner's balance, so it comes last.
+      const move = closingMove(changed)
       if (move) await post(tx, changed, move)
-      return (
-        changed ??
-        tx.selectFrom('payments').selectAll().where('operation_id', '=', operationId).executeTakeFirstOrThrow()
-      )
     })
   }
 
@@ -90,23 +96,36 @@ export class Ledger {
       .executeTakeFirst()
   }
 
-  unconfirmed(createdBefore: number, afterId: string): Promise<Payment[]> {
-    return this.db.query
-      .selectFrom('payments')
-      .selectAll()
-      .where('status', '=', sql.lit('UNCONFIRMED' as const))
-      .where('created_at', '<', createdBefore)
-      .where('id', '>', afterId)
-      .orderBy('id')
-      .limit(16)
-      .execute()
+  async *unconfirmed(createdBefore: number): AsyncGenerator<Payment> {
+    for (let afterId: string | undefined = ''; afterId !== undefined; ) {
+      const page: Payment[] = await this.db.query
+        .selectFrom('payments')
+        .selectAll()
+        .where('status', '=', sql.lit('UNCONFIRMED' as const))
+        .where('created_at', '<', createdBefore)
+        .where('id', '>', afterId)
+        .orderBy('id')
+        .limit(100)
+        .execute()
+      yield* page
+      afterId = page.at(-1)?.id
+    }
   }
+}
+
+/** Only a partner who has a webhook gets events. */
+async function saveEvent(tx: Transaction<Tables>, { id, operation_id, partner_id }: Payment): Promise<void> {
+  const webhook = await tx.selectFrom('webhooks').select('url').where('partner_id', '=', partner_id).executeTakeFirst()
+  if (!webhook) return
+  await tx
+    .insertInto('events')
+    .values({ id: `evt_${id}`, partner_id, operation_id, created_at: Date.now(), due_at: 0 })
+    .execute()
 }
 
 function closingMove(payment: Payment): Move | undefined {
   if (payment.status === 'FAILED')
     return isPayout(payment) ? { step: 'close', from: 'held', to: 'available' } : undefined
-  if (payment.status !== 'COMPLETED') return undefined
   if (isPayout(payment)) return { step: 'close', from: 'held', to: 'provider' }
   return { step: 'close', from: 'provider', to: isPayin(payment) ? 'available' : 'charges' }
 }

@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { pino } from 'pino'
+import { tokenFile } from './consoles.js'
 import { credentialsFile } from './credentials.js'
-import { type Service, startService, tokenFile } from './service.js'
+import { type Service, startService } from './service.js'
 import { readSettings, type Settings } from './settings.js'
 
 /** No credential is printed: the command reads the key from its file, and only a terminal gets the token. */

@@ -28,9 +28,9 @@ export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Led
       throw new ApiError(422, 'UNEXPECTED_PAYIN', 'No open pay-in has this operation id and amount.')
     }
     try {
-      return await once(event.id, event, () => credit(ledger, event.operationId), {
-        labels: { payin: event.operationId },
-      })
+      const credit = () => ledger.advance(event.operationId, 'COMPLETED')
+      await once(event.id, event, credit, { tenant: 'provider', labels: { payin: event.operationId } })
+      return { id: payment.id, status: 'COMPLETED' }
     } catch (error) {
       // Any refusal makes the provider deliver it again.
       throw error instanceof OnceError ? new ApiError(409, error.code, error.message) : error
@@ -39,14 +39,8 @@ export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Led
 }
 
 /** The ledger credits an operation once, so a delivery that was cut short is simply finished. */
-export async function finishCredit(
-  ledger: Ledger,
-  { labels }: KeyInfo,
-): Promise<{ outcome: 'executed'; value: unknown } | undefined> {
-  return labels.payin ? { outcome: 'executed', value: await credit(ledger, labels.payin) } : undefined
-}
-
-async function credit(ledger: Ledger, operationId: string): Promise<{ id: string; status: string }> {
-  const { id, status } = await ledger.advance(operationId, 'COMPLETED')
-  return { id, status }
+export async function finishCredit(ledger: Ledger, { labels }: KeyInfo): Promise<{ outcome: 'executed' } | undefined> {
+  if (!labels.payin) return undefined
+  await ledger.advance(labels.payin, 'COMPLETED')
+  return { outcome: 'executed' }
 }

@@ -1,6 +1,8 @@
-import type { FastifyInstance } from 'fastify'
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
 import type { Guard, Operation } from 'unavez'
 import { idempotent } from 'unavez/fastify'
+import { type Answer, notPaid } from './answers.js'
+import { ApiError } from './api-error.js'
 import { type Auth, rawBodyOf } from './auth.js'
 import { orderSchemas, parseBody } from './bodies.js'
 import { type Description, describePayment } from './openapi.js'
@@ -8,11 +10,15 @@ import { PATHS } from './paths.js'
 import type { Payments } from './payments.js'
 import type { PaymentType } from './tables.js'
 
+interface Guarded {
+  readonly guard: Guard
+  readonly payments: Payments
+}
+
 export interface Services {
   readonly auth: Auth
-  readonly payments: Payments
-  readonly colombia: Guard
-  readonly charges: Guard
+  readonly transactions: Guarded
+  readonly charges: Guarded
   readonly brebLimit: number
 }
 
@@ -26,15 +32,17 @@ const DESCRIPTIONS: Record<PaymentType, Description> = {
   CHARGE: { operationId: 'createCharge', summary: 'Make a charge' },
 }
 
-export function addPosts(app: FastifyInstance, { auth, payments, colombia, charges, brebLimit }: Services): void {
+export function addPosts(app: FastifyInstance, { auth, transactions, charges, brebLimit }: Services): void {
   const schemas = orderSchemas(brebLimit)
   for (const [type, path] of Object.entries(PATHS) as [PaymentType, string][]) {
     const isCharge = type === 'CHARGE'
-    const guard = isCharge ? charges : colombia
+    const { guard, payments } = isCharge ? charges : transactions
     const route = idempotent(
       guard,
       {
         tenant: (request) => request.partnerId,
+        // The handler's one effect is an operation with this request's id as its key, so a retry may run it again.
+        repeatable: '3650d',
         labels: (_request, { amount, currency = 'COP', reference, externalId }) => ({
           type,
           amount,
@@ -48,22 +56,34 @@ export function addPosts(app: FastifyInstance, { auth, payments, colombia, charg
         preHandler: isCharge ? auth.byBearer : auth.bySignature,
         async handler(request, reply) {
           const operation = guard.operationOf(request)
-          const order = beforeAnyEffect(() => parseBody(schemas[type], rawBodyOf(request)), operation)
-          const { status, body } = await payments.create(type, order, operation)
-          return reply.code(status).send(body)
+          const readOrder = () => parseBody(schemas[type], rawBodyOf(request))
+          const {
+            status,
+            headers = {},
+            body,
+          } = await payments.create(type, readOrder, operation).catch((error) => refuseBody(error, operation))
+          return reply.code(status).headers(headers).send(body)
         },
       },
     )
-    app.post(path, route)
+    app.post(path, { ...route, onSend: [route.onSend ?? [], correctOldReplay].flat() })
   }
 }
 
-/** A throw would hold the key, and the `cord` profile would store a 400. A corrected body must be able to use it. */
-function beforeAnyEffect<T>(step: () => T, operation: Operation): T {
-  try {
-    return step()
-  } catch (error) {
-    operation.setOutcome('not-executed')
-    throw error
-  }
+/** Version 0.1.0 stored a 200 for a payment that failed, and its replay must not pass for a success. */
+async function correctOldReplay(_request: FastifyRequest, reply: FastifyReply, payload: unknown): Promise<unknown> {
+  if (reply.statusCode !== 200 || !(payload instanceof Uint8Array)) return payload
+  const stored = JSON.parse(new TextDecoder().decode(payload))
+  const payment = stored.data ?? stored
+  if (payment.status !== 'FAILED') return payload
+  const { status, body } = notPaid(payment)
+  reply.code(status).removeHeader('content-length')
+  return JSON.stringify(body)
+}
+
+/** The `cord` profile would store a 400, and a corrected body must be able to use the key. */
+function refuseBody(error: unknown, operation: Operation): Answer {
+  if (!(error instanceof ApiError)) throw error
+  operation.setOutcome('not-executed')
+  return { status: error.status, body: error.body }
 }

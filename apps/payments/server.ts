@@ -23,10 +23,17 @@ export async function createServer(log: FastifyBaseLogger): Promise<FastifyInsta
     const refusal = error instanceof ApiError ? error : refusalFor(error)
     const { message: cause } = (error.cause as Error | undefined) ?? error
     if (refusal.status >= 500) request.log.error({ cause }, 'request failed')
-    return reply.code(refusal.status).send({ code: refusal.code, message: refusal.message, field: refusal.field })
+    return reply.code(refusal.status).send(refusal.body)
   })
   await addOpenApi(app)
   return app
+}
+
+/** Resolves when the requests that are under way have been answered. */
+export async function closeServer(app: FastifyInstance): Promise<void> {
+  // A connection that falls idle after the close would otherwise be kept alive.
+  const closing = setInterval(() => app.server.closeIdleConnections(), 50)
+  await app.close().finally(() => clearInterval(closing))
 }
 
 function refusalFor({ code, statusCode = 500, message }: FastifyError): ApiError {

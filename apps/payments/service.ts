@@ -1,14 +1,15 @@
-import { randomBytes } from 'node:crypto'
-import { mkdirSync, readFileSync } from 'node:fs'
+import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Logger } from 'pino'
-import { createGuard, createOnce, type Guard, openStore, type Store } from 'unavez'
-import { type Admin, type AdminOptions, startAdmin } from 'unavez/operator'
+import { createGuard, createOnce, type Store } from 'unavez'
 import { Auth } from './auth.js'
-import { createOnly, credentialsFile, seedPartners, serviceSecret } from './credentials.js'
+import { startConsoles } from './consoles.js'
+import { credentialsFile, seedPartners, serviceSecret } from './credentials.js'
 import { openDatabase } from './database.js'
 import { addHealth } from './health.js'
+import { openKeyStores } from './key-stores.js'
 import { Ledger } from './ledger.js'
+import { definePay } from './pay.js'
 import { Payments } from './payments.js'
 import { httpProvider } from './provider.js'
 import { addProviderWebhook, finishCredit, PROVIDER_WEBHOOK_PATH } from './provider-webhook.js'
@@ -16,11 +17,13 @@ import { addReads } from './reads.js'
 import { repeat } from './repeat.js'
 import { addPosts } from './routes.js'
 import { startSandbox } from './sandbox/server.js'
-import { createServer } from './server.js'
+import { closeServer, createServer } from './server.js'
 import type { Settings } from './settings.js'
 import { LEDGER, type Tables } from './tables.js'
 import { AddressRule, isOnLoopback } from './webhooks/address.js'
+import { Deliveries } from './webhooks/delivery.js'
 import { addWebhookRoutes } from './webhooks/routes.js'
+import { Sender } from './webhooks/sender.js'
 
 export interface Service {
   readonly url: string
@@ -31,14 +34,18 @@ export interface Service {
   close(): Promise<void>
 }
 
-export const tokenFile = ({ DATA_DIR }: Settings): string => join(DATA_DIR, 'console-token')
+const PARTNER_TIMEOUT_MS = 10_000
+const EVENT_POLL_MS = 250
+const UPKEEP_MS = 10_000
+/** An operation that is alive has long settled its payment by then, unless the provider is down. */
+const OVERDUE_MS = 600_000
 
 export async function startService(settings: Settings, log: Logger): Promise<Service> {
   const { DATA_DIR, DATABASE_URL, PROVIDER_TIMEOUT_MS } = settings
   mkdirSync(DATA_DIR, { recursive: true, mode: 0o700 })
-  const store = await openStore(DATABASE_URL ?? `sqlite:${join(DATA_DIR, 'keys.db')}`)
-  const chargeStore = settings.REDIS_URL ? await openStore(settings.REDIS_URL) : store
   const db = await openDatabase<Tables>(DATABASE_URL ?? join(DATA_DIR, 'ledger.db'), LEDGER)
+  const keyStores = await openKeyStores(settings, db, log)
+  const stores = [...new Set([keyStores.transactions, keyStores.charges])]
   const ledger = new Ledger(db)
   await seedPartners(credentialsFile(settings), db, ledger)
 
@@ -49,101 +56,102 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     ? undefined
     : await startSandbox({ port: settings.PROVIDER_PORT, book, webhookSecret })
   const providerUrl = sandbox?.url ?? settings.PROVIDER_URL ?? ''
-  const payments = new Payments(
-    ledger,
-    httpProvider(providerUrl, PROVIDER_TIMEOUT_MS),
-    PROVIDER_TIMEOUT_MS + settings.SETTLE_DELAY_MS,
-    log,
+  const app = await createServer(log)
+  const webhookUrl = new Promise<string>((resolve) =>
+    app.addHook('onListen', async () =>
+      resolve(new URL(PROVIDER_WEBHOOK_PATH, settings.PUBLIC_URL ?? app.listeningOrigin).href),
+    ),
   )
+  const provider = httpProvider(providerUrl, PROVIDER_TIMEOUT_MS, webhookUrl)
 
-  const shared = { logger: log, secrets: settings.UNAVEZ_SECRETS }
-  const timing = {
+  const shared = {
+    logger: log,
+    secrets: settings.UNAVEZ_SECRETS,
     lease: settings.LEASE_MS,
     timeout: PROVIDER_TIMEOUT_MS + 10_000,
     grace: settings.GRACE_MS,
     sweepInterval: settings.SWEEP_INTERVAL_MS,
   }
-  const guardOn = (keys: Store, profile: 'colombia' | 'cord'): Guard =>
-    createGuard({
+  /** The guard has the partners' keys, and `once` has the operations that pay. */
+  function paymentsOn(store: Store, profile: 'colombia' | 'cord') {
+    const once = createOnce({ ...shared, store, name: `payments-${profile}-steps` })
+    const pay = definePay(once, { ledger, provider, settleDelayMs: settings.SETTLE_DELAY_MS })
+    const payments = new Payments(ledger, pay, log)
+    const guard = createGuard({
       ...shared,
-      ...timing,
-      store: keys,
+      store,
       profile,
       name: `payments-${profile}`,
       lookup: payments.lookup,
       reconcile: payments.reconcile,
     })
-  const [colombia, charges] = [guardOn(store, 'colombia'), guardOn(chargeStore, 'cord')]
-  const once = createOnce({
+    return { store, once, payments, guard }
+  }
+  const transactions = paymentsOn(keyStores.transactions, 'colombia')
+  const charges = paymentsOn(keyStores.charges, 'cord')
+
+  const webhooks = createOnce({
     ...shared,
-    ...timing,
-    store,
+    store: keyStores.transactions,
     name: 'payments-webhooks',
-    tenant: 'provider',
+    timeout: 3 * PARTNER_TIMEOUT_MS,
     reconcile: (key) => finishCredit(ledger, key),
   })
+  const addressRule = new AddressRule({ allowPrivate: isOnLoopback(settings) })
+  const sender = new Sender(addressRule, PARTNER_TIMEOUT_MS)
+  const deliveries = new Deliveries(webhooks, db, sender, log)
 
-  const app = await createServer(log)
   const auth = new Auth(db)
-  const services = { auth, payments, colombia, charges, brebLimit: settings.BREB_LIMIT }
-  addPosts(app, services)
+  addPosts(app, { auth, transactions, charges, brebLimit: settings.BREB_LIMIT })
   addReads(app, auth, db, ledger)
-  addWebhookRoutes(app, auth, db, new AddressRule({ allowPrivate: isOnLoopback(settings) }))
-  addHealth(app, db, [...new Set([store, chargeStore])])
-  addProviderWebhook(app, once, ledger, webhookSecret)
+  addWebhookRoutes(app, auth, db, addressRule)
+  addProviderWebhook(app, webhooks, ledger, webhookSecret)
+  addHealth(app, db, stores)
   const url = await app.listen({ port: settings.PORT, host: settings.HOST })
-  payments.webhookUrl = new URL(PROVIDER_WEBHOOK_PATH, settings.PUBLIC_URL ?? url).href
 
-  const stopSweep = repeat(
-    settings.SWEEP_INTERVAL_MS,
-    async (stopping) => {
-      await payments.settleOverdue(stopping)
-      await auth.forgetOldNonces()
-    },
-    ({ message }) => log.warn({ cause: message }, 'the ledger sweep failed'),
-  )
-
-  if (!settings.UNAVEZ_ADMIN_TOKEN) createOnly(tokenFile(settings), randomBytes(24).toString('base64url'))
-  const token = settings.UNAVEZ_ADMIN_TOKEN ?? readFileSync(tokenFile(settings), 'utf8').trim()
-  const apart = chargeStore !== store
-  const consoles = [
-    await consoleAt(settings.CONSOLE_PORT, {
-      ...shared,
-      token,
-      store,
-      watch: apart ? [colombia, once] : [colombia, charges, once],
-    }),
+  async function upkeep(stopping: AbortSignal): Promise<void> {
+    // The library cannot resume what its store does not have: the work of version 0.1.0, or work that was lost.
+    const since = await keyStores.completeSince()
+    await deliveries.restartBefore(since)
+    for await (const payment of ledger.unconfirmed(Math.max(since, Date.now() - OVERDUE_MS))) {
+      if (stopping.aborted) return
+      await (payment.type === 'CHARGE' ? charges : transactions).payments.adopt(payment)
+    }
+    await auth.forgetOldNonces()
+  }
+  const warn = (text: string) => (error: Error) => log.warn({ cause: error.message }, text)
+  const loops = [
+    repeat(EVENT_POLL_MS, (stopping) => deliveries.startDue(stopping), warn('events are waiting to be started')),
+    repeat(UPKEEP_MS, upkeep, warn("the ledger's upkeep failed")),
   ]
-  if (apart)
-    consoles.push(
-      await consoleAt(settings.CONSOLE_PORT && settings.CONSOLE_PORT + 1, {
-        ...shared,
-        token,
-        store: chargeStore,
-        watch: [charges],
-      }),
-    )
+
+  const watched = (store: Store) => [
+    ...[transactions, charges].filter((part) => part.store === store).flatMap(({ guard, once }) => [guard, once]),
+    ...(store === keyStores.transactions ? [webhooks] : []),
+  ]
+  const consoles = await startConsoles(
+    settings,
+    log,
+    stores.map((store) => ({ store, watch: watched(store) })),
+  )
 
   return {
     url,
     providerUrl,
-    consoleUrls: consoles.map((admin) => admin.url),
-    consoleToken: token,
+    consoleUrls: consoles.admins.map((admin) => admin.url),
+    consoleToken: consoles.token,
     async close() {
-      for (const admin of consoles) admin.drain()
-      const closed = app.close()
-      await Promise.all([colombia.close(), charges.close(), once.close(), stopSweep()])
-      // A connection that falls idle after the close would otherwise be kept alive.
-      const closing = setInterval(() => app.server.closeIdleConnections(), 50)
-      await closed.finally(() => clearInterval(closing))
-      await Promise.all([sandbox?.close(), ...consoles.map((admin) => admin.close())])
-      await Promise.all([db.close(), ...[...new Set([store, chargeStore])].map((keys) => keys.close())])
+      for (const admin of consoles.admins) admin.drain()
+      await Promise.all([
+        closeServer(app),
+        transactions.guard.close(),
+        charges.guard.close(),
+        ...loops.map((stop) => stop()),
+      ])
+      // The requests needed their operations until now. A delivery is cut short, since the next process repeats it.
+      await Promise.all([transactions.once.close(), charges.once.close(), webhooks.close(), sender.close()])
+      await Promise.all([sandbox?.close(), ...consoles.admins.map((admin) => admin.close())])
+      await Promise.all([db.close(), ...stores.map((store) => store.close())])
     },
   }
-}
-
-/** With no port chosen it takes 3002, or any free one, so that several processes can start on one machine. */
-function consoleAt(port: number | undefined, options: Omit<AdminOptions, 'port'>): Promise<Admin> {
-  const started = startAdmin({ ...options, port: port ?? 3002 })
-  return port === undefined ? started.catch(() => startAdmin({ ...options, port: 0 })) : started
 }

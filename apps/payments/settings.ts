@@ -27,6 +27,7 @@ const schema = z
     PROVIDER_URL: z.url({ protocol: /^https?$/ }).optional(),
     PUBLIC_URL: z.url({ protocol: /^https?$/ }).optional(),
     WEBHOOK_SECRET: z.string().min(16).optional(),
+    ACCEPT_LOST_KEYS: z.string().optional(),
     PROVIDER_TIMEOUT_MS: milliseconds.default(10_000),
     SETTLE_DELAY_MS: milliseconds.default(5000),
     SWEEP_INTERVAL_MS: milliseconds.default(2000),

@@ -104,3 +104,8 @@ export function isPayout({ type }: Pick<Payment, 'type'>): boolean {
 export function isPayin({ type }: Pick<Payment, 'type'>): boolean {
   return type.includes('PAYIN')
 }
+
+/** The tenant of the operations that run for a partner. It is not the partner's own, whose keys the partner chooses. */
+export function workTenantOf(partnerId: string): string {
+  return `work:${partnerId}`
+}

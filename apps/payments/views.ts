@@ -51,8 +51,3 @@ export function viewOf(payment: Payment): PaymentView {
     createdAt: new Date(payment.created_at).toISOString(),
   }
 }
-
-/** A charge stands alone, and a Colombian transaction in an envelope. */
-export function bodyOf(payment: Payment, message = 'Transaction created'): object {
-  return payment.type === 'CHARGE' ? viewOf(payment) : { message, data: viewOf(payment) }
-}

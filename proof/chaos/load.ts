@@ -66,15 +66,17 @@ export function compare(
   const paid = new Map<string, number>()
   for (const line of book) if (line.paid) paid.set(line.reference, (paid.get(line.reference) ?? 0) + 1)
   const gist = (ending: Ending | undefined): string =>
-    ending?.ending === 'answer' ? `${ending.payment.status} ${ending.payment.id}` : `${ending?.code}`
+    ending?.ending === 'answer'
+      ? `${ending.payment.status} ${ending.payment.id}`
+      : `${ending?.code} ${ending?.payment?.id}`
   const where = (test: (operation: Operation, times: number) => boolean): string[] =>
     operations
       .filter((one) => test(one, paid.get(one.order.reference) ?? 0))
       .map((one) => `${one.order.reference}: ${gist(one.ending)}, then ${gist(one.lastWord)}`)
   return {
     paidTwice: where((_, times) => times > 1),
-    wrongAnswer: where(({ ending }, times) => gist(ending).startsWith('COMPLETED') !== times > 0),
-    // A rejection frees its key, so the retry is a new run, which a fault may leave FAILED. It must not pay either.
-    changedAnswer: where(({ ending, lastWord }) => ending?.ending === 'answer' && gist(ending) !== gist(lastWord)),
+    wrongAnswer: where(({ ending }, times) => (ending?.ending === 'answer') !== times > 0),
+    // A 422 frees its key, so the retry is a new run, which a fault may leave FAILED. Every other ending is final.
+    changedAnswer: where(({ ending, lastWord }) => ending?.status !== 422 && gist(ending) !== gist(lastWord)),
   }
 }

@@ -3,7 +3,15 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { createKeys, openStore } from 'unavez'
 import { PaymentsClient } from '../../apps/payments/client.js'
 import { lossy, startLink } from '../../harness/link.js'
-import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/payments.js'
+import {
+  auditEvents,
+  auditLedger,
+  bookAt,
+  type Partner,
+  partnersIn,
+  startPartner,
+  startPayments,
+} from '../../harness/payments.js'
 import { Process, scratchFolder, until } from '../../harness/processes.js'
 import { Random } from '../../harness/random.js'
 import { ask, compare, drive, newOperation, type Operation } from './load.js'
@@ -47,6 +55,12 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   )
   const patience = { attemptTimeoutMs: 3000, deadlineMs: 6000, maxAttempts: 4, backoffMs: 50 }
   const clients = partnersIn(shared.DATA_DIR).map((partner) => new PaymentsClient(link.url, partner, patience))
+  const partners = new Map<string, Partner>()
+  for (const credentials of partnersIn(shared.DATA_DIR)) {
+    const partner = await startPartner(new PaymentsClient(servers[0]?.url ?? '', credentials))
+    partner.answer = () => (faulty && random.chance(0.1) ? 503 : 200)
+    partners.set(credentials.id, partner)
+  }
 
   const counts = { operations: 0, kills: 0, freezes: 0, 'store kills': 0, failovers: 0 }
   const operations: Operation[] = []
@@ -123,7 +137,7 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   const opened = await Promise.all(urls.map((url) => openStore(url)))
   const held = async (): Promise<string[]> => {
     const pages = opened.flatMap((store) =>
-      (['running', 'unknown'] as const).map((state) => createKeys({ store }).list({ state })),
+      (['running', 'unknown', 'paused'] as const).map((state) => createKeys({ store }).list({ state })),
     )
     return (await Promise.all(pages)).flatMap((page) => page.keys.map(({ key, state }) => `${key} is ${state}`))
   }
@@ -131,13 +145,17 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   const ledgerAt = stores.env.DATABASE_URL ?? join(shared.DATA_DIR, 'ledger.db')
   const audit = async (): Promise<string[]> => (await auditLedger(ledgerAt, await bookAt(env.PROVIDER_URL))).problems
   await until('the ledger is settled', async () => (await audit()).length === 0, 10_000).catch(() => {})
+  const unheard = async (): Promise<string[]> => auditEvents((await auditLedger(ledgerAt, [])).payments, partners)
+  await until('every event has arrived', async () => (await unheard()).length === 0, 60_000).catch(() => {})
+  await until('every delivery has ended', async () => (await held()).length === 0, 10_000).catch(() => {})
   const book = await bookAt(env.PROVIDER_URL)
   const ledger = await audit()
-  // A payment whose key was forgotten in mid-flight has nothing left to finish it, so a person must.
+  // A store that has forgotten a step may send its order again, which only a person can put right.
   const problems = {
     ...compare(remembered, book),
     ...aftermath?.problems,
     ledger: aftermath ? [] : ledger,
+    events: await unheard(),
     openKeys: await held(),
   }
   const losses = aftermath && {
@@ -147,5 +165,7 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   }
   await Promise.all(opened.map((store) => store.close()))
   link.close()
-  return { counts: { ...counts, 'link faults': link.faults, ...losses }, problems }
+  for (const partner of partners.values()) partner.close()
+  const deliveries = [...partners.values()].reduce((sum, { received }) => sum + received.length, 0)
+  return { counts: { ...counts, 'link faults': link.faults, deliveries, ...losses }, problems }
 }

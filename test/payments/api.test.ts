@@ -8,7 +8,7 @@ import { cleanUp, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { redis } from '../../harness/redis.js'
 import { createKeys, openStore } from '../../src/index.js'
-import { post, unavez } from '../support/http.js'
+import { post } from '../support/http.js'
 import { startDeployment, WEBHOOK_SECRET } from '../support/payments.js'
 
 const PAYOUT = '/v1/co/payout/disburse'
@@ -38,8 +38,6 @@ for (const [kind, installed] of [
     })
     afterAll(cleanUp)
     const balance = () => api.client().balance()
-    const settled = (send) =>
-      until('it settles', () => send().then((answer) => !answer.headers['idempotency-status'] && answer))
 
     describe.concurrent.each(ROUTES.map((route, index) => [...route, index]))('%s', (path, steered, status, index) => {
       /** The amount tells this order's calls from all others in the book. */
@@ -112,30 +110,34 @@ for (const [kind, installed] of [
         expect((await send(undefined, { [steered]: '3001234567' })).status).toBe(201)
       })
 
+      const PAID = { status: 200, json: { message: REPLAYED, data: { status: 'COMPLETED' } } }
+      const NOT_PAID = { status: 409, code: 'IDEMPOTENCY_CONFLICT', json: { data: { status: 'FAILED' } } }
       test.each([
-        ['3000000500', 502, 'COMPLETED'],
-        ['3000000503', 502, 'FAILED'],
-        ['3000000504', 504, 'COMPLETED'],
-      ])('after %s (%i) the key is never freed, and settles as %s', async (steering, first, final) => {
+        ['3000000500', 502, PAID],
+        ['3000000503', 502, NOT_PAID],
+        ['3000000504', 504, PAID],
+      ])('after %s (%i) the key is never freed, and a retry settles it for good', async (steering, first, final) => {
         const { send, calls } = newOrder(steering)
-        expect((await send()).status).toBe(first)
-        expect(await send()).toMatchObject({ status: 200, json: { message: REPLAYED } })
-        expect(await settled(send)).toMatchObject({ status: 200, json: { data: { status: final } } })
-        expect(await calls()).toMatchObject([{ paid: final === 'COMPLETED' }])
+        const { status: given, headers, json } = await send()
+        // The provider's webhook may tell of a pay-in before the provider's own answer has failed.
+        if (status === 'PENDING' && final === PAID && given === 201) expect(json.data.status).toBe('COMPLETED')
+        else expect({ given, held: headers['idempotency-status'] }).toEqual({ given: first, held: 'unknown' })
+        const [retry, later] = [await send(), await send()]
+        expect(retry).toMatchObject({ ...final, replayed: true })
+        expect(retry.headers).not.toHaveProperty('idempotency-status')
+        expect(later).toMatchObject({ status: retry.status, json: retry.json })
+        expect((await send(undefined, { amount: 1 })).code).toBe('IDEMPOTENCY_KEY_REUSED')
+        expect(await calls()).toMatchObject([{ paid: final === PAID }])
       })
     })
 
-    test('a hold is captured, returned, or kept until the payment settles', async () => {
+    test('a hold is captured, returned, or kept until the payment settles with no retry', async () => {
       const { available } = await balance()
       await api.send(PAYOUT, randomUUID(), payout('a', undefined, 100))
       await api.send(PAYOUT, randomUUID(), payout('b', '3000000400', 10))
-      const unconfirmed = () => api.send(PAYOUT, 'held', payout('c', '3000000503', 1))
-      await unconfirmed()
-      expect([await balance(), (await unconfirmed()).json.data.status]).toEqual([
-        { available: available - 101, held: 1 },
-        'UNCONFIRMED',
-      ])
-      await settled(unconfirmed)
+      await api.send(PAYOUT, 'held', payout('c', '3000000503', 1))
+      expect(await balance()).toEqual({ available: available - 101, held: 1 })
+      await until('nothing is held', async () => (await balance()).held === 0)
       expect(await balance()).toEqual({ available: available - 100, held: 0 })
     })
 
@@ -225,18 +227,38 @@ for (const [kind, installed] of [
       expect(await api.calls(key)).toHaveLength(1)
     })
 
-    test('a loop that retries 5xx with one key, signing each attempt, ends with the one payout', async () => {
-      const key = randomUUID()
-      const body = JSON.stringify(payout(key, '3000000500'))
-      const statuses = []
-      do {
-        const headers = { ...api.client().authHeaders('POST', PAYOUT, body), 'X-Idempotency-Key': key }
-        statuses.push((await fetch(api.nextUrl() + PAYOUT, { method: 'POST', headers, body })).status)
-      } while (statuses.at(-1) >= 500 && statuses.length < 3)
-      expect([statuses, (await api.calls(key)).length, (await api.client().transactions(key)).length]).toEqual([
-        [502, 200],
-        1,
-        1,
+    test.each([
+      ['3000000500', { statuses: [502, 200], ending: 'COMPLETED', paid: [true] }],
+      ['3000000503', { statuses: [502, 409], ending: 'Error 409', paid: [false] }],
+    ])(
+      'a loop that retries 5xx with one key, and takes any 2xx as paid, is right about %s',
+      async (phone, expected) => {
+        const key = randomUUID()
+        const body = JSON.stringify(payout(key, phone))
+        const statuses = []
+        async function disburse() {
+          while (statuses.length < 3) {
+            const headers = { ...api.client().authHeaders('POST', PAYOUT, body), 'X-Idempotency-Key': key }
+            const response = await fetch(api.nextUrl() + PAYOUT, { method: 'POST', headers, body })
+            statuses.push(response.status)
+            if (response.ok) return (await response.json()).data.status
+            if (response.status < 500) throw new Error(`Error ${response.status}`)
+          }
+        }
+        const ending = await disburse().catch(({ message }) => message)
+        expect({ statuses, ending, paid: (await api.calls(key)).map(({ paid }) => paid) }).toEqual(expected)
+        expect(await api.client().transactions(key)).toHaveLength(1)
+      },
+    )
+
+    test('the retrying client takes a payment that was not paid as a final rejection', async () => {
+      const endings = [
+        await api.client().create('PAYOUT', payout('final', '3000000503'), { backoffMs: 1 }),
+        await api.client().create('CHARGE', { amount: 503, currency: 'usd' }, { backoffMs: 1 }),
+      ]
+      expect(endings).toMatchObject([
+        { ending: 'rejection', status: 409, payment: { status: 'FAILED' } },
+        { ending: 'rejection', status: 402, payment: { status: 'FAILED' } },
       ])
     })
 
@@ -323,16 +345,17 @@ for (const [kind, installed] of [
       })
 
       test.each([
-        [500, 502, 'COMPLETED'],
-        [503, 502, 'FAILED'],
-        [504, 504, 'COMPLETED'],
-      ])('%i is unconfirmed, then settles', async (amount, first, final) => {
+        [500, 502, { status: 200, json: { status: 'COMPLETED' } }],
+        [503, 502, { status: 402, json: { status: 'FAILED', code: 'CHARGE_FAILED' } }],
+        [504, 504, { status: 200, json: { status: 'COMPLETED' } }],
+      ])('%i is unconfirmed, and a retry settles it for good', async (amount, first, final) => {
         const { key, send } = charging(amount)
-        expect([(await send()).status, await send()]).toMatchObject([
+        expect({ first: (await send()).status, retry: await send(), later: await send() }).toMatchObject({
           first,
-          { status: 200, json: { status: 'UNCONFIRMED' } },
-        ])
-        expect([(await settled(send)).json.status, (await api.calls(key)).length]).toEqual([final, 1])
+          retry: final,
+          later: final,
+        })
+        expect(await api.calls(key)).toHaveLength(1)
       })
     })
 
@@ -365,12 +388,7 @@ for (const [kind, installed] of [
       await until('it is paid', async () => (await api.called('killed')).paid)
       await Promise.all(api.servers.map((server) => server.crashAndRestart()))
       await until('nothing is held', async () => (await balance()).held === 0)
-      await until(
-        'the key is completed',
-        async () =>
-          JSON.parse((await unavez(['keys', 'show', 'killed', '--json', '--store', api.keysUrl])).stdout).state ===
-          'completed',
-      )
+      await until('no key is left open', async () => (await api.openKeys()).length === 0)
       expect([await send(), await api.calls('killed')]).toMatchObject([
         { status: 200, json: { data: { status: 'COMPLETED' } } },
         [{ paid: true }],

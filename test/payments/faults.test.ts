@@ -1,88 +1,156 @@
 import { statSync } from 'node:fs'
 import { join } from 'node:path'
 import pg from 'pg'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startSandbox } from '../../apps/payments/sandbox/server.js'
-import { bookAt } from '../../harness/payments.js'
+import { startPartner } from '../../harness/payments.js'
 import { ROOT, scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
-import { latch, run, serve, unavez } from '../support/http.js'
+import { createKeys, openStore } from '../../src/index.js'
+import { latch, run, serve } from '../support/http.js'
 import { startDeployment, WEBHOOK_SECRET } from '../support/payments.js'
 
 const PAYOUT = '/v1/co/payout/disburse'
 const order = { phoneNumber: '3001234567', amount: 1000, reference: 'order' }
 
-test('an order that reaches the provider after its payment was settled is refused', async () => {
+/** A sandbox behind a road on which the test can stop each request. `gate` may wait, and refuses by returning true. */
+async function providerBehind(gate) {
   const sandbox = await startSandbox({ port: 0, book: join(scratchFolder(), 'book.db'), webhookSecret: WEBHOOK_SECRET })
   onTestFinished(() => sandbox.close())
-  const [wake, refused] = [latch(), latch()]
-  const slowRoad = await serve(async (req, res) => {
-    const body = await new Response(req).text()
-    if (req.url === '/orders') await wake
+  const answers = []
+  const { url } = await serve(async (req, res) => {
+    const body = req.method === 'POST' ? await new Response(req).text() : null
+    if (await gate(req.url)) return res.destroy()
     const answer = await fetch(sandbox.url + req.url, {
-      method: 'POST',
+      method: req.method,
       headers: { 'content-type': 'application/json' },
       body,
     })
     res.writeHead(answer.status).end(await answer.text())
-    if (req.url === '/orders') refused.open(answer.status)
+    if (req.url === '/orders') answers.push(answer.status)
   })
-  const api = await startDeployment('sqlite', {
-    PROVIDER_URL: slowRoad.url,
-    PROVIDER_TIMEOUT_MS: '500',
-    SETTLE_DELAY_MS: '1',
+  return { url, answers }
+}
+
+const allSettled = (api) => until('no key is left open', async () => (await api.openKeys()).length === 0)
+
+test('a payout that is killed before the provider has its order is returned with no retry, and the order refused', async () => {
+  const [arrived, wake] = [latch(), latch()]
+  const provider = await providerBehind(async (path) => {
+    if (path !== '/orders') return
+    arrived.open()
+    await wake
   })
-  await api.send(PAYOUT, 'k', order)
-  await until('it is settled', async () => (await api.send(PAYOUT, 'k', order)).json.data.status === 'FAILED')
+  const api = await startDeployment('sqlite', { PROVIDER_URL: provider.url })
+  api.send(PAYOUT, 'k', order).catch(() => {})
+  await arrived
+  expect((await api.client().balance()).held).toBe(1000)
+  await api.servers[0].crashAndRestart()
+  await allSettled(api)
   wake.open()
-  expect([await refused, await bookAt(sandbox.url), await api.client().balance()]).toMatchObject([
-    410,
-    [{ paid: false }],
-    { available: 100_000_000, held: 0 },
-  ])
+  expect({
+    lateOrder: await until('the order is answered', () => provider.answers[0]),
+    balance: await api.client().balance(),
+    retry: await api.send(PAYOUT, 'k', order),
+    problems: await api.audit(),
+  }).toMatchObject({
+    lateOrder: 410,
+    balance: { available: 100_000_000, held: 0 },
+    retry: { status: 409, json: { data: { status: 'FAILED' } } },
+    problems: [],
+  })
 })
 
-test('a key that an operator frees by mistake still pays once', async () => {
+test('while the provider is out of reach a retry gets 504, and afterwards the payment settles with none', async () => {
+  let down = true
+  const provider = await providerBehind((path) => down && path.endsWith('/void'))
+  const api = await startDeployment('sqlite', { PROVIDER_URL: provider.url, SETTLE_DELAY_MS: '100' })
+  const payout = () => api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000500' })
+  const charge = () => api.send('/v1/charges', 'c', { amount: 503, currency: 'usd' })
+  const statuses = []
+  for (const send of [payout, charge, payout, charge, payout]) statuses.push((await send()).status)
+  expect({ statuses, held: (await api.client().balance()).held }).toEqual({
+    statuses: [502, 502, 504, 504, 504],
+    held: 1000,
+  })
+  down = false
+  await allSettled(api)
+  expect({ problems: await api.audit(), payout: (await payout()).status, charge: (await charge()).status }).toEqual({
+    problems: [],
+    payout: 200,
+    charge: 402,
+  })
+})
+
+test("an operator's mistaken verdict on a key, or one in words of their own on its step, still pays once", async () => {
   const api = await startDeployment('sqlite', { SETTLE_DELAY_MS: '600000' })
   const send = () => api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000500' })
   await send()
-  const freed = await unavez([
-    'keys',
-    'resolve',
-    'k',
-    '--tenant',
-    api.partners[0].id,
-    '--store',
-    api.keysUrl,
-    '--reason',
-    'a guess',
-    '--not-executed',
-    '--force',
-  ])
-  expect([freed.code, (await send()).json.data.status, (await api.calls('order')).length]).toEqual([
-    0,
-    'UNCONFIRMED',
-    1,
-  ])
+  const store = await openStore(api.keysUrl)
+  const unknown = await api.openKeys()
+  expect(unknown).toHaveLength(2)
+  for (const { tenant, key } of unknown) {
+    const verdict = key === 'k' ? { outcome: 'not-executed' } : { outcome: 'executed', value: 'it went out' }
+    const change = await createKeys({ store }).resolve({ tenant, key }, verdict, {
+      by: 'a person',
+      reason: 'a guess',
+      force: true,
+    })
+    expect(change.done).toBe(true)
+  }
+  await store.close()
+  expect({ retry: await send(), problems: await api.audit() }).toMatchObject({
+    retry: { status: 200, json: { data: { status: 'COMPLETED' } } },
+    problems: [],
+  })
 })
 
 describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
-  test('a crash before the transaction exists gives 409 until it is settled, and then one payout', async () => {
-    const api = await startDeployment('postgres', { GRACE_MS: '1', PROVIDER_TIMEOUT_MS: '500' })
+  let api
+  beforeAll(async () => {
+    api = await startDeployment('postgres')
+  })
+
+  /** Kills the process that is writing this payout while a lock keeps it from the table. */
+  async function killAt(table, key) {
     const locker = new pg.Client(api.ledger)
     await locker.connect()
-    await locker.query('begin; lock table payments in share mode')
-    api.send(PAYOUT, 'k', order).catch(() => {})
+    await locker.query(`begin; lock table ${table} in share mode`)
+    api.send(PAYOUT, key, { ...order, reference: key }).catch(() => {})
     await until(
       'the ledger is waiting',
       async () => (await locker.query('select from pg_locks where not granted')).rowCount,
     )
-    await api.servers[0].crashAndRestart()
+    await Promise.all(api.servers.map((server) => server.process.kill()))
     await locker.end()
-    await until('the lease lapses', async () => (await api.send(PAYOUT, 'k', order)).code === 'IDEMPOTENCY_CONFLICT')
-    expect([await api.calls('order'), (await api.client().balance()).held]).toEqual([[], 0])
-    await until('it is settled', async () => (await api.send(PAYOUT, 'k', order)).status === 201)
-    expect([(await api.calls('order')).length, await api.audit()]).toEqual([1, []])
+    await Promise.all(api.servers.map((server) => server.start()))
+  }
+
+  test.each([
+    ['before its hold', 'payments'],
+    ['between the provider and its capture', 'events'],
+  ])('a payout that is killed %s finishes with no retry', async (_when, table) => {
+    const partner = await startPartner(api.client())
+    onTestFinished(partner.close)
+    await killAt(table, table)
+    await until('the partner hears of it', () => partner.received.length > 0)
+    await allSettled(api)
+    expect({
+      events: partner.received,
+      retry: (await api.send(PAYOUT, table, { ...order, reference: table })).status,
+      calls: await api.calls(table),
+      problems: await api.audit(),
+    }).toMatchObject({ events: [{ type: 'transaction.completed' }], retry: 200, calls: [{ paid: true }], problems: [] })
+  })
+
+  test('/readyz fails while the database is away, and /healthz does not', async () => {
+    const status = async (path) => (await fetch(api.servers[0].url + path)).status
+    expect(await status('/readyz')).toBe(200)
+    await api.postgres.process.kill()
+    await until('it is not ready', async () => (await status('/readyz')) === 503)
+    expect(await status('/healthz')).toBe(200)
+    await api.postgres.start()
+    await until('it is ready again', async () => (await status('/readyz')) === 200)
   })
 })
 
@@ -111,6 +179,6 @@ describe('npm start', () => {
 test('npm run demo gets each answer that it expects', async () => {
   expect(await run(process.execPath, ['--import', 'tsx', 'apps/payments/demo.ts'], { cwd: ROOT })).toMatchObject({
     code: 0,
-    stdout: expect.stringContaining('504 PROVIDER_TIMEOUT'),
+    stdout: expect.stringMatching(/kill -9.*\n.*no retry +webhook: transaction.completed +provider: 1 called, 1 paid/),
   })
 })

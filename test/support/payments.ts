@@ -4,29 +4,35 @@ import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/pa
 import { startPostgres } from '../../harness/postgres.js'
 import { scratchFolder, until } from '../../harness/processes.js'
 import { startRedis } from '../../harness/redis.js'
+import { createKeys, openStore } from '../../src/index.js'
 import { post } from './http.js'
 
 export const WEBHOOK_SECRET = 'a secret for these tests'
 
 /** One process on SQLite, or two on one PostgreSQL, which take requests in turn. */
-export async function startDeployment(kind = 'sqlite', settings = {}) {
+export async function startDeployment(kind = 'sqlite', settings = {}, checkout?) {
   const DATA_DIR = scratchFolder()
   const quick = { PROVIDER_TIMEOUT_MS: '3000', SETTLE_DELAY_MS: '1500', SWEEP_INTERVAL_MS: '100', LEASE_MS: '2000' }
   const env = { DATA_DIR, WEBHOOK_SECRET, ...quick, ...settings }
-  if (kind !== 'sqlite') env.DATABASE_URL = (await startPostgres()).url
+  const postgres = kind === 'sqlite' ? undefined : await startPostgres()
+  if (postgres) env.DATABASE_URL = postgres.url
   if (kind === 'redis') env.REDIS_URL = (await startRedis()).url
-  const servers = await Promise.all(Array.from({ length: kind === 'sqlite' ? 1 : 2 }, () => startPayments(env)))
+  const servers = await Promise.all(
+    Array.from({ length: kind === 'sqlite' ? 1 : 2 }, () => startPayments(env, checkout)),
+  )
   const partners = partnersIn(DATA_DIR)
   let turn = 0
   const nextUrl = () => servers[turn++ % servers.length].url
   const client = (partner = 0) => new PaymentsClient(nextUrl(), partners[partner])
   const providerUrl = () => /Provider +(\S+)/.exec(servers[0].process.output)[1]
   const calls = async (reference) => (await bookAt(providerUrl())).filter((call) => call.reference === reference)
+  const keysUrl = env.DATABASE_URL ?? `sqlite:${join(env.DATA_DIR, 'keys.db')}`
   const ledger = env.DATABASE_URL ?? join(DATA_DIR, 'ledger.db')
 
   return {
     env,
     servers,
+    postgres,
     partners,
     ledger,
     nextUrl,
@@ -34,7 +40,18 @@ export async function startDeployment(kind = 'sqlite', settings = {}) {
     providerUrl,
     calls,
     called: (reference) => until('the provider is called', async () => (await calls(reference))[0]),
-    keysUrl: env.DATABASE_URL ?? `sqlite:${join(DATA_DIR, 'keys.db')}`,
+    keysUrl,
+    /** The keys, of requests and of operations alike, that are not settled. */
+    async openKeys() {
+      const found = []
+      for (const url of [keysUrl, env.REDIS_URL].filter(Boolean)) {
+        const store = await openStore(url)
+        for (const state of ['running', 'unknown', 'paused'])
+          found.push(...(await createKeys({ store }).list({ state })).keys)
+        await store.close()
+      }
+      return found
+    },
     audit: async () => (await auditLedger(ledger, await bookAt(providerUrl()))).problems,
     /** A request that moves no money. */
     async ask(method, path, body?, partner = 0) {

@@ -1,0 +1,146 @@
+import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { PATHS } from '../../apps/payments/paths.js'
+import { startPayments } from '../../harness/payments.js'
+import { scratchFolder, until } from '../../harness/processes.js'
+import { has } from '../../harness/programs.js'
+import { startRedis } from '../../harness/redis.js'
+import { releasedVersion } from '../../harness/released.js'
+import { openStore } from '../../src/index.js'
+import { startDeployment } from '../support/payments.js'
+
+const payout = (phoneNumber, more = {}) => ({ phoneNumber, amount: 1000, ...more })
+const stop = (api) => Promise.all(api.servers.map((server) => server.process.kill()))
+
+/** Starts one process on the deployment's data, in place of those that it had. */
+async function restart(api, changes = {}, checkout?) {
+  await stop(api)
+  const { port } = api.servers[0]
+  api.servers.splice(0, Infinity, await startPayments({ ...api.env, PORT: `${port}`, ...changes }, checkout))
+}
+
+/** What the service says as it refuses to start. */
+const refusalOf = (env) =>
+  startPayments(env).then(
+    () => 'it started',
+    ({ message }) => message,
+  )
+const wayOn = (refusal) => ({ ACCEPT_LOST_KEYS: /ACCEPT_LOST_KEYS=(\w+)/.exec(refusal)[1] })
+
+function removeKeys({ DATA_DIR }) {
+  for (const name of readdirSync(DATA_DIR)) if (name.startsWith('keys.db')) rmSync(join(DATA_DIR, name))
+}
+
+test.for([
+  ['sqlite', []],
+  ['redis', ['postgres', 'redis-server']],
+])('what 0.1.0 stored on %s opens, replays and settles', async ([kind, programs], { skip }) => {
+  if (!has(...programs)) skip()
+  const released = await releasedVersion()
+  const api = await startDeployment(kind, { PROVIDER_TIMEOUT_MS: '1000', SETTLE_DELAY_MS: '1' }, released)
+  const requests = {
+    voided: [PATHS.PAYOUT, payout('3000000503')],
+    voidedCharge: [PATHS.CHARGE, { amount: 503, currency: 'usd' }],
+    paid: [PATHS.PAYOUT, payout('3001234567', { currency: 'USD' })],
+    pending: [PATHS.PAYIN_QR, { amount: 7 }],
+    charged: [PATHS.CHARGE, { amount: 5, currency: 'usd' }],
+    maybePaid: [PATHS.PAYOUT, payout('3000000500')],
+    maybeNot: [PATHS.PAYOUT, payout('3000000503')],
+    maybeCharged: [PATHS.CHARGE, { amount: 500, currency: 'usd' }],
+  }
+  const send = (key) => api.send(requests[key][0], key, requests[key][1])
+  const ids = {}
+  const make = async (...keys) => {
+    for (const key of keys) ids[key] = await send(key).then(({ json }) => (json.data ?? json).id)
+  }
+  await make('voided', 'voidedCharge')
+  for (const key of ['voided', 'voidedCharge'])
+    await until('0.1.0 has settled it', async () => !(await send(key)).headers['idempotency-status'])
+  await restart(api, { SETTLE_DELAY_MS: '600000' }, released)
+  await make('paid', 'pending', 'charged', 'maybePaid', 'maybeNot', 'maybeCharged')
+  expect(await api.client().balance()).toEqual({ available: 99_997_000, held: 2000 })
+  await stop(api)
+
+  if (kind === 'sqlite') {
+    const copy = { ...api.env, DATA_DIR: scratchFolder() }
+    cpSync(api.env.DATA_DIR, copy.DATA_DIR, { recursive: true })
+    removeKeys(copy)
+    expect(await refusalOf(copy)).toMatch(/transactions are not in .*keys\.db/)
+    await (await openStore(`sqlite:${copy.DATA_DIR}/keys.db`)).close()
+    expect(await refusalOf(copy)).toMatch(/transactions are not in .*keys\.db/)
+  } else {
+    expect(await refusalOf({ ...api.env, REDIS_URL: '' })).toMatch(
+      /charges are not in the database.*\n.*Set REDIS_URL as it was/,
+    )
+  }
+
+  await restart(api)
+  await until('every key is settled', async () => (await api.openKeys()).length === 0)
+  await fetch(`${api.providerUrl()}/orders/${(await api.called('pending')).operationId}/approve`, { method: 'POST' })
+  await until(
+    'the pay-in is credited',
+    async () => (await api.client().transaction(ids.pending)).status === 'COMPLETED',
+  )
+
+  const [retries, found] = [{}, {}]
+  for (const [key, [path]] of Object.entries(requests)) {
+    const { status, json } = await send(key)
+    retries[key] = `${status} ${(json.data ?? json).status}`
+    const listing = path === PATHS.CHARGE ? path : '/v1/co/transactions'
+    found[key] = (await api.ask('GET', `${listing}?idempotencyKey=${key}`)).data[0]?.id
+  }
+  expect({ retries, found, balance: await api.client().balance(), problems: await api.audit() }).toEqual({
+    retries: {
+      voided: '409 FAILED',
+      voidedCharge: '402 FAILED',
+      paid: '200 COMPLETED',
+      pending: '200 PENDING',
+      charged: '201 COMPLETED',
+      maybePaid: '200 COMPLETED',
+      maybeNot: '409 FAILED',
+      maybeCharged: '200 COMPLETED',
+    },
+    found: ids,
+    balance: { available: 99_998_007, held: 0 },
+    problems: [],
+  })
+})
+
+describe('a ledger whose keys are gone', () => {
+  test('is refused until a person accepts that one loss, and then its held money is settled', async () => {
+    const api = await startDeployment('sqlite', { NODE_ENV: 'production', SETTLE_DELAY_MS: '600000' })
+    await api.send(PATHS.PAYOUT, 'k', payout('3000000500'))
+    await stop(api)
+    removeKeys(api.env)
+    const refusal = await refusalOf(api.env)
+    expect(refusal).toMatch(/could pay twice\.\nRestore the keys/)
+    expect(await refusalOf({ ...api.env, ACCEPT_LOST_KEYS: 'true' })).toBe(refusal)
+    expect(existsSync(join(api.env.DATA_DIR, 'keys.db'))).toBe(false)
+
+    await restart(api, wayOn(refusal))
+    await until('the payout is settled', async () => (await api.audit()).length === 0)
+    await restart(api)
+    await stop(api)
+    removeKeys(api.env)
+    await (await openStore(api.keysUrl)).close()
+    expect(await refusalOf({ ...api.env, ...wayOn(refusal) })).toMatch(/could pay twice/)
+  })
+
+  test.skipIf(!has('redis-server'))('is refused when REDIS_URL is added, changed or dropped', async () => {
+    const [api, redis, other] = await Promise.all([startDeployment(), startRedis(), startRedis()])
+    await stop(api)
+    const added = await refusalOf({ ...api.env, REDIS_URL: redis.url })
+    expect(added).toMatch(/charges are not in the Redis at REDIS_URL/)
+    await restart(api, { REDIS_URL: redis.url, ...wayOn(added) })
+    await stop(api)
+    await (await openStore(other.url)).close()
+    expect({
+      changed: await refusalOf({ ...api.env, REDIS_URL: other.url }),
+      dropped: await refusalOf(api.env),
+    }).toEqual({
+      changed: expect.stringMatching(/charges are not in the Redis/),
+      dropped: expect.stringMatching(/charges are not in .*keys\.db/),
+    })
+  })
+})
