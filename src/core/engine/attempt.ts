@@ -12,7 +12,7 @@ export interface Conclusion {
   readonly held: 'unknown' | 'paused' | undefined
   /**
    * Why the work's own answer must not go out as its result. `rolled-back`: its transaction did not commit.
-   * `undecided`: a commit may still land, or another attempt has the key.
+   * `undecided`: a commit or a resumable run's answer may still land, or another attempt has the key.
    */
   readonly withheld: 'rolled-back' | 'undecided' | Halt['kind'] | undefined
 }
@@ -125,7 +125,9 @@ export class Attempt<Client = unknown> {
       return { saved, ending, conclusion: isHeld ? { held: 'unknown', withheld: undefined } : FINAL }
     }
     const isOurs = record.attempt ? record.attempt.id === this.lease.owner.attemptId : this.hasCompleted(record, ending)
-    if (!isOurs) return { saved, ending, conclusion: { held, withheld: 'undecided' } }
+    // Until it is saved, an answer is not final: a later run would resume the key, and might go another way.
+    const isUnsavedAnswer = !saved && record.state === 'completed'
+    if (!isOurs || isUnsavedAnswer) return { saved, ending, conclusion: { held, withheld: 'undecided' } }
     // An answer that was given while a step was still running has not completed the key.
     const cameEarly = held && ending.outcome === 'executed' ? 'doubt' : undefined
     return { saved, ending, conclusion: { held, withheld: this.steps.halt?.kind ?? cameEarly } }

@@ -46,6 +46,7 @@ export interface Halt {
     | 'misuse' // The handler broke a rule of steps.
     | 'stale' // The attempt has timed out or ended, or another has the key.
     | 'store' // The store did not take a write.
+    | 'undecided' // A step's commit may have landed, and the store cannot say.
   readonly reason: Reason
   readonly message: string
 }
@@ -183,8 +184,8 @@ export class StepRunner<Client = unknown> {
     const saved = transaction ? await this.endTransaction(transaction, result) : await this.save(result)
 
     const step = saved?.operationId === this.claimed.operationId ? saved.steps[this.position] : undefined
-    const wasRolledBack = transactional && ending.outcome === 'executed' && step?.state !== 'done'
-    const outcome: Outcome = wasRolledBack ? 'not-executed' : ending.outcome
+    const isUncommitted = transactional && ending.outcome === 'executed' && step?.state !== 'done'
+    const outcome: Outcome = isUncommitted ? (saved ? 'not-executed' : 'unknown') : ending.outcome
     const { tenant, key, operationId } = this.claimed
     const about = { tenant, key, operationId, route: this.lease.terms.route, step: name }
     events.emit({ type: 'step', ...about, outcome, durationMs: runtime.now() - startedAt })
@@ -192,8 +193,8 @@ export class StepRunner<Client = unknown> {
     if (step?.name === name && step.state === 'done') return this.answerOf(step)
     const inDoubt = `The step "${name}" may have had its effect, and is held`
     if (ending.outcome === 'unknown') return this.haltWith('doubt', inDoubt, ending.reason)
-    if (!saved || wasRolledBack)
-      return this.haltWith('store', `The store did not take the result of the step "${name}"`)
+    const notTaken = `The store did not take the result of the step "${name}"`
+    if (!saved || isUncommitted) return this.haltWith(!saved && isUncommitted ? 'undecided' : 'store', notTaken)
     if (step?.name !== name || step.attemptId !== this.lease.owner.attemptId) return this.haltAsStale(name)
     return step.state === 'no-effect' && !this.halt ? this.answerOf(step) : this.haltWith('doubt', inDoubt)
   }
