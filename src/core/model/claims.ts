@@ -104,6 +104,7 @@ export function claim(
     operationId: own?.operationId ?? ids.operationId,
     keepsId: true,
     earlierRequests: released.filter((earlier) => earlier !== own),
+    startedOver: previous?.startedOver ?? [],
     pinned: previous?.pinned ?? false,
     attempt,
     doubt: undefined,

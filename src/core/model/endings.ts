@@ -4,6 +4,9 @@ import { complete, hold, keepHeld, note, release } from './states.js'
 import { interrupt } from './steps.js'
 import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
 
+/** A late result of an operation that drops off this list holds the key for a person. */
+const MOST_STARTS_OVER = 16
+
 export type Ending =
   | { readonly outcome: 'executed'; readonly payload: Uint8Array | undefined }
   | {
@@ -49,7 +52,8 @@ function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord 
     return hold(record, ending.reason, now)
   }
   if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && record.steps.length > 0) {
-    return release(note({ ...record, keepsId: false }, { type: 'started-over', at: now }), now)
+    const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
+    return release(note({ ...record, keepsId: false, startedOver }, { type: 'started-over', at: now }), now)
   }
 
   const reason = (ending.outcome !== 'executed' && ending.reason) || { cause: 'declared' as const }

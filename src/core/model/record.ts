@@ -154,6 +154,8 @@ export interface KeyRecord extends KeyId {
   readonly keepsId: boolean
   /** Other requests that were released, and get their own operation id back if they come again. */
   readonly earlierRequests: readonly EarlierRequest[]
+  /** The latest operation ids whose handler started over. Each of their steps was accounted for by then. */
+  readonly startedOver: readonly string[]
   /** A verdict once freed this key, so it takes no other request and keeps its operation id. */
   readonly pinned: boolean
 

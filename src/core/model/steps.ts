@@ -93,8 +93,11 @@ export function finishStep(record: KeyRecord, owner: Owner, result: StepResult, 
     return wasJudged ? heard() : undefined
   }
 
-  if (step?.state === 'done' || (isSameOperation && record.state === 'completed'))
+  // The handler that started over had seen this step finished, unless a verdict denied it.
+  const wasUndone = record.startedOver.includes(owner.operationId) && verdictOn(record, owner) !== 'not-executed'
+  if (step?.state === 'done' || wasUndone || (isSameOperation && record.state === 'completed')) {
     return wasJudged ? heard() : undefined
+  }
   // Only the last step can take a late value. Once another has started, the operation has gone on without this one.
   if (step && step === record.steps.at(-1)) return applyResult(heard(), step, result, now)
   return reportEffect(record, owner, now, name)

@@ -44,12 +44,15 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
   const { outcome, payload, step, attemptId, by, reason } = verdict
   const forced = objectionTo(record, { ...verdict, force: false }) !== undefined
   const entry = { type: 'verdict', at: now, attemptId, outcome, by, reason, forced } as const
+  // After a repeat, "executed" may speak of an earlier start, so this attempt's lack of effect cannot contradict it.
+  const wasRepeated = step === undefined ? record.attempt?.continues : stepInDoubt(record)?.repeats
+  const remembered = outcome === 'executed' && wasRepeated ? [] : [{ attemptId, outcome }]
   const settled: KeyRecord = {
     ...note(record, step === undefined ? entry : { ...entry, step }),
     doubt: undefined,
     effectReported: false,
     followUp: undefined,
-    verdicts: [...withoutVerdictOn(record, attemptId), { attemptId, outcome }].slice(-MOST_VERDICTS),
+    verdicts: [...withoutVerdictOn(record, attemptId), ...remembered].slice(-MOST_VERDICTS),
   }
   if (step !== undefined) return settleStep(settled, verdict, now)
   if (outcome === 'executed') return complete(settled, payload, now)

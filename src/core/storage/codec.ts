@@ -125,6 +125,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     operationId: uuidOf(body.toString('hex', AT.operationId, AT.text)),
     keepsId: details.keepsId ?? true,
     earlierRequests: details.earlierRequests ?? [],
+    startedOver: details.startedOver ?? [],
     pinned: details.pinned ?? false,
     attempt: attempt ? unpackAttempt(JSON.parse(attempt), row.writtenAt) : undefined,
     doubt: details.doubt,
@@ -150,6 +151,7 @@ function detailsText(record: KeyRecord): string {
   if (rules && (rules.naming || rules.ignore.length > 0)) details.rules = rules
   if (!record.keepsId) details.keepsId = false
   if (earlierRequests.length > 0) details.earlierRequests = earlierRequests
+  if (record.startedOver.length > 0) details.startedOver = record.startedOver
   if (record.pinned) details.pinned = true
   if (record.doubt) details.doubt = record.doubt
   if (record.effectReported) details.effectReported = true
