@@ -1,6 +1,7 @@
 import { current } from '../model/claims.js'
 import type { KeyRecord, Snapshot } from '../model/record.js'
 import type { Records } from '../storage/records.js'
+import type { KeyId } from '../storage/store.js'
 import { type Alias, isSameRequest, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
@@ -27,9 +28,24 @@ export async function findTwin(
     return isSameAccount || isSameRequest(request, record)
   }
   const found = await Promise.all(
-    aliases.map(async (alias) => ({ alias, seen: await records.read({ tenant: alias.tenant, key: request.key }) })),
+    aliases.map(async (alias) => ({
+      alias,
+      seen: await readFenced(records, { tenant: alias.tenant, key: request.key }),
+    })),
   )
   return found.find(({ alias, seen }) => isTwin(current(seen), alias))
+}
+
+/**
+ * Reads the key under another name. A lapsed lease frees a transaction, or a run with steps, only once that is written
+ * down: until then its owner may wake and go on.
+ */
+export async function readFenced(records: Records, id: KeyId): Promise<Snapshot> {
+  return records.update(await records.read(id), (seen) => {
+    const record = current(seen)
+    const hasLapsed = seen.record?.state === 'running' && record?.state !== 'running'
+    return hasLapsed && record?.attempt?.terms.mode !== 'whole' ? record : undefined
+  })
 }
 
 /** The request, sent to where its twin is. The name that it came with is now one of its aliases. */

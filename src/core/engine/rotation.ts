@@ -10,6 +10,7 @@ import type { KeyRecord } from '../model/record.js'
 import { noteTenant } from '../storage/notes.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
+import { readFenced } from './aliases.js'
 import type { WorkRequest } from './request.js'
 
 const DAY = 86_400_000
@@ -41,7 +42,7 @@ export async function mark(records: Records, own: KeyRecord, rotation: Rotation)
     const seen = await records.writeNote(id, marker, own.expiresAt - own.writtenAt, expected)
     if (seen.written) return { id, marker, revision: seen.revision, expiresAt: own.expiresAt }
     if (seen.value && seen.value.tenant !== own.tenant) {
-      const rival = current(await records.read({ tenant: seen.value.tenant, key: own.key }))
+      const rival = current(await readFenced(records, { tenant: seen.value.tenant, key: own.key }))
       const isTaken = rival?.fingerprint === own.fingerprint && (rival.state !== 'released' || rival.pinned)
       // Two lasting tenants are known to be two callers.
       if (isTaken) return seen.value.isLasting && rotation.isLasting ? undefined : 'taken'
