@@ -1,6 +1,6 @@
 import type { Attempt } from '../core/engine/attempt.js'
 import type { Decision, Engine } from '../core/engine/engine.js'
-import type { WorkRequest } from '../core/engine/request.js'
+import type { AliasesUnder, WorkRequest } from '../core/engine/request.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import { type LabelsInput, toLabels } from '../core/labels.js'
 import type { KeyRecord } from '../core/model/record.js'
@@ -9,7 +9,7 @@ import { isStorableName } from '../core/storage/store.js'
 import { canonicalValue } from '../fingerprint/canonical.js'
 import { fingerprintOf } from '../fingerprint/hash.js'
 import { hasSameFields, type Ignored, ignoredUnder } from '../fingerprint/ignored.js'
-import { aliasesOf, namingOf, storedTenant } from '../work/naming.js'
+import { aliasesOf, givenTenant, namingOf, storedTenant } from '../work/naming.js'
 import type { Operation } from '../work/operation.js'
 import type { ResolvedPolicy } from '../work/policy.js'
 import { otherServiceAdvice } from '../work/services.js'
@@ -75,6 +75,12 @@ export class Calls<Client> {
       wait,
       terms: policy.terms,
     }
+  }
+
+  /** Where else a stored key may be, for a run in the background, which has no call to say so. */
+  aliasesOf({ tenant, rules }: KeyRecord): AliasesUnder {
+    const naming = rules?.naming ?? ''
+    return (namings) => aliasesOf([givenTenant(tenant, naming)], naming, ['', ...namings], NO_HEADERS)
   }
 
   /** Runs the work under its attempt, and gives its value as every later call will get it. */

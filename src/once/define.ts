@@ -61,7 +61,13 @@ export function define<Client, Input, Value>(
       return handler(decodeValue(engine.open(claimed, 'input', claimed.input as Uint8Array)), operation)
     })
   const concurrency = atLeastOne('concurrency', options.concurrency ?? 8)
-  const resumer = engine.resumeInBackground({ name, retries }, policy.terms, concurrency, run)
+  const resumer = engine.resumeInBackground(
+    { name, retries },
+    policy.terms,
+    concurrency,
+    (record) => calls.aliasesOf(record),
+    run,
+  )
 
   function requestFor(key: string, input: unknown, call: DefinedCallOptions, wait: boolean): WorkRequest {
     checkOptionNames(`a call of ${name}`, call, ['tenant', 'labels', 'wait'])

@@ -20,6 +20,11 @@ export function storedTenant(tenant: string, naming: string, header: HeaderOf): 
   return isStorableName(name) && !isNoteTenant(name) ? name : undefined
 }
 
+/** The tenant's own name, from the one that was stored under this naming. */
+export function givenTenant(stored: string, naming: string): string {
+  return naming ? decodeURIComponent(stored.replace(/\|.*/s, '')) : stored
+}
+
 /** The part of a stored name that the account headers give, in one spelling. */
 export function accountOf(naming: string, header: HeaderOf): string {
   return naming && suffixOf(naming, withHost(header, hostSpellings(header('host'))[0]), false)

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { expect, test } from 'vitest'
 import { until } from '../../harness/processes.js'
+import { intercepted } from '../support/guarded.js'
 import { latch } from '../support/http.js'
 import { failing, onceWith, settled } from '../support/once.js'
 
@@ -160,4 +161,23 @@ test('what is wrong with a definition or its input is said before any work', asy
   expect(() => once.define('other', () => 1, { maxAttempts: 0 })).toThrow(/from 1/)
   await expect(job('k', 'x'.repeat(1024 * 1024))).rejects.toThrow(/pass an id/)
   expect(await info()).toBeUndefined()
+})
+
+test('a start that found the input stored holds, though the claim that stored it is taken back', async () => {
+  const { once, store, info } = onceWith(quick)
+  const [stored, found] = [latch(), latch()]
+  const unacknowledged = intercepted(store, async (call, perform) => {
+    const result = await perform()
+    if (call !== 'insert') return result
+    stored.open()
+    return found.then(failing())
+  })
+  const define = (where) => where.define('job', () => 'done', { backoff: 1 })
+  const first = settled(define(onceWith({ store: unacknowledged }).once).start('k', {}))
+  await stored
+  await define(once).start('k', {})
+  found.open()
+  expect((await first).code).toBe('IDEMPOTENCY_STORE_UNAVAILABLE')
+  await until('it is closed', async () => ['completed', 'released'].includes((await info()).state))
+  expect((await info()).state).toBe('completed')
 })

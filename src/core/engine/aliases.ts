@@ -1,5 +1,5 @@
 import { current } from '../model/claims.js'
-import type { KeyRecord, Snapshot } from '../model/record.js'
+import { isUnstarted, type KeyRecord, type Snapshot } from '../model/record.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
 import { type Alias, isSameRequest, type WorkRequest } from './request.js'
@@ -12,17 +12,19 @@ export interface Twin {
 }
 
 /**
- * Looks for the key under each alias. The request's own claim must be written first: then of two requests that race
- * under two names, at least one sees the other.
+ * Looks for the key under each alias. The request's `own` claim must be written first: then of two requests that race
+ * under two names, at least one sees the other. A process can die between its claim and this look, so every attempt
+ * looks, until a step proves that one has.
  */
 export async function findTwin(
   records: Records,
   service: Service,
   request: WorkRequest,
+  own: KeyRecord,
   aliases: readonly Alias[],
 ): Promise<Twin | undefined> {
   const isTwin = (record: KeyRecord | undefined, { naming, isSameAccount }: Alias): boolean => {
-    if (!record || (record.state === 'released' && !record.pinned) || service.disowns(record)) return false
+    if (!record || !goesFirst(record, own) || service.disowns(record)) return false
     // Version 0.1.0 did not store its naming, so any of its records may be this caller's.
     if (record.rules && record.rules.naming !== naming) return false
     return isSameAccount || isSameRequest(request, record)
@@ -34,6 +36,23 @@ export async function findTwin(
     })),
   )
   return found.find(({ alias, seen }) => isTwin(current(seen), alias))
+}
+
+/** Whether `own` must give way. If each of two idle records gave way to the other, their key would never run. */
+function goesFirst(other: KeyRecord, own: KeyRecord): boolean {
+  const isNew = !own.pinned && !own.attempt?.continues
+  // A key that a verdict freed keeps its operation id. Of two, the older is the one that a provider may know.
+  if (other.state === 'released') return other.pinned && (isNew || other.claimedAt < own.claimedAt)
+  // The other will look before it starts its first step, and find this one.
+  return isNew || other.state === 'running' || !isUnstarted(other)
+}
+
+/**
+ * Whether the twin makes a defined operation's own record needless. A twin that has not started may be giving way too,
+ * and one of the two must keep the input.
+ */
+export function supersedes({ seen: { record } }: Twin, request: WorkRequest): boolean {
+  return !record || !isUnstarted(record) || !isSameRequest(request, record)
 }
 
 /**

@@ -71,15 +71,15 @@ export class Attempt<Client = unknown> {
   }
 
   /** Takes the claim back, before any work has started. */
-  withdraw(): Promise<Conclusion> {
-    this.concluded ??= this.takeBack()
+  withdraw(how = withdraw): Promise<Conclusion> {
+    this.concluded ??= this.takeBack(how)
     return this.concluded
   }
 
-  private async takeBack(): Promise<Conclusion> {
+  private async takeBack(how: typeof withdraw): Promise<Conclusion> {
     this.lease.stop()
     await this.transaction?.rollback()
-    this.onStop(await this.say((record, now) => withdraw(record, this.lease.owner.attemptId, now)))
+    this.onStop(await this.say((record, now) => how(record, this.lease.owner.attemptId, now)))
     return FINAL
   }
 

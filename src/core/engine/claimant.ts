@@ -1,4 +1,4 @@
-import { claim, current, mayRepeat, type Obstacle, obstacleTo, withdraw } from '../model/claims.js'
+import { claim, current, discard, type Obstacle, obstacleTo, repeatableUntil, withdraw } from '../model/claims.js'
 import { isDue, takeTurn } from '../model/follow-up.js'
 import { isOpen, isRunBy, type KeyRecord, type Snapshot, type Terms } from '../model/record.js'
 import { sleep } from '../runtime.js'
@@ -9,10 +9,15 @@ import { reportContradiction } from './reports.js'
 import { isSameRequest, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
+export interface Claimed {
+  readonly kind: 'claimed'
+  readonly record: KeyRecord
+  /** On this process's clock. A repeat that started later would be past the provider's window. */
+  readonly startBy: number
+}
+
 export type ClaimResult =
-  | { readonly kind: 'claimed'; readonly record: KeyRecord }
-  | { readonly kind: Obstacle; readonly record: KeyRecord }
-  | { readonly kind: 'unavailable' }
+  Claimed | { readonly kind: Obstacle; readonly record: KeyRecord } | { readonly kind: 'unavailable' }
 
 const MOST_FAILED_WRITES = 3
 /** With this many writes owed to the store, new claims are refused, so that they do not add to them. */
@@ -71,9 +76,9 @@ export class Claimant {
         if (!result.written || !result.record) continue
         // A claim that comes back late is given up, because by now it may have been settled and claimed anew.
         if (runtime.now() >= deadline) break
-        const latestNow = result.now + runtime.now() - startedAt
-        if (previous?.state === 'unknown' && terms.mode !== 'steps' && !mayRepeat(previous, terms, latestNow)) break
-        return { kind: 'claimed', record: result.record }
+        const repeated = previous?.state === 'unknown' && terms.mode !== 'steps' ? previous : undefined
+        const startBy = repeated ? startedAt + repeatableUntil(repeated, terms) - result.now : Infinity
+        return { kind: 'claimed', record: result.record, startBy }
       } catch (error) {
         if (error instanceof UnreadableRecordError) throw error
         // A stopped store has written nothing, so there is nothing to withdraw.
@@ -108,7 +113,7 @@ export class Claimant {
     const undo = (seen: Snapshot): KeyRecord | undefined => {
       // Any row stops a late insert, and any new revision stops a late swap.
       const record = seen.record ? current(seen) : redate(draft, seen.now)
-      const withdrawn = record && withdraw(record, attemptId, seen.now)
+      const withdrawn = record && (seen.record ? withdraw : discard)(record, attemptId, seen.now)
       return withdrawn ?? (failedOver.includes(seen.record?.revision) ? (record ?? seen.record) : undefined)
     }
     this.abandoned.add(attemptId)

@@ -1,18 +1,18 @@
 import type { Events } from '../events.js'
-import { current, type Obstacle } from '../model/claims.js'
+import { current, discard, type Obstacle, withdraw } from '../model/claims.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import { within } from '../runtime.js'
 import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
 import { type KeyId, nameOf, type Row } from '../storage/store.js'
 import type { Place } from '../storage/vault.js'
-import { findTwin, redirect, type Twin } from './aliases.js'
+import { findTwin, redirect, supersedes, type Twin } from './aliases.js'
 import { Attempt } from './attempt.js'
-import { Claimant } from './claimant.js'
+import { Claimant, type Claimed } from './claimant.js'
 import { askHook } from './hooks.js'
 import { Namings } from './namings.js'
 import { createParts, type Parts } from './parts.js'
 import { type Reconcile, Reconciler } from './reconciler.js'
-import type { Defined, WorkRequest, WorkTerms } from './request.js'
+import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './request.js'
 import { Resumer } from './resumer.js'
 import { type Mark, mark, shorten } from './rotation.js'
 import { Service } from './service.js'
@@ -143,6 +143,7 @@ export class Engine<Client = unknown> {
     defined: Omit<Defined, 'input'>,
     terms: WorkTerms,
     concurrency: number,
+    aliasesOf: (record: KeyRecord) => AliasesUnder,
     run: (attempt: Attempt<Client>) => Promise<unknown>,
   ): Resumer<Client> {
     const { records, settings } = this.parts
@@ -150,7 +151,8 @@ export class Engine<Client = unknown> {
       const seen = await records.read(id)
       if (!seen.record) return undefined
       const { fingerprint, rules, labels } = seen.record
-      const request = { ...id, fingerprint, rules, labels, route: defined.name, wait: false, terms }
+      const aliasesUnder = aliasesOf(seen.record)
+      const request = { ...id, fingerprint, rules, aliasesUnder, labels, route: defined.name, wait: false, terms }
       const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
       return decision.kind === 'run' ? decision.attempt : undefined
     }
@@ -182,15 +184,18 @@ export class Engine<Client = unknown> {
     try {
       if (!this.closed) this.namings.prefetch()
       const result = await this.claimant.claim(request, this.termsFor(request), seen)
-      return result.kind === 'claimed' ? await this.begin(request, result.record) : result
+      return result.kind === 'claimed' ? await this.begin(request, result) : result
     } finally {
       this.leave()
     }
   }
 
   /** The claim is written. The work may run unless the same key is taken under another name. */
-  private async begin(request: WorkRequest, claimed: KeyRecord): Promise<Decision<Client> | FoundTwin> {
-    const { records, events } = this.parts
+  private async begin(
+    request: WorkRequest,
+    { record: claimed, startBy }: Claimed,
+  ): Promise<Decision<Client> | FoundTwin> {
+    const { records, events, runtime } = this.parts
     const { continues = false } = claimed.attempt ?? {}
     let marked: Mark | 'taken' | undefined
     const attempt = this.own(claimed, request.wait, (record) => {
@@ -198,12 +203,15 @@ export class Engine<Client = unknown> {
     })
     const giveWay = async <Instead>(instead: Instead): Promise<Instead> => attempt.withdraw().then(() => instead)
     try {
-      if (!continues) {
+      if (claimed.steps.length === 0) {
         const naming = request.rules?.naming ?? ''
         const toTell = this.setup.usualNamings.includes(naming) ? undefined : naming
         const aliases = request.aliasesUnder?.(this.namings.cached(toTell) ?? (await this.namings.all(toTell)))
-        const twin = aliases?.length ? await findTwin(records, this.service, request, aliases) : undefined
-        if (twin) return await giveWay({ kind: 'twin', ...twin } as const)
+        const twin = aliases?.length ? await findTwin(records, this.service, request, claimed, aliases) : undefined
+        if (twin) {
+          await attempt.withdraw(supersedes(twin, request) ? discard : withdraw)
+          return { kind: 'twin', ...twin }
+        }
         marked = request.rotation && (await mark(records, claimed, request.rotation))
         if (marked === 'taken') return await giveWay({ kind: 'other-credential' } as const)
       }
@@ -213,7 +221,7 @@ export class Engine<Client = unknown> {
       if (error instanceof NoTransactionsError || error instanceof UnreadableRecordError) throw error
       return { kind: 'unavailable' }
     }
-    if (attempt.isPastTimeout) return giveWay({ kind: 'unavailable' } as const)
+    if (attempt.isPastTimeout || runtime.now() >= startBy) return giveWay({ kind: 'unavailable' } as const)
     const { tenant, key, operationId } = claimed
     events.emit({ type: 'claimed', tenant, key, operationId, route: request.route, continues })
     return { kind: 'run', attempt }

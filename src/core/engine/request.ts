@@ -4,14 +4,16 @@ import type { KeyId } from '../storage/store.js'
 /** The terms that a route or a call chooses. The engine adds its own. */
 export type WorkTerms = Pick<Terms, 'mode' | 'timeoutMs' | 'graceMs' | 'retentionMs' | 'repeatableMs'>
 
+/** Where else a caller's key may be, given every naming that the service has used. */
+export type AliasesUnder = (namings: readonly string[]) => readonly Alias[]
+
 /** A request to run some work under a key, whether it came by HTTP or through `once`. */
 export interface WorkRequest extends KeyId {
   readonly fingerprint: string
   readonly rules: Rules | undefined
   /** The fingerprints that this request would have had under other rules, or in version 0.1.0. */
   fingerprintsUnder?(rules: Rules | undefined): readonly string[]
-  /** Where else this caller's key may be, given every naming that the service has used. */
-  aliasesUnder?(namings: readonly string[]): readonly Alias[]
+  readonly aliasesUnder?: AliasesUnder
   /** Set where a tenant can be a credential that rotates. `account` is the part of the tenant that is not. */
   readonly rotation?: { readonly isLasting: boolean; readonly account: string } | undefined
   readonly labels: Labels

@@ -2,7 +2,7 @@
 import type { KeyId } from '../storage/store.js'
 import { finish } from './endings.js'
 import type { EarlierRequest, KeyRecord, Labels, Rules, Snapshot, Terms } from './record.js'
-import { stepInDoubt } from './record.js'
+import { isUnstarted, stepInDoubt } from './record.js'
 import { heldLife, hold, note, release } from './states.js'
 import { interrupt } from './steps.js'
 
@@ -54,7 +54,7 @@ export function obstacleTo(record: KeyRecord, terms: Terms, kinship: Kinship, no
     case 'paused':
       return terms.mode === 'steps' ? undefined : 'paused'
     case 'unknown':
-      return mayResume(record, terms) || mayRepeat(record, terms, now) ? undefined : 'unknown'
+      return mayResume(record, terms) || now < repeatableUntil(record, terms) ? undefined : 'unknown'
     default:
       return record.state
   }
@@ -66,9 +66,9 @@ function mayResume(record: KeyRecord, terms: Terms): boolean {
 }
 
 /** The attempt in doubt must have been repeatable too, or it may not have given the provider its operation id. */
-export function mayRepeat(record: KeyRecord, terms: Terms, now: number): boolean {
+export function repeatableUntil(record: KeyRecord, terms: Terms): number {
   const windowMs = Math.min(terms.repeatableMs, record.attempt?.terms.repeatableMs ?? 0)
-  return windowMs > 0 && now < record.claimedAt + windowMs
+  return windowMs > 0 ? record.claimedAt + windowMs : Number.NEGATIVE_INFINITY
 }
 
 /** `previous` is the record that is there, which must have no obstacle. */
@@ -124,14 +124,20 @@ export function claim(
   return record.history.length > 0 ? note(record, { type: 'claimed-again', at: now, attemptId: attempt.id }) : record
 }
 
-/** Takes back a claim whose work never started. Undefined if the record no longer has that claim. */
+/**
+ * Takes back a claim whose work never started. Undefined if the record no longer has that claim. A defined operation
+ * stays paused, because another call of `start` may have found its input stored, and said so.
+ */
 export function withdraw(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
   if (record.attempt?.id !== attemptId) return undefined
   const owner = { attemptId, operationId: record.operationId, mode: record.attempt.terms.mode }
-  // A defined operation that never started has nothing to be resumed.
-  const isUnstarted = record.input !== undefined && !record.attempt.continues && !record.attempt.ended
-  if (isUnstarted) return release({ ...record, attempt: { ...record.attempt, ended: true } }, now)
   return finish(record, owner, { outcome: 'not-executed' }, now)
+}
+
+/** The same, but it drops a defined operation's input, which nobody has seen or which is kept under another name. */
+export function discard(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
+  if (record.attempt?.id !== attemptId || !isUnstarted(record)) return withdraw(record, attemptId, now)
+  return release({ ...record, attempt: { ...record.attempt, ended: true } }, now)
 }
 
 function releasedRequests(record: KeyRecord): readonly EarlierRequest[] {

@@ -206,6 +206,11 @@ export function isRunBy(record: KeyRecord | undefined, attemptId: string): boole
   return record?.state === 'running' && record.attempt?.id === attemptId
 }
 
+/** A defined operation that has its input, and has come to no step. */
+export function isUnstarted({ input, steps }: KeyRecord): boolean {
+  return input !== undefined && steps.length === 0
+}
+
 export function stepInDoubt(record: KeyRecord): StepRecord | undefined {
   return record.steps.find(({ state }) => state === 'in-doubt')
 }
