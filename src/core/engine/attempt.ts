@@ -125,8 +125,8 @@ export class Attempt<Client = unknown> {
       return { saved, ending, conclusion: isHeld ? { held: 'unknown', withheld: undefined } : FINAL }
     }
     const isOurs = record.attempt ? record.attempt.id === this.lease.owner.attemptId : this.hasCompleted(record, ending)
-    // Until it is saved, an answer is not final: a later run would resume the key, and might go another way.
-    const isUnsavedAnswer = !saved && record.state === 'completed'
+    // Until it has completed the key, an answer is not final: a later run might go another way.
+    const isUnsavedAnswer = ending.outcome === 'executed' && !held && saved?.record?.state !== 'completed'
     if (!isOurs || isUnsavedAnswer) return { saved, ending, conclusion: { held, withheld: 'undecided' } }
     // An answer that was given while a step was still running has not completed the key.
     const cameEarly = held && ending.outcome === 'executed' ? 'doubt' : undefined

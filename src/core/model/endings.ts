@@ -47,7 +47,9 @@ export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: num
 /** The steps hold the facts, so a run that stops short says nothing of the key. */
 function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord | undefined {
   const isCertain = !record.steps.some(({ state }) => state === 'running') && !stepInDoubt(record)
-  if (isCertain && ending.outcome === 'executed') return complete(record, ending.payload, now)
+  // With no step to keep its place, a key whose run has lapsed may have been run under another name since.
+  const hasKeptKey = record.state === 'running' || record.steps.length > 0
+  if (isCertain && hasKeptKey && ending.outcome === 'executed') return complete(record, ending.payload, now)
   if (isCertain && ending.outcome === 'unknown' && ending.reason.cause === 'declared') {
     return hold(record, ending.reason, now)
   }

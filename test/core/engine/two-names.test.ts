@@ -68,6 +68,15 @@ describe.each(Object.entries(NAMES))('with %s', (_name, names) => {
     expect(paidBy).toEqual(['next'])
   })
 
+  test('a frozen run gives no final answer once the other name has taken its key', async () => {
+    const { begin, first, second, clock } = twoNames(names, { resumable: true })
+    const frozen = await begin(first)
+    clock.ahead = PAST_LEASE
+    await (await begin(second)).operation.step('pay', () => {})
+    const { instead } = await frozen.finish(toResponse({ status: 400, body: 'sold out' }), HANDLER)
+    expect(instead?.status).toBe(409)
+  })
+
   test('a frozen transaction cannot commit once the other name has taken its key', async () => {
     const { begin, first, second, clock } = twoNames(names, { transaction: true })
     const frozen = await begin(first)
