@@ -1,98 +1,207 @@
-/** Judges a run by what callers saw and what the provider did. It imports nothing from the product. */
+/** Judges a run by what callers and handlers saw, and what the provider did. It imports nothing from the product. */
 
-export interface Asked {
-  readonly id: number
+/** What a caller wants done. */
+export interface Job {
   readonly tenant: string
   readonly key: string
   readonly amount: number
+}
+
+export interface Asked extends Job {
+  readonly id: number
   readonly sentAt: number
   /** When its handler returned, if it ran. */
   workEndedAt?: number
-  answer?: {
-    readonly at: number
-    readonly status: number
-    readonly body: string
-    readonly replayed: boolean
-    readonly provisional: boolean
-  }
+  answer?: Answer
 }
 
-/** A payment or a decline. Each is the one outcome that its key may have. */
-export interface Effect {
+/** A 202 says that the job will finish with no retry. The body of a result lists its effects: `"effects":[1,2]`. */
+export interface Answer {
+  readonly at: number
+  readonly status: number
+  readonly body: string
+  readonly replayed: boolean
+  readonly provisional: boolean
+}
+
+/** One line of the provider's book. A decline is one too. Work without steps has the one step `pay`. */
+export interface Effect extends Job {
   readonly id: number
-  readonly tenant: string
-  readonly key: string
-  readonly amount: number
+  readonly at: number
+  /** What it did, whatever the code calls the step. `cancel` undoes the steps before it, so the key may start over. */
+  readonly step: string
+  /** The effects that its run had been given by earlier steps. */
+  readonly after: readonly number[]
   readonly declined: boolean
-  readonly requestId: number
+  /** Undefined for a defined operation, whose runs belong to no request. */
+  readonly requestId: number | undefined
+}
+
+/** What a step gave to a run. `by` differs between all those who could have recorded it. */
+export interface StepValue extends Job {
+  readonly step: string
+  readonly effect: number
+  readonly by: string
 }
 
 export interface Observed {
   readonly requests: readonly Asked[]
   readonly effects: readonly Effect[]
-  /** An owner that answers sooner than this after its work claims to have saved the outcome. */
-  readonly saveTimeoutMs: number | undefined
+  readonly values: readonly StepValue[]
+  /** What the product reported as a contradiction, or as a record that it could not write or read. */
+  readonly alarms: readonly string[]
   /** Whatever was still open or waiting, long after the faults had stopped. */
   readonly leftOver: readonly string[]
+  /** An owner that answers sooner than this after its work claims to have saved the outcome. */
+  readonly saveTimeoutMs: number | undefined
+  /** False where orders can outlast the grace period, and operators force their verdicts. */
+  readonly verdictsAreTrue: boolean
+  /** A key that has two stored names may be answered with 409 while a claim under its other name is settled. */
+  readonly hasTwoNames: boolean
 }
 
-const SAYS_IT_DID_NOT_RUN = /KEY_REUSED|STORE_UNAVAILABLE|rate limited|nothing was sent/
+/** The effects of one key from its start, or from a start-over, to the next start-over. */
+type Chain = readonly Effect[]
 
-export function isFinal({ answer }: Asked): boolean {
+const SAYS_THIS_REQUEST_DID_NOT_RUN = /KEY_REUSED|STORE_UNAVAILABLE/
+const SAYS_NOTHING_HAPPENED = /rate limited|nothing was sent/
+const STARTS_OVER = /"startsOver":true/
+
+/** Each fault starts with its kind and a colon. */
+export function audit(observed: Observed): string[] {
+  const chains = chainsOf(observed.effects)
+  return [
+    ...chains.flatMap((chain) => checkChain(chain, observed)),
+    ...checkValues(observed),
+    ...observed.requests.flatMap((asked) => checkAnswer(asked, chains, observed)),
+    ...observed.alarms.map((what) => `false alarm: ${what}`),
+    ...observed.leftOver.map((what) => `never settled: ${what}`),
+  ]
+}
+
+/** Whether the caller has its key's one result. */
+export function isFinal(asked: Asked): boolean {
+  return isResult(asked) && !STARTS_OVER.test(asked.answer?.body ?? '')
+}
+
+function isResult({ answer }: Asked): boolean {
   return answer !== undefined && !answer.provisional && [200, 201, 402].includes(answer.status)
 }
 
-export function audit({ requests, effects, saveTimeoutMs, leftOver }: Observed): string[] {
-  const faults = leftOver.map((what) => `never settled: ${what}`)
-  const sameKey = (a: Asked | Effect, b: Asked | Effect): boolean => a.tenant === b.tenant && a.key === b.key
-
+function chainsOf(effects: readonly Effect[]): Chain[] {
+  const chains: Effect[][] = []
   for (const effect of effects) {
-    const first = effects.find((other) => sameKey(other, effect))
-    if (first !== effect)
-      faults.push(`two effects: ${effect.tenant}/${effect.key} has payments ${first?.id} and ${effect.id}`)
-    if (!requests.some((asked) => sameKey(asked, effect) && isFinal(asked)))
-      faults.push(`lost answer: nobody learnt of payment ${effect.id}`)
+    const open = chains.find((chain) => isOfKey(chain, effect) && !isCancelled(chain))
+    if (open) open.push(effect)
+    else chains.push([effect])
   }
+  return chains
+}
 
-  for (const asked of requests) {
-    const { id, answer, workEndedAt } = asked
-    if (!answer) continue
-    if (
-      !answer.provisional &&
-      SAYS_IT_DID_NOT_RUN.test(answer.body) &&
-      effects.some(({ requestId }) => requestId === id)
-    ) {
-      faults.push(`false denial: request ${id} ran, and was answered ${answer.status}`)
+function checkChain(chain: Chain, { requests }: Observed): string[] {
+  const faults: string[] = []
+  for (const [position, effect] of chain.entries()) {
+    const earlier = chain.slice(0, position)
+    const first = earlier.find(({ step }) => step === effect.step)
+    const about = `${effect.step} of ${effect.tenant}/${effect.key}`
+    if (first) faults.push(`two effects: ${about} has effects ${first.id} and ${effect.id}`)
+    else if (`${effect.after}` !== idsOf(earlier) || earlier.some(({ amount }) => amount !== effect.amount)) {
+      faults.push(`out of order: ${about} came after [${idsOf(earlier)}], and its run knew of [${effect.after}]`)
     }
-    const paymentId = /"payment":(\d+)/.exec(answer.body)?.[1]
-    const effect = effects.find((one) => `${one.id}` === paymentId)
-    if (effect && effect.tenant !== asked.tenant)
-      faults.push(`leak: request ${id} of ${asked.tenant} got the response of ${effect.tenant}`)
-    if (!isFinal(asked)) continue
-    if (
-      !effect ||
-      !sameKey(effect, asked) ||
-      effect.amount !== asked.amount ||
-      effect.declined !== (answer.status === 402)
-    ) {
-      faults.push(`false answer: request ${id} got ${answer.status} ${answer.body}, which is not its payment`)
-    }
-
-    const saved =
-      answer.replayed ||
-      (saveTimeoutMs !== undefined && workEndedAt !== undefined && answer.at - workEndedAt < saveTimeoutMs)
-    for (const later of saved ? requests : []) {
-      if (!later.answer || later.sentAt < answer.at || !sameKey(later, asked) || later.amount !== asked.amount) continue
-      const same =
-        isFinal(later) &&
-        later.answer.body.includes(`"payment":${paymentId},`) &&
-        (!answer.replayed || later.answer.body === answer.body)
-      if (!same && later.answer.status !== 503) {
-        faults.push(
-          `changed answer: request ${id} got ${answer.body}, and then request ${later.id} got ${later.answer.status} ${later.answer.body.slice(0, 90)}`,
-        )
-      }
-    }
+  }
+  if (!isCancelled(chain) && !requests.some((asked) => isOfKey(chain, asked) && isFinal(asked))) {
+    faults.push(`lost answer: nobody learnt of effects [${idsOf(chain)}]`)
   }
   return faults
+}
+
+function checkValues({ values, effects }: Observed): string[] {
+  return values.flatMap((value) => {
+    const about = `${value.step} of ${value.tenant}/${value.key}`
+    const effect = effects.find(({ id }) => id === value.effect)
+    if (!effect || !isSameJob(effect, value) || effect.step !== value.step) {
+      return [`false value: ${about} gave effect ${value.effect}, which is not its own`]
+    }
+    const first = values.find((other) => other.effect === value.effect)
+    return first?.by === value.by ? [] : [`changed value: ${about} gave the value of ${first?.by}, then of ${value.by}`]
+  })
+}
+
+function checkAnswer(asked: Asked, chains: readonly Chain[], observed: Observed): string[] {
+  const { id, answer } = asked
+  if (!answer) return []
+  const own = chains.filter((chain) => isOfKey(chain, asked))
+  const got = `request ${id} got ${answer.status} ${answer.body}`
+  const faults: string[] = []
+
+  if (isFalseDenial(asked, answer, own, observed)) faults.push(`false denial: ${got}, of work that ran`)
+  const named = effectsIn(answer)?.split(',') ?? []
+  const foreign = observed.effects.find((effect) => named.includes(`${effect.id}`) && effect.tenant !== asked.tenant)
+  if (foreign) faults.push(`leak: request ${id} of ${asked.tenant} got the response of ${foreign.tenant}`)
+  if (isResult(asked) && !isTrueResult(asked, answer, own)) {
+    faults.push(`false answer: ${got}, and its key has [${own.map(idsOf).join('], [')}]`)
+  }
+  if (answer.status === 202 && !hasEnded(asked, own, observed)) faults.push(`lost start: ${got}, and it never ended`)
+  const changed = isFinal(asked) ? answerThatDiffers(asked, answer, observed) : undefined
+  if (changed) {
+    const later = `${changed.answer?.status} ${changed.answer?.body.slice(0, 90)}`
+    faults.push(`changed answer: ${got}, and then request ${changed.id} got ${later}`)
+  }
+  return faults
+}
+
+function isFalseDenial(asked: Asked, answer: Answer, own: readonly Chain[], { verdictsAreTrue }: Observed): boolean {
+  if (answer.provisional) return false
+  const isItsOwn = ({ requestId }: Effect): boolean => requestId === asked.id
+  if (SAYS_THIS_REQUEST_DID_NOT_RUN.test(answer.body)) return own.flat().some(isItsOwn)
+  if (!SAYS_NOTHING_HAPPENED.test(answer.body)) return false
+  const standing = own.filter((chain) => !isCancelled(chain.filter(({ at }) => at <= answer.at))).flat()
+  return standing.some((effect) => isItsOwn(effect) || (verdictsAreTrue && effect.at < asked.sentAt))
+}
+
+/** A result names every effect that its operation ever has, so none is in doubt, skipped or still to come. */
+function isTrueResult(asked: Asked, answer: Answer, own: readonly Chain[]): boolean {
+  const standing = own.find((chain) => !isCancelled(chain)) ?? []
+  const named = effectsIn(answer)
+  const chain = own.find((one) => idsOf(one) === named) ?? (named === '' ? [] : undefined)
+  if (!chain || chain.some(({ amount }) => amount !== asked.amount)) return false
+  if (chain.some(({ declined }) => declined) !== (answer.status === 402)) return false
+  return STARTS_OVER.test(answer.body) ? isCancelled(chain) : idsOf(standing) === named
+}
+
+function hasEnded(asked: Asked, own: readonly Chain[], { requests }: Observed): boolean {
+  const wasCancelled = own.some((chain) => isCancelled(chain) && chain[0]?.amount === asked.amount)
+  return wasCancelled || requests.some((other) => isSameJob(other, asked) && isFinal(other))
+}
+
+function answerThatDiffers(asked: Asked, answer: Answer, observed: Observed): Asked | undefined {
+  const { requests, saveTimeoutMs, hasTwoNames } = observed
+  const wasQuick = saveTimeoutMs !== undefined && answer.at - (asked.workEndedAt ?? answer.at) < saveTimeoutMs
+  if (!answer.replayed && !wasQuick) return undefined
+  return requests.find((later) => {
+    if (!later.answer || later.sentAt < answer.at || !isSameJob(later, asked)) return false
+    const { status, body } = later.answer
+    if (status === 503 || status === 202 || (hasTwoNames && status === 409)) return false
+    return !isFinal(later) || effectsIn(later.answer) !== effectsIn(answer) || (answer.replayed && body !== answer.body)
+  })
+}
+
+function effectsIn({ body }: Answer): string | undefined {
+  return /"effects":\[([\d,]*)\]/.exec(body)?.[1]
+}
+
+function idsOf(chain: Chain): string {
+  return `${chain.map(({ id }) => id)}`
+}
+
+function isCancelled(chain: Chain): boolean {
+  return chain.at(-1)?.step === 'cancel'
+}
+
+function isOfKey([first]: Chain, { tenant, key }: Job): boolean {
+  return first?.tenant === tenant && first.key === key
+}
+
+function isSameJob(a: Job, b: Job): boolean {
+  return a.tenant === b.tenant && a.key === b.key && a.amount === b.amount
 }

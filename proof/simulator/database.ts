@@ -1,4 +1,5 @@
 import { decodeRecord } from '../../src/core/storage/codec.js'
+import { isNoteTenant } from '../../src/core/storage/notes.js'
 import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/storage/store.js'
 import { openMemory } from '../../src/stores/memory/index.js'
 import { type Machine, TIMING, type World } from './world.js'
@@ -134,6 +135,9 @@ export class Database {
 }
 
 function describe(write: RowWrite): string {
-  const { state, operationId, attempt, history } = decodeRecord({ ...write, claimedAt: 0, writtenAt: 0, expiresAt: 0 })
-  return `${write.tenant}/${write.key} ${state} op ${operationId.slice(0, 4)} attempt ${attempt?.id.slice(0, 4) ?? '-'} [${history.map(({ type }) => type)}]`
+  if (isNoteTenant(write.tenant)) return `note ${write.tenant.slice(1)} ${Buffer.from(write.body.subarray(1))}`
+  const record = decodeRecord({ ...write, claimedAt: 0, writtenAt: 0, expiresAt: 0 })
+  const ids = `op ${record.operationId.slice(0, 4)} attempt ${record.attempt?.id.slice(0, 4) ?? '-'}`
+  const steps = record.steps.map(({ name, state }) => `${name} ${state}`).join(', ')
+  return `${write.tenant}/${write.key} ${record.state} ${ids} {${steps}} [${record.history.slice(-4).map(({ type }) => type)}]`
 }

@@ -1,43 +1,57 @@
-import type { ResponseInput } from '../../src/index.js'
-import type { Asked, Effect } from './auditor.js'
-import { type Machine, TIMING, type World } from './world.js'
+import type { Effect } from './auditor.js'
+import { type Machine, TIMING, WINDOW, type World } from './world.js'
 
-export type Reply = Effect | 'rate-limited' | 'error'
+/** `refused` is proof that the order had no effect. `error` proves nothing. */
+export type Reply = Effect | 'refused' | 'error'
+
+export interface Order extends Omit<Effect, 'id' | 'at' | 'declined'> {
+  /** The id of the operation or the step. */
+  readonly reference: string
+  /** Whether the code counts on the provider to deduplicate it, within the window. */
+  readonly isRepeatable: boolean
+}
+
+/** What the clocks' steps and drift may add to the window, as the product measures it. */
+const CLOCK_ERROR = 700
 
 /** The provider, and its book of effects. */
 export class Provider {
   readonly effects: Effect[] = []
-  private readonly byOperation = new Map<string, Effect>()
+  private readonly byReference = new Map<string, { readonly effect: Effect; readonly forgottenAt: number }>()
+  private drafts = 0
 
   constructor(private readonly world: World) {}
 
-  find(operationId: string): Effect | undefined {
-    return this.byOperation.get(operationId)
+  find(reference: string): Effect | undefined {
+    return this.byReference.get(reference)?.effect
   }
 
   /** An effect that has not happened yet. */
-  draft({ id, tenant, key, amount }: Asked): Effect {
-    return { id, tenant, key, amount, declined: this.world.random.chance(0.1), requestId: id }
+  draft({ tenant, key, amount, step, after, requestId }: Order): Effect {
+    const declined = (step === 'pay' || step === 'charge') && this.world.random.chance(0.15)
+    return { id: ++this.drafts, at: 0, tenant, key, amount, step, after, declined, requestId }
   }
 
-  record(operationId: string, effect: Effect): Effect {
+  record(reference: string, draft: Effect, forgottenAt = 0): Effect {
+    const { world } = this
+    const effect = { ...draft, at: world.clock.now }
     this.effects.push(effect)
-    this.byOperation.set(operationId, effect)
-    this.world.count('effects')
-    this.world.note(
-      'provider',
-      () =>
-        `${effect.declined ? 'DECLINES' : 'PAYS'} ${effect.tenant}/${effect.key} as payment ${effect.id}, op ${operationId.slice(0, 4)}`,
-    )
+    this.byReference.set(reference, { effect, forgottenAt: world.mode === 'operation-id' ? Infinity : forgottenAt })
+    world.count('effects')
+    const { id, step, tenant, key, declined } = effect
+    world.note('provider', () => `${declined ? 'DECLINES' : 'DOES'} ${step} of ${tenant}/${key} as effect ${id}`)
     return effect
   }
 
-  /** It may fail before or after paying, and an order may arrive long after its sender has given up. */
-  order(machine: Machine, asked: Asked, operationId: string, startedAt: number): Promise<Reply> {
+  /**
+   * It may fail before or after its effect, and an order may arrive long after its sender has given up.
+   * `startedAt` is when the sender's attempt began.
+   */
+  send(machine: Machine, order: Order, startedAt: number, sentAt = this.world.clock.now): Promise<Reply> {
     const { world } = this
     const { clock, random } = world
     const fault = world.strikes('provider')
-      ? random.pick(['rate-limited', 'fails before', 'fails after', 'silent', 'slow', 'straggles'] as const)
+      ? random.pick(['refused', 'fails before', 'fails after', 'silent', 'slow', 'straggles'] as const)
       : undefined
     // The assumption of this mode, less what the claim's round trip and the clocks may have taken from it.
     const lastChance =
@@ -48,18 +62,19 @@ export class Provider {
       const reply = (what: Reply, ms = random.between(1, 50)): void => void machine.wake(ms, () => resolve(what))
       if (fault === 'silent' || fault === 'straggles') reply('error', random.pick([600, 3000, 9000]))
       clock.after(travel, () => {
-        if (fault === 'rate-limited') return reply(fault)
+        if (fault === 'refused') return reply(fault)
         if (fault === 'fails before' || clock.now > lastChance) return reply('error')
-        const effect =
-          (world.mode === 'operation-id' && this.find(operationId)) || this.record(operationId, this.draft(asked))
+        const effect = this.accept(order, sentAt)
         if (fault !== 'silent')
           reply(fault === 'fails after' ? 'error' : effect, fault === 'slow' ? random.between(1000, 13_000) : undefined)
       })
     })
   }
-}
 
-/** `by` differs between those who can store a response, so that an overwritten one shows. */
-export function responseFor({ id, tenant, declined }: Effect, by: string): ResponseInput {
-  return { status: declined ? 402 : 201, body: { payment: id, tenant, by } }
+  /** The window counts between the moments at which the product let two orders go, since it controls no more. */
+  private accept(order: Order, sentAt: number): Effect {
+    const known = this.byReference.get(order.reference)
+    if (known && sentAt < known.forgottenAt) return known.effect
+    return this.record(order.reference, this.draft(order), order.isRepeatable ? sentAt + WINDOW + CLOCK_ERROR : 0)
+  }
 }

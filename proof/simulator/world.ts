@@ -12,32 +12,73 @@ export const TIMING = {
   hookTimeout: 1500,
 }
 export const FAULTS_END = 25_000
+/** The `repeatable` of a route or a step. It is short, so that many retries come after it. */
+export const WINDOW = 3000
 
 /**
  * What keeps a straggler from paying twice.
- * `grace`: no order reaches the provider after the grace period, and the provider does not deduplicate.
- * `operation-id`: orders can be any time late and operators force verdicts, but the provider deduplicates.
+ * `grace`: no order reaches the provider after the grace period. It deduplicates only what is repeatable, in its window.
+ * `operation-id`: orders can be any time late and operators force verdicts, but the provider always deduplicates.
  * `transaction`: the effect commits with the outcome.
  */
 export type Mode = 'grace' | 'operation-id' | 'transaction'
+
+/** What is guarded. The last three are checkouts of several steps: behind a route, a `once` call or `once.define`. */
+export type Work = 'payment' | 'repeatable payment' | 'route' | 'once' | 'defined'
+
+/** What differs between the old release and the new, which run side by side. With `credential`, callers differ instead. */
+export type Change = 'nothing' | 'steps' | 'namespace' | 'account header' | 'credential'
 
 /** One run's time, chance and trace. Each seed has fault rates of its own, so that some runs are calm and some wild. */
 export class World {
   readonly clock = new Clock()
   readonly random: Random
+  readonly work: Work
+  readonly hasSteps: boolean
   readonly mode: Mode
-  readonly rates: Readonly<Record<'crash' | 'pause' | 'store' | 'provider' | 'network', number>>
+  readonly change: Change
+  readonly rates: Readonly<Record<'crash' | 'pause' | 'store' | 'provider' | 'handler' | 'network', number>>
   readonly counts: Record<string, number> = {}
 
   constructor(
     seed: number,
     private readonly trace: string[] | undefined,
   ) {
-    this.random = new Random(seed)
-    this.mode = this.random.pick(['grace', 'grace', 'operation-id', 'operation-id', 'transaction'])
-    const rate = (most: number): number => most * this.random.pick([0, 0.1, 0.4, 1])
-    this.rates = { crash: rate(0.02), pause: rate(0.03), store: rate(0.4), provider: rate(0.9), network: rate(0.3) }
-    this.note('world', () => `mode ${this.mode}, rates ${JSON.stringify(this.rates)}`)
+    const random = new Random(seed)
+    this.random = random
+    this.work = random.pick([
+      'payment',
+      'payment',
+      'payment',
+      'repeatable payment',
+      'route',
+      'route',
+      'once',
+      'defined',
+    ])
+    this.hasSteps = this.work !== 'payment' && this.work !== 'repeatable payment'
+    const isTransaction = this.work === 'payment' && random.chance(0.3)
+    this.mode = isTransaction ? 'transaction' : random.pick(['grace', 'grace', 'operation-id'])
+
+    const isHttp = this.work !== 'once' && this.work !== 'defined'
+    const settings: Change = isHttp ? random.pick(['namespace', 'account header', 'credential']) : 'namespace'
+    this.change = random.pick(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
+
+    const rate = (most: number): number => most * random.pick([0, 0.1, 0.4, 1])
+    this.rates = {
+      crash: rate(0.02),
+      pause: rate(0.03),
+      store: rate(0.4),
+      provider: rate(0.9),
+      handler: rate(0.5),
+      network: rate(0.3),
+    }
+    this.note('world', () => `${this.work}, mode ${this.mode}, change ${this.change}, ${JSON.stringify(this.rates)}`)
+  }
+
+  /** Whether one caller's key can be stored under two names. */
+  get hasTwoNames(): boolean {
+    return this.change !== 'nothing' && this.change !== 'steps'
   }
 
   strikes(fault: keyof World['rates']): boolean {

@@ -1,0 +1,149 @@
+/** The real product in one process, behind a route or a `once` call. */
+import { type Author, HANDLER } from '../../src/http/author.js'
+import { type StoredResponse, toResponse } from '../../src/http/response.js'
+import { Run } from '../../src/http/run.js'
+import { createGuard, createOnce, OnceError, type Operation, type UnavezEvent } from '../../src/index.js'
+import type { Answer, Asked, Job } from './auditor.js'
+import { Checkout, type Result } from './checkout.js'
+import type { Defer } from './database.js'
+import { hooksOf, pay } from './payment.js'
+import { type Release, type Setup, SILENT } from './setup.js'
+import { type Machine, TIMING, WINDOW } from './world.js'
+
+export type Reply = Omit<Answer, 'at'>
+
+/** How one caller sends all its requests. */
+export interface Manner {
+  /** It stands for the tenant where credentials rotate. */
+  readonly credential: string
+  /** It asks for a 202, where the operation is a defined one. */
+  readonly onlyStarts: boolean
+}
+
+export interface Service {
+  handle(asked: Asked, manner: Manner): Promise<Reply>
+  subscribe(listener: (event: UnavezEvent) => void): void
+  close(): Promise<void>
+}
+
+export function routeService(setup: Setup, machine: Machine, release: Release): Service {
+  const { world, profile } = setup
+  const guard = createGuard<Defer>({
+    ...sharedOptions(setup, machine, release),
+    ...hooksOf(setup, machine),
+    profile,
+    tenantHeaders: world.change === 'account header' && release === 'new' ? ['account'] : [],
+  })
+  const route = guard.route({
+    resumable: world.hasSteps,
+    transaction: world.mode === 'transaction',
+    repeatable: world.work === 'repeatable payment' ? WINDOW : undefined,
+  })
+
+  async function respond(asked: Asked, { credential }: Manner): Promise<StoredResponse> {
+    const { id, tenant, key, amount } = asked
+    const headers: Record<string, string> = { [profile.header.toLowerCase()]: key, account: 'main' }
+    const isRotating = world.change === 'credential'
+    // Where credentials rotate, two tenants who sent the same key and body would be taken for one.
+    const body = Buffer.from(JSON.stringify({ amount, payer: isRotating ? tenant : undefined }))
+    const run = await route.begin(
+      { method: 'POST', url: '/pay', header: (name) => headers[name], body: () => body },
+      isRotating ? { tenant: credential, identity: 'rotating' } : { tenant },
+      'POST /pay',
+    )
+    if (!(run instanceof Run)) return run
+    world.note(machine.name, () => `runs request ${id}`)
+    const work = world.hasSteps
+      ? new Checkout(setup, machine, run.operation, { tenant, key, amount }, id).run(setup.plans[release])
+      : pay(setup, machine, run.operation, asked)
+    let author: Author = HANDLER
+    const result = await work.catch((error): Result => {
+      author = { by: 'error-handler', error }
+      return { status: 429, body: 'rate limited, says the framework of a throw' }
+    })
+    // The answer of a run with steps counts as saved however long it takes.
+    if (!world.hasSteps) asked.workEndedAt = world.clock.now
+    const response = toResponse(result)
+    const delivery = await run.finish(response, author)
+    return 'instead' in delivery
+      ? delivery.instead
+      : { ...response, headers: { ...response.headers, ...delivery.headers } }
+  }
+
+  return {
+    async handle(asked, manner) {
+      const { status, headers, body } = await respond(asked, manner)
+      return {
+        status,
+        // Stripe's profile spells the codes in lower case.
+        body: `${Buffer.from(body)}`.replace(/idempotency_\w+/g, (code) => code.toUpperCase()),
+        replayed: 'idempotent-replayed' in headers,
+        provisional: 'idempotency-status' in headers,
+      }
+    },
+    subscribe: (listener) => guard.subscribe(listener),
+    close: () => guard.close(),
+  }
+}
+
+export function onceService(setup: Setup, machine: Machine, release: Release): Service {
+  const { world } = setup
+  const once = createOnce<Defer>(sharedOptions(setup, machine, release))
+
+  async function checkOut(job: Job, operation: Operation<Defer>, requestId?: number): Promise<Result> {
+    world.note(machine.name, () => `runs ${job.tenant}/${job.key}`)
+    const result = await new Checkout(setup, machine, operation, job, requestId).run(setup.plans[release])
+    // Outside HTTP a status means nothing, so a handler that has no result throws.
+    if (typeof result.body === 'string' && result.body !== 'nothing was sent') throw new Error(result.body)
+    return result
+  }
+  const retries = {
+    backoff: 300,
+    maxBackoff: 2000,
+    maxAttempts: world.random.pick([3, 20]),
+    concurrency: world.random.pick([1, 8]),
+  }
+  const defined =
+    world.work === 'defined'
+      ? once.define('checkout', (job: Job, operation) => checkOut(job, operation), retries)
+      : undefined
+
+  async function call({ id, tenant, key, amount }: Asked, { onlyStarts }: Manner): Promise<Result> {
+    const job = { tenant, key, amount }
+    const wait = world.random.chance(0.5)
+    if (!defined) return once(key, job, (operation) => checkOut(job, operation, id), { tenant, wait, resumable: true })
+    if (!onlyStarts) return defined(key, job, { tenant, wait })
+    await defined.start(key, job, { tenant })
+    return { status: 202, body: 'started' }
+  }
+
+  return {
+    async handle(asked, manner) {
+      const { status, body } = await call(asked, manner).catch(resultOfError)
+      return {
+        status,
+        body: typeof body === 'string' ? body : JSON.stringify(body),
+        replayed: false,
+        provisional: false,
+      }
+    },
+    subscribe: (listener) => once.subscribe(listener),
+    close: () => once.close(),
+  }
+}
+
+function resultOfError(error: unknown): Result {
+  if (!(error instanceof OnceError)) return { status: 500, body: 'the handler threw' }
+  return { status: error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' ? 503 : 409, body: error.code }
+}
+
+function sharedOptions({ world, database }: Setup, machine: Machine, release: Release) {
+  return {
+    ...TIMING,
+    name: 'payments',
+    namespace: world.change === 'namespace' && release === 'new' ? 'shop' : undefined,
+    store: database.connect(machine),
+    runtime: machine.runtime,
+    logger: SILENT,
+  }
+}
