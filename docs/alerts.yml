@@ -17,7 +17,7 @@ groups:
           summary: An operation has been half done for more than 30 minutes, and its caller has not finished it
       - alert: UnavezResumeOverdue
         expr: max by (job) (unavez_resume_delay_seconds >= 0) > 900
-        labels: { severity: page }
+        labels: { severity: ticket }
         annotations:
           summary: A defined operation has been due for more than 15 minutes, and no process has resumed it
       - alert: UnavezOperationKeepsFailing

@@ -1,5 +1,5 @@
 /** Values as JSON text, which is how a person reads and types them. What JSON lacks is tagged, as it is in the store. */
-import { isJson } from '../fingerprint/json-text.js'
+import { messageOf } from '../core/events.js'
 import { decodeValue, encodeValue, jsonIn, jsonPayload, TAG, taggedPayload } from '../work/values.js'
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|\d[\d.eE+-]*/g
@@ -15,8 +15,10 @@ export function hasTags(json: string): boolean {
 
 /** Throws unless the code would get just what the text says. Empty text is no value. */
 export function payloadOfJson(json: string): Uint8Array {
-  if (json !== '' && !isJson(json)) {
-    throw new TypeError('The value is not valid JSON: correct it. Text needs double quotes, as in "ch_1"')
+  try {
+    if (json !== '') JSON.parse(json)
+  } catch (error) {
+    throw new TypeError(`The value is not valid JSON (${messageOf(error)}): correct it, and put text in double quotes`)
   }
   for (const [token] of json.matchAll(STRING_OR_NUMBER)) {
     if (token.startsWith('"') || digitsOf(token) === digitsOf(`${Number(token)}`)) continue

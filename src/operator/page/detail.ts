@@ -70,6 +70,7 @@ function meaningOf({ state, cause, stepInDoubt, resumedBy, resumesAt }: KeyJson)
   if (cause === 'keeps-failing')
     return 'Nothing is in doubt, but it failed so often that the background has stopped trying.'
   if (cause === 'steps-changed') return 'The code does not match the steps below. Roll it back, and the key can resume.'
+  if (cause === 'queued') return 'Nothing has failed. It starts in the background once its tenant has room.'
   if (state === 'unknown' && stepInDoubt !== null) {
     const background = resumesAt ? ' The background is still trying to settle it.' : ''
     return `The step “${stepInDoubt}” may have moved money. No later step starts until it is settled.${background}`

@@ -1,3 +1,4 @@
+import type { Cause } from '../../core/model/record.js'
 import type { KeyJson } from '../present.js'
 import { h } from './dom.js'
 
@@ -13,7 +14,8 @@ const CAUSES: Record<string, string> = {
   'steps-changed': 'The code has changed',
   'keeps-failing': 'It keeps failing',
   verdict: 'A verdict was given',
-}
+  queued: 'Waiting for its turn',
+} satisfies Record<Exclude<Cause, `status-${number}`>, string>
 
 export function causeOf(cause: string): string {
   return CAUSES[cause] ?? cause.replace('status-', 'Answered ')
