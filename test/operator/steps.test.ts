@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startStore } from '../../harness/stores.js'
 import { createKeys, openMemory, openStore } from '../../src/index.js'
@@ -64,12 +65,13 @@ describe('a verdict on a step, by the admin API', () => {
     [{ value: '{"$unavez":"bigint","content":"1.5"}' }, 400, 'tag that cannot be read'],
   ])('is refused as %j', async (verdict, status, advice) => {
     const { buy, info } = checkout({ store })
-    await buy('picky', 'charge')
-    expect(await resolve('picky', verdict)).toMatchObject({
+    const key = randomUUID()
+    await buy(key, 'charge')
+    expect(await resolve(key, verdict)).toMatchObject({
       status,
       json: { message: expect.stringContaining(advice) },
     })
-    expect((await info('picky')).stepInDoubt).toBe('charge')
+    expect((await info(key)).stepInDoubt).toBe('charge')
   })
 })
 
