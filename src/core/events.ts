@@ -15,7 +15,7 @@ export type FaultSource =
 export type UnavezEvent =
   /** An attempt owns the key, and its work is about to start. `continues` is true if the key was paused or unknown. */
   | ({ readonly type: 'claimed'; readonly route: string; readonly continues: boolean } & About)
-  /** A step ran, or its reconciler answered. A step that only gives its recorded value again has no event. */
+  /** A step ran. One that only gives its recorded value again has no event. */
   | ({
       readonly type: 'step'
       readonly route: string

@@ -97,7 +97,9 @@ export class Attempt<Client = unknown> {
       : await this.endWork(wanted)
 
     const { tenant, key, operationId } = this.claimed
-    const reason = conclusion.held && ending.outcome !== 'executed' ? ending.reason : undefined
+    const ownReason = conclusion.held && ending.outcome !== 'executed' ? ending.reason : undefined
+    // An unknown key's record knows best why it is held: the doubt may be older than this attempt.
+    const reason = (conclusion.held === 'unknown' && saved?.record?.doubt) || ownReason
     const stepsOutcome = ending.outcome === 'executed' ? 'executed' : 'not-executed'
     const outcome = conclusion.held ?? (this.steps ? stepsOutcome : ending.outcome)
     this.parts.events.emit({

@@ -41,7 +41,7 @@ export class Vault {
     const secret = this.#secrets.get(secretId)
     if (secret) return secret
     throw new UnreadableRecordError(
-      `The key's response is encrypted with secret ${secretId}, which is not among the secrets given`,
+      `What this key stores is encrypted with secret ${secretId}, which is not among the secrets given`,
     )
   }
 
@@ -66,7 +66,7 @@ export class Vault {
       decipher.setAAD(bindingOf(record, place)).setAuthTag(stored.subarray(AT.tag, AT.text))
       return Buffer.concat([decipher.update(stored.subarray(AT.text)), decipher.final()])
     } catch {
-      throw new UnreadableRecordError('The stored response was altered, or belongs to another key')
+      throw new UnreadableRecordError('What this key stores was altered, or belongs to another key')
     }
   }
 }
