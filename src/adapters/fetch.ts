@@ -29,7 +29,8 @@ export function idempotent<Req extends Request, Rest extends unknown[]>(
     try {
       return await finishFetch(run, await handler(request, ...rest), HANDLER)
     } catch (error) {
-      await run.fail('throw', error)
+      const answer = await run.fail('throw', error)
+      if (answer) return toFetchResponse(answer)
       throw error
     }
   }

@@ -81,9 +81,11 @@ export class Run<Client = unknown> {
     return { headers: provisionalHeaders(conclusion.held) }
   }
 
-  /** The work ended with no whole response. */
-  async fail(cause: Cause, error?: unknown): Promise<void> {
-    await this.#work.attempt.finish(this.#work.endingOfFailure(cause, error))
+  /** The work ended with no whole response. If its steps stopped it, this gives the answer that says why. */
+  async fail(cause: Cause, error?: unknown): Promise<StoredResponse | undefined> {
+    const { attempt } = this.#work
+    const conclusion = await attempt.finish(this.#work.endingOfFailure(cause, error))
+    return this.#answers.inPlaceOf(this.#origin.exchange, 500, conclusion, attempt.claimed)
   }
 
   /** The work never started. */

@@ -78,6 +78,12 @@ test.each([
   })
 })
 
+test("a retry whose handler lets the step's error pass is answered as unknown", async () => {
+  const { send } = guarded({ resumable: true }, ({ step }) => step('charge', failing()))
+  await expect(send('k')).rejects.toMatchObject({ code: 'ECONNRESET' })
+  expect(marks(await send('k'))).toMatchObject({ status: 409, code: 'IDEMPOTENCY_CONFLICT', provisional: true })
+})
+
 test("the guard's own hooks are not asked about a key with steps", async () => {
   const asked = []
   const hook = async () => asked.push('asked') && undefined
