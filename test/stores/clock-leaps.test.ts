@@ -160,6 +160,17 @@ describe('judging a clock', () => {
     expect(verdictOn(leapSince(anchor, start + store, { uptime, wall: start + wall }))).toBe(verdict)
   })
 
+  test('a snapshot that wakes after 40 days goes by what other processes saw meanwhile', () => {
+    const now = start + 40 * day
+    const after = (others) => verdictOn(leapSince(anchor, now, { uptime: 1000, wall: now }, others))
+    expect({
+      busyService: after({ noted: now - 5000 }),
+      quietService: after({ noted: now - day }),
+      nobody: after({ noted: start }),
+      onlyANewcomer: after({ noted: now, hold: { from: start, to: now, until: now + day, attempts: false } }),
+    }).toEqual({ busyService: 'none', quietService: 'hold', nobody: 'stop', onlyANewcomer: 'stop' })
+  })
+
   test.each([
     ['a service that was off for a month', { store: 31 * day, wall: 31 * day }, 'hold'],
     ["ten minutes off, and an application's clock that says 1970", { store: 600_000, wall: -start }, 'hold'],

@@ -143,6 +143,16 @@ test.each([['store', 'init'], ['keys', 'list'], ['console']])('%s names a blank 
   expect({ code, stderr }).toEqual({ code: 1, stderr: expect.stringMatching(/UNAVEZ_STORE.*blank/) })
 })
 
+test('a process that started during a stop stays stopped when a backup from before it is restored', async () => {
+  const started = await startServers('sqlite')
+  await initStore(started.url)
+  const restore = await backUp(started)
+  new Database(started.url.slice('sqlite:'.length)).exec("update unavez_keys set tenant = 'gone'").close()
+  const store = await opened(started.url)
+  await restore()
+  expect((await store.status()).stopped).toMatchObject({ cause: 'lost-writes' })
+})
+
 test('a deleted SQLite file needs only the acceptance, which makes a new one', async () => {
   const started = await startServers('sqlite')
   const store = await opened(started.url)

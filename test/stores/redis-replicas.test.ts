@@ -55,9 +55,14 @@ describe.skipIf(!has('redis-server'))('Redis with a replica', () => {
 
       // The replica stays away for longer than it is waited for.
       const now = performance.now.bind(performance)
-      const later = vi.spyOn(performance, 'now').mockImplementation(() => now() + 31_000)
+      let ahead = 0
+      const later = vi.spyOn(performance, 'now').mockImplementation(() => now() + ahead)
       onTestFinished(() => later.mockRestore())
-      await until('it serves without the replica', () => store.insert(row(randomUUID())))
+      const writeLater = () => {
+        ahead += 31_000
+        return store.insert(row(randomUUID()))
+      }
+      await until('it serves without the replica', writeLater, 300_000)
       expect(logged).toEqual([expect.stringContaining('has 0 of its 1 replicas')])
     },
   )

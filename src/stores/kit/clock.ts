@@ -45,14 +45,27 @@ export function isNear(one: number, other: number): boolean {
   return Math.abs(one - other) <= TOLERANCE_MS
 }
 
+/** What other processes have left in the store: the last time that one of them believed, and the latest hold. */
+export interface Hearsay {
+  readonly noted?: number | undefined
+  readonly hold?: Hold | undefined
+}
+
 /** For a running process, which knows how much time has passed since its anchor. */
-export function leapSince(anchor: Anchor, now: number, local: LocalTime): Leap | undefined {
+export function leapSince(anchor: Anchor, now: number, local: LocalTime, others: Hearsay = {}): Leap | undefined {
   const latest = anchor.now + (local.uptime - anchor.uptime)
   if (now >= anchor.now - TOLERANCE_MS && now <= latest + TOLERANCE_MS) return undefined
+  const leap = { from: anchor.now, to: now, certain: Math.abs(now - latest) > LONGEST_PAUSE, seenRunning: true }
   // After a pause, and after a correction, the store's clock agrees with this machine's at least as well as before.
   const strayed = Math.abs(now - local.wall) > Math.abs(anchor.now - anchor.wall) + TOLERANCE_MS / 2
-  const certain = strayed || Math.abs(now - latest) > LONGEST_PAUSE
-  return { from: anchor.now, to: now, certain, seenRunning: true }
+  if (strayed) return { ...leap, certain: true }
+
+  const { noted = anchor.now, hold } = others
+  if (noted <= anchor.now || noted > now + TOLERANCE_MS) return leap
+  // Other processes have run while this machine was paused, so only the time that none of them saw is in doubt.
+  // One that started after the leap saw nothing either, and its hold says so.
+  const from = hold && hold.to > anchor.now && !hold.attempts && isNear(hold.to, now) ? hold.from : noted
+  return isNear(from, now) ? undefined : { ...leap, from, certain: now - from > LONGEST_PAUSE }
 }
 
 /** For a process that starts, which knows only the last time that any process noted in the store. */

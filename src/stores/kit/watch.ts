@@ -165,9 +165,12 @@ export class Watch {
     let next = found ?? { id: randomUUID(), ...this.state, revision: this.state?.revision ?? 0, stopped: undefined }
     if (!next.stopped) {
       const loss = await this.lossIn(copies, found)
-      const leap = this.leapTo(now, noted, next.hold)
+      const leap = this.anchor
+        ? leapSince(this.anchor, now, localTime(), { noted, hold: next.hold })
+        : leapAtStart(noted, now, localTime())
       const hold = leap ? holdAfter(leap, next.hold) : next.hold
-      const stopped = stopFor(loss, leap, now)
+      // A stop outlasts a restore, since a process that started after it has no witness to miss.
+      const stopped = this.state?.stopped ?? stopFor(loss, leap, now)
       if (stopped || hold !== next.hold) next = changed(next, { stopped, hold }, now)
     }
     this.state ??= found
@@ -196,14 +199,6 @@ export class Watch {
     // A partition that cannot be read now is checked by its next batch.
     const lost = await Promise.all(this.witnesses.map((witnesses) => witnesses.anyLost().catch(() => false)))
     return lost.includes(true) ? 'it lacks writes that it acknowledged, as after a failover or a restore' : undefined
-  }
-
-  private leapTo(now: number, noted: number | undefined, hold: Hold | undefined): Leap | undefined {
-    if (!this.anchor) return leapAtStart(noted, now, localTime())
-    const leap = leapSince(this.anchor, now, localTime())
-    if (!leap || leap.certain || noted === undefined || !isNear(noted, now)) return leap
-    // Another process has believed this time. Only one that started after the leap would have left work to do.
-    return hold && hold.to > this.anchor.now && !hold.attempts ? leap : undefined
   }
 
   private async noteTime(note: Reading, now: number): Promise<void> {

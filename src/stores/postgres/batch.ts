@@ -10,18 +10,19 @@ interface Unwritten extends SqlRow {
 const PARAMETERS = Array.from({ length: 14 }, (_, index) => `$${index + 1}`).join(', ')
 const BYTEA_TYPE = 17
 
-/** Any number of calls as one statement, so one round trip and one commit. */
+/** Any number of calls as one statement, so one round trip and one commit. With a `name`, the server keeps its plan. */
 export async function commitBatch(
   via: pg.Pool | pg.PoolClient,
   schema: string,
   { conditions, calls }: Batch,
+  name?: string,
 ): Promise<Committed | 'refused'> {
   // Two batches that lock their rows in the same order cannot deadlock.
   const sorted = calls
     .map((call, index) => ({ call, index, name: nameOf(call.id) }))
     .sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name))
   const column = <Value>(pick: (call: Call) => Value): Value[] => sorted.map(({ call }) => pick(call))
-  const { rows } = await via.query<Unwritten>(`select * from ${schema}.unavez_batch(${PARAMETERS})`, [
+  const values = [
     byteaArray(conditions.map(({ id }) => packKey(id.key))),
     conditions.map(({ id }) => id.tenant),
     plainArray(conditions.map(({ least }) => least)),
@@ -36,7 +37,9 @@ export async function commitBatch(
     byteaArray(column(({ write }) => write?.body)),
     byteaArray(column(({ write }) => write?.due && packQueue(write.due.queue))),
     plainArray(column(({ write }) => write?.due?.inMs)),
-  ])
+  ]
+  const text = `select * from ${schema}.unavez_batch(${PARAMETERS})`
+  const { rows } = await via.query<Unwritten>(name ? { name, text, values } : { text, values })
 
   const [time, ...unwritten] = rows
   if (!time) return 'refused'

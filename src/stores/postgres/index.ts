@@ -67,12 +67,13 @@ export async function openPostgres(
 
   try {
     const schema = await prepare(users, chores, options)
+    const statement = (await isDirect(batches)) ? 'unavez_batch' : undefined
     const table = `${schema}.unavez_keys`
     return await storeOn(
       {
         lanes: 2,
         commit: (batch) =>
-          writing(() => commitBatch(batch.alone ? chores : batches, schema, batch)).catch((error) => {
+          writing(() => commitBatch(batch.alone ? chores : batches, schema, batch, statement)).catch((error) => {
             throw GONE.has(codeOf(error)) ? new NoStoreError(messageOf(error)) : error
           }),
         isContention: (error) => CONTENTION.has(codeOf(error)),
@@ -109,6 +110,13 @@ export async function openPostgres(
 /** An idle connection that breaks is dropped by the pool; unheard, its error would end the process. */
 function quiet(pool: pg.Pool): pg.Pool {
   return pool.on('error', () => {})
+}
+
+/** A pooler may not keep a prepared statement. It is known by the made-up process id that it gives its clients. */
+async function isDirect(pool: pg.Pool): Promise<boolean> {
+  const client: pg.PoolClient & { processID?: number } = await pool.connect()
+  const { rows } = await client.query('select pg_backend_pid() as id').finally(() => client.release())
+  return rows[0].id === client.processID
 }
 
 async function prepare(users: pg.Pool, own: pg.Pool, options: PostgresOptions): Promise<string> {

@@ -7,10 +7,10 @@ const SURVEY_EVERY_MS = 1000
 /** How long a replica that has gone is still waited for. A failover that follows a cut link comes sooner. */
 const PATIENCE_MS = 30_000
 
-/** How many replicas a server's writes need, and when it last had so many. */
+/** How many replicas a server's writes need, and since when it has had fewer. */
 interface Need {
   count: number
-  seenAt: number
+  shortSince?: number | undefined
 }
 
 interface Connection {
@@ -76,7 +76,7 @@ export class Replicas {
 
   private connectionTo(master: Master): Connection {
     const connection = this.connections.get(master) ?? {
-      need: Promise.resolve({ count: 0, seenAt: 0 }),
+      need: Promise.resolve({ count: 0 }),
       surveyedAt: Number.NEGATIVE_INFINITY,
       sent: Promise.resolve(),
       next: undefined,
@@ -94,20 +94,20 @@ export class Replicas {
       link
         .to(noteKey)(command)
         .catch(() => null)
-    const need = this.needs.get(server) ?? {
+    const need: Need = this.needs.get(server) ?? {
       count: Number(`${(await note('GET', noteKey)) ?? 0}`),
-      seenAt: performance.now(),
     }
     this.needs.set(server, need)
     if (attached < need.count) {
-      if (performance.now() - need.seenAt < PATIENCE_MS) return need
+      need.shortSince ??= performance.now()
+      if (performance.now() - need.shortSince < PATIENCE_MS) return need
       this.report(
         `Redis at ${master.address} has ${attached} of its ${need.count} replicas, and writes no longer wait for the rest. ` +
           'Do not promote one that is behind',
       )
     }
     need.count = attached
-    need.seenAt = performance.now()
+    need.shortSince = undefined
     if (attached > 0) void note('SET', noteKey, `${attached}`, 'PX', `${PATIENCE_MS}`)
     return need
   }

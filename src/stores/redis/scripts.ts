@@ -77,14 +77,15 @@ while at <= #batch do
     if claimedAt == 0 then claimedAt = now end
     local head = struct.pack('>I6BI6I6I6', revision, open, claimedAt, now, claimedAt + lifetime)
     local index = name:match('^[^}]*}')
+    local recent = old and now - struct.unpack('>I6', old, 8) < 600000
+    -- A row that still has a TTL from version 0.1.0 is in no expiry list, and this SET takes the TTL away.
+    local listed = old and (recent or call('PTTL', name) < 0)
     call('SET', name, head .. batch:sub(nameAt + nameLength, at - 1))
 
-    local expiryBefore, expiryAfter = old and expiryOf(old), expiryOf(head)
+    local expiryBefore, expiryAfter = listed and expiryOf(old), expiryOf(head)
     if expiryBefore ~= expiryAfter then
       -- LREM searches from the end, so it is quick only for a recent claim. The purge passes over other entries.
-      if old and now - struct.unpack('>I6', old, 8) < 600000 then
-        call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1))
-      end
+      if recent then call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1)) end
       listForExpiry(index, name, expiryAfter)
     end
 
