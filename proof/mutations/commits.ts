@@ -1,0 +1,28 @@
+/** Faults around a commit that fails. Chance meets them too seldom, so each has a scenario. */
+import type { Mutation } from '../mutation.js'
+
+const scenario = (name: string): string[] => ['test/core/engine/commits.test.ts', '-t', name]
+
+export const mutations: Mutation[] = [
+  {
+    name: 'no fence for a commit past its lease',
+    file: 'core/model/endings.ts',
+    right: 'finishOvertaken(ended, owner, ending, now) ?? ended',
+    wrong: 'finishOvertaken(ended, owner, ending, now)',
+    caughtBy: scenario('a route is fenced'),
+  },
+  {
+    name: "a step's failed commit taken for its value",
+    file: 'core/engine/step-runner.ts',
+    right: "result.outcome === 'executed' ? { name: result.name, outcome: 'not-executed' } : result",
+    wrong: 'result',
+    caughtBy: scenario('a step is fenced'),
+  },
+  {
+    name: 'a rolled-back 4xx passed on',
+    file: 'http/answers.ts',
+    right: 'if (!withheld || (',
+    wrong: 'if (!withheld || status === 402 || (',
+    caughtBy: scenario('takes its decline'),
+  },
+]

@@ -1,0 +1,75 @@
+/** Faults in the handling of a key as a whole. */
+import type { Mutation } from '../mutation.js'
+
+export const mutations: Mutation[] = [
+  {
+    name: 'a re-run after a lapsed lease',
+    file: 'core/model/claims.ts',
+    right: "mode === 'transaction' ? release",
+    wrong: "mode !== undefined ? release",
+  },
+  {
+    name: 'release on 5xx',
+    file: 'http/profiles.ts',
+    right: "499: 'unknown',",
+    wrong: "499: 'unknown', '5xx': 'not-executed',",
+  },
+  {
+    name: 'no fencing',
+    file: 'core/storage/records.ts',
+    right: 'via.swap(row, expected)',
+    wrong: 'this.store.get(row).then((latest) => via.swap(row, latest.row?.revision ?? 0))',
+  },
+  {
+    name: 'answering before the commit',
+    file: 'core/engine/attempt.ts',
+    right: 'const saved = await this.say(this.transitionFor(ending))',
+    wrong: `const saving = this.say(this.transitionFor(ending))
+      const saved = this.steps || this.transaction ? await saving : undefined`,
+    caughtAs: 'changed answer',
+  },
+  {
+    name: 'no tenant in the key',
+    file: 'http/tenant.ts',
+    right: 'const name = String(given)',
+    wrong: "const name = 'everyone'",
+    caughtAs: 'leak',
+  },
+  {
+    name: 'a verdict before the grace period',
+    file: 'core/model/verdicts.ts',
+    right: 'verdict.askedAt < doubt.graceEndsAt',
+    wrong: 'false',
+  },
+  {
+    name: 'a new operation id after a verdict',
+    file: 'core/model/claims.ts',
+    right: 'own?.operationId ?? ids.operationId',
+    wrong: 'own && !previous?.pinned ? own.operationId : ids.operationId',
+  },
+  {
+    name: 'a throw taken for its status',
+    file: 'http/run.ts',
+    right: "if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }",
+    wrong: '',
+    caughtAs: 'false denial',
+  },
+  {
+    name: "a route's repeat past the window",
+    file: 'core/model/claims.ts',
+    right: 'record.claimedAt + windowMs',
+    wrong: 'Infinity',
+  },
+  {
+    name: 'no look under the former name',
+    file: 'core/engine/aliases.ts',
+    right: 'isTwin(current(seen), alias)',
+    wrong: 'false',
+  },
+  {
+    name: "no look at a rotated credential's key",
+    file: 'core/engine/rotation.ts',
+    right: "rotation.isLasting ? undefined : 'taken'",
+    wrong: 'rotation.isLasting ? undefined : undefined',
+  },
+]
