@@ -78,10 +78,12 @@ export class Checkout {
   }
 
   private stopShort(mayConclude: boolean): Result {
-    const way = this.setup.world.random.pick(['throws', 500, 429, 'denies', 'concludes'] as const)
+    const { world } = this.setup
+    const way = world.random.pick(['throws', 500, 429, 'denies', 'concludes'] as const)
     if (way === 'throws') throw Object.assign(new Error('between steps'), { status: 429 })
     if (way === 'concludes' && mayConclude) return this.result()
-    if (way === 'denies' && mayConclude && this.seen.length === 0) {
+    // A defined operation that ended so would leave the auditor nothing to tell it from one that was lost.
+    if (way === 'denies' && mayConclude && this.seen.length === 0 && world.work !== 'defined') {
       this.operation.setOutcome('not-executed')
       return { status: 500, body: 'nothing was sent' }
     }
