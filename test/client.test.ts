@@ -150,7 +150,8 @@ test('an abort is an abort before the first attempt, and unknown after it', asyn
 })
 
 test('the deadline ends a call that hangs', async () => {
-  expect(await endingOf((await scripted(HANG)).call({ deadlineMs: 100 }))).toBe('UnknownOutcomeError')
+  const { call } = await scripted(HANG)
+  expect(await endingOf(call({ deadlineMs: 100, attemptTimeoutMs: 3_600_000 }))).toBe('UnknownOutcomeError')
 })
 
 test('a signer that fails is its own error at first, and unknown after an attempt', async () => {
@@ -184,6 +185,8 @@ test('the look-up gets the last word, but finding nothing proves nothing', async
 test('pauses double, with jitter, on top of Retry-After', async () => {
   vi.useFakeTimers()
   onTestFinished(() => void vi.useRealTimers())
+  const random = vi.spyOn(Math, 'random').mockReturnValue(0.2)
+  onTestFinished(() => random.mockRestore())
   const times = []
   const fetch = async () =>
     new Response(null, { status: 429, headers: times.push(Date.now()) === 3 ? { 'retry-after': '20' } : {} })
@@ -194,14 +197,8 @@ test('pauses double, with jitter, on top of Retry-After', async () => {
   }).then(ended.open)
   ended.then(() => (done = true))
   while (!done) await vi.advanceTimersByTimeAsync(10)
-  const pauses = times.slice(1).map((time, index) => time - times[index])
-  expect(
-    [
-      [500, 1100],
-      [1000, 2100],
-      [22_000, 24_100],
-    ].map(([least, most], index) => pauses[index] >= least && pauses[index] <= most),
-  ).toEqual([true, true, true])
+  const pauses = times.slice(1).map((time, index) => Math.floor((time - times[index]) / 100) * 100)
+  expect(pauses).toEqual([600, 1200, 22_400])
   expect(
     retryAfterMs(new Response(null, { headers: { 'retry-after': new Date(Date.now() + 60_000).toUTCString() } })),
   ).toBeGreaterThan(58_000)

@@ -6,7 +6,7 @@ export const mutations: Mutation[] = [
     name: 'a re-run after a lapsed lease',
     file: 'core/model/claims.ts',
     right: "mode === 'transaction' ? release",
-    wrong: "mode !== undefined ? release",
+    wrong: 'mode !== undefined ? release',
   },
   {
     name: 'release on 5xx',

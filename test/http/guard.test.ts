@@ -260,9 +260,11 @@ describe('waiting', () => {
     const owner = guarded({ profile: 'cord' }, handler)
     const first = owner.send('k')
     await started
-    expect((await guarded({ profile: 'cord', store: owner.store, timeout: 80 }).send('k')).code).toBe(
-      'IDEMPOTENCY_IN_FLIGHT',
-    )
+    const calls = []
+    const store = intercepted(owner.store, (call, perform) => calls.push(call) && perform())
+    const { code } = await guarded({ profile: 'cord', store, timeout: 500 }).send('k')
+    // A duplicate that is refused at once only tries its claim, and never reads the key.
+    expect({ code, hasWaited: calls.includes('get') }).toEqual({ code: 'IDEMPOTENCY_IN_FLIGHT', hasWaited: true })
     finish.open()
     await first
   })
@@ -326,11 +328,14 @@ test('a response over the limit reaches its first caller whole, and completes th
   expect([(await info('k')).state, (await send('k')).code]).toEqual(['completed', 'IDEMPOTENCY_CONFLICT'])
 })
 
-test('a damaged record is an error, never an absent key', async () => {
+test.each([
+  ['state', (body) => body.writeUInt8(3, 5)],
+  ['response', (body) => body.write('!', body.length - 1)],
+])('a record with a damaged %s is an error, never an absent key', async (_name, damage) => {
   const { send, store, runs, keys } = guarded()
   await send('k')
   const { row } = await store.get({ tenant: 'shop', key: 'k' })
-  row.body[5] = 3
+  damage(row.body)
   expect(await send('k')).toMatchObject({ status: 500, code: 'IDEMPOTENCY_RECORD_UNREADABLE' })
   expect([runs.length, (await keys.list()).unreadable]).toEqual([1, [{ tenant: 'shop', key: 'k' }]])
 })

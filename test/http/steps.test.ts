@@ -84,18 +84,21 @@ test("a retry whose handler lets the step's error pass is answered as unknown", 
   expect(marks(await send('k'))).toMatchObject({ status: 409, code: 'IDEMPOTENCY_CONFLICT', provisional: true })
 })
 
-test("the guard's own hooks are not asked about a key with steps", async () => {
-  const asked = []
-  const hook = async () => asked.push('asked') && undefined
-  const { send, events } = charging(
-    { work: failing(), name: 'shop', sweepInterval: 1, lookup: hook, reconcile: hook },
-    502,
-  )
-  await send('k')
-  await send('k')
-  await expect.poll(() => events.filter(({ call }) => call === 'list').length).toBeGreaterThan(10)
-  expect(asked).toEqual([])
-})
+test.each([{}, { reconcile: () => undefined }])(
+  "the guard's own hooks are not asked about a step with %o",
+  async (options) => {
+    const asked = []
+    const hook = async () => asked.push('asked') && undefined
+    const { send, events } = charging(
+      { work: failing(), step: options, name: 'shop', sweepInterval: 1, lookup: hook, reconcile: hook },
+      502,
+    )
+    await send('k')
+    await send('k')
+    await expect.poll(() => events.filter(({ call }) => call === 'list').length).toBeGreaterThan(10)
+    expect(asked).toEqual([])
+  },
+)
 
 test('only setOutcome starts over: a header or classify cannot forget a step', async () => {
   const header = () => new Response(null, { status: 402, headers: { 'idempotency-outcome': 'not-executed' } })
