@@ -2,12 +2,14 @@ import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { PATHS } from '../../apps/payments/paths.js'
+import { emptyStore } from '../../harness/losses.js'
 import { startPayments } from '../../harness/payments.js'
 import { scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { startRedis } from '../../harness/redis.js'
 import { releasedVersion } from '../../harness/released.js'
 import { openStore } from '../../src/index.js'
+import { unavez } from '../support/http.js'
 import { startDeployment } from '../support/payments.js'
 
 const payout = (phoneNumber, more = {}) => ({ phoneNumber, amount: 1000, ...more })
@@ -76,6 +78,11 @@ test.for([
   }
 
   await restart(api)
+  // Its key may be settled by now or not, and neither may pass for a success.
+  expect(await send('maybeNot')).toMatchObject({
+    status: expect.toBeOneOf([409, 504]),
+    json: { data: { id: ids.maybeNot } },
+  })
   await until('every key is settled', async () => (await api.openKeys()).length === 0)
   await fetch(`${api.providerUrl()}/orders/${(await api.called('pending')).operationId}/approve`, { method: 'POST' })
   await until(
@@ -126,6 +133,27 @@ describe('a ledger whose keys are gone', () => {
     await (await openStore(api.keysUrl)).close()
     expect(await refusalOf({ ...api.env, ...wayOn(refusal) })).toMatch(/could pay twice/)
   })
+
+  test('is taken once `unavez store accept-loss` has been run on the new store', async () => {
+    const api = await startDeployment()
+    await stop(api)
+    removeKeys(api.env)
+    await unavez(['store', 'init', '--store', api.keysUrl])
+    await unavez(['store', 'accept-loss', '--store', api.keysUrl, '--reason', 'The disk failed.'])
+    await restart(api)
+    expect((await api.send(PATHS.PAYOUT, 'k', payout('3001234567'))).status).toBe(201)
+  })
+
+  test.skipIf(!has('postgres'))(
+    'is refused when its table in PostgreSQL was emptied, and serves once that is accepted',
+    async () => {
+      const api = await startDeployment('postgres')
+      await stop(api)
+      await emptyStore({ url: api.keysUrl, servers: [] })
+      await restart(api, wayOn(await refusalOf(api.env)))
+      expect((await api.send(PATHS.PAYOUT, 'k', payout('3001234567'))).status).toBe(201)
+    },
+  )
 
   test.skipIf(!has('redis-server'))('is refused when REDIS_URL is added, changed or dropped', async () => {
     const [api, redis, other] = await Promise.all([startDeployment(), startRedis(), startRedis()])
