@@ -118,6 +118,25 @@ describe.skipIf(!has('faketime'))('leaps that are not plainly wrong', () => {
     expect((await unavez(['store', 'status', '--store', url], { env })).stdout).toContain('No key expires until')
   })
 
+  test('after such a leap, a verdict of "not executed" is still too early, and the claim keeps its time', async () => {
+    const { clock, url, upstream, env, gateway } = await deployment('sqlite', '--timeout', '200ms')
+    const running = await gateway()
+    upstream.hold('k')
+    expect((await post(running.url, 'k')).status).toBe(504)
+    const keys = (...args) => unavez(['keys', ...args, 'k', '--tenant', 'shop', '--store', url], { env })
+    const claimedAt = async () => JSON.parse((await keys('show', '--json')).stdout).claimedAt
+    const before = await claimedAt()
+
+    clock.set(20 * MINUTE)
+    expect(await answer(running, 'fresh')).toBe(201)
+    expect(await keys('resolve', '--not-executed', '--reason', 'not found')).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('grace'),
+    })
+    // A `repeatable` window counts from the claim, and the provider's clock has not stood still.
+    expect({ before, after: await claimedAt() }).toEqual({ before: expect.any(String), after: before })
+  })
+
   test("a dead process's witnesses are purged, and a frozen one that wakes without its own raises no alarm", async () => {
     const { clock, url, gateway } = await deployment('sqlite')
     const [frozen, other] = [await gateway(), await gateway()]

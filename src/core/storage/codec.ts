@@ -10,6 +10,7 @@
 import { crc32 } from 'node:zlib'
 import { asBuffer, uuidOf } from '../bytes.js'
 import { brokenInvariant } from '../model/invariants.js'
+import { afterLeap } from '../model/leaps.js'
 import { type AttemptRecord, type KeyRecord, type Rules, STATES, type StepRecord, type Terms } from '../model/record.js'
 import { decodeTextV1 } from './codec-v1.js'
 import { UnreadableRecordError } from './errors.js'
@@ -91,7 +92,7 @@ export function decodeRecord(row: Row): KeyRecord {
   }
   if (!record) throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
   if (broken) throw new UnreadableRecordError(`The stored record is damaged: it breaks the rule that ${broken}`)
-  return record
+  return row.leap ? afterLeap(record, row.leap) : record
 }
 
 /** Undefined for a format that this version does not know. */

@@ -15,6 +15,14 @@ export interface Row extends KeyId {
   readonly claimedAt: number
   readonly writtenAt: number
   readonly expiresAt: number
+  /** Set on an open row for a while after the store's clock has leapt. It is not stored. */
+  readonly leap?: ClockLeap | undefined
+}
+
+/** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
+export interface ClockLeap {
+  readonly from: number
+  readonly to: number
 }
 
 /** A row to write. The store stamps `writtenAt` itself. */

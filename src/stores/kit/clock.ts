@@ -1,12 +1,14 @@
 /** What to make of a store's clock that has moved further than the time that has passed. */
 import { uptime } from 'node:os'
-import type { Row } from '../../core/storage/store.js'
+import type { ClockLeap, Row } from '../../core/storage/store.js'
 
 const DAY = 86_400_000
 /** A step below this is an ordinary correction. */
 export const TOLERANCE_MS = 30_000
 /** No virtual machine is paused for longer, and no hold lasts longer. */
 const LONGEST_PAUSE = 30 * DAY
+/** A hold must outlast the grace periods that it starts again. */
+const RESTARTED_GRACE = 3_600_000
 
 /** This machine's clocks. Its uptime cannot be set, and goes on while the machine is suspended. */
 export interface LocalTime {
@@ -23,19 +25,15 @@ export interface Anchor extends LocalTime {
   readonly now: number
 }
 
-/** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
-export interface Hold {
-  readonly from: number
-  readonly to: number
+/** A leap that is still being allowed for. */
+export interface Hold extends ClockLeap {
   /** Until then, no key expires that was alive at `from`. */
   readonly until: number
   /** A process was running, so the attempts that were under way start their lease and grace period again. */
   readonly attempts: boolean
 }
 
-export interface Leap {
-  readonly from: number
-  readonly to: number
+export interface Leap extends ClockLeap {
   /** Whether the clock is plainly wrong. Otherwise a paused machine or a service that was off would explain it. */
   readonly certain: boolean
   readonly seenRunning: boolean
@@ -85,18 +83,19 @@ export function inForce(hold: Hold | undefined, now: number): Hold | undefined {
 export function holdAfter({ from, to, seenRunning }: Leap, earlier: Hold | undefined): Hold | undefined {
   if (to < from) return earlier
   const standing = inForce(earlier, to)
+  const length = Math.min(Math.max(to - from, seenRunning ? RESTARTED_GRACE : 0), LONGEST_PAUSE)
   return {
     from: Math.min(from, standing?.from ?? from),
     to,
-    until: Math.max(to + Math.min(to - from, LONGEST_PAUSE), standing?.until ?? 0),
+    until: Math.max(to + length, standing?.until ?? 0),
     attempts: seenRunning || (standing?.attempts === true && isNear(standing.to, to)),
   }
 }
 
 /** The row as it counts under a hold that is in force. */
 export function held<Found extends Row>(row: Found, hold: Hold): Found {
-  if (row.claimedAt >= hold.to - TOLERANCE_MS || row.expiresAt <= hold.from) return row
-  const kept = { ...row, expiresAt: Math.max(row.expiresAt, hold.until) }
-  const underWay = hold.attempts && row.open && row.claimedAt > hold.from - DAY
-  return underWay ? { ...kept, claimedAt: hold.to, writtenAt: Math.max(row.writtenAt, hold.to) } : kept
+  const { from, to, until, attempts } = hold
+  // A key that was claimed near `to` was claimed after the leap.
+  if (row.expiresAt <= from || row.claimedAt >= Math.max(to - TOLERANCE_MS, (from + to) / 2)) return row
+  return { ...row, expiresAt: Math.max(row.expiresAt, until), leap: attempts && row.open ? { from, to } : undefined }
 }
