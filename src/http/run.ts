@@ -108,7 +108,14 @@ export class Run<Client = unknown> {
     }
     if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }
     if (isOutcome(classified)) return { outcome: classified, cause: 'declared' }
-    return { outcome: outcomeOfStatus(this.#policy.profile, response.status), cause: `status-${response.status}` }
+    const outcome = outcomeOfStatus(this.#policy.profile, response.status)
+    // A repeat may be rejected just because the first attempt paid, or is still paying.
+    const { terms, claimed } = this.#work.attempt
+    const isRejectedRepeat = response.status >= 400 && terms.mode === 'whole' && claimed.attempt?.continues
+    return {
+      outcome: outcome === 'executed' && isRejectedRepeat ? 'unknown' : outcome,
+      cause: `status-${response.status}`,
+    }
   }
 
   #endingOf({ outcome, cause }: Judgement, response: StoredResponse, author: Author, isHandlers: boolean): Ending {

@@ -78,16 +78,27 @@ describe('a repeatable route', () => {
     expect({ answers, ids: new Set(runs).size }).toEqual({ answers: [502, 502, 502, 409], ids: 1 })
   })
 
-  test('is not freed by a repeat that is rejected, since the first attempt is still in doubt', async () => {
-    const { send, info } = guarded({ repeatable: '1h' }, inTurn(502, 429, 201))
+  test.each([429, 404, 409, 422])(
+    'is not settled by a repeat that gets %i, since the first is in doubt',
+    async (code) => {
+      const { send, info } = guarded({ repeatable: '1h' }, inTurn(502, code, 201))
+      await send('k')
+      const repeat = await send('k')
+      expect({
+        marked: repeat.headers.get('idempotency-status'),
+        state: (await info('k')).state,
+        other: (await send('k', '{}')).status,
+        last: (await send('k')).status,
+      }).toEqual({ marked: 'unknown', state: 'unknown', other: 422, last: 201 })
+    },
+  )
+
+  test("is completed by a repeat's rejection that is said to be the provider's last word", async () => {
+    const classify = (response) => (response.status === 402 ? 'executed' : undefined)
+    const { send } = guarded({ repeatable: '1h', classify }, inTurn(502, 402, 201))
     await send('k')
-    const repeat = await send('k')
-    expect({
-      marked: repeat.headers.get('idempotency-status'),
-      state: (await info('k')).state,
-      other: (await send('k', '{}')).status,
-      last: (await send('k')).status,
-    }).toEqual({ marked: 'unknown', state: 'unknown', other: 422, last: 201 })
+    await send('k')
+    expect(await send('k')).toMatchObject({ status: 402, replayed: true })
   })
 
   test('does not repeat an attempt that was not repeatable', async () => {
