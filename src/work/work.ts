@@ -42,7 +42,22 @@ export class Work<Client = unknown> {
     if (!runner)
       throw new TypeError('step() needs resumable: true on its route or call, and every effect inside a step')
     this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
-    return this.steps.run(name, work, options)
+    try {
+      return await this.steps.run(name, work, options)
+    } finally {
+      this.dropEarlyStartOver(name)
+    }
+  }
+
+  /** Starting over forgets every step, so it counts only if it is said after the last one. */
+  private dropEarlyStartOver(step: string): void {
+    if (this.declaration.outcome !== 'not-executed') return
+    this.declaration.outcome = undefined
+    this.fault(
+      'steps',
+      `The operation's setOutcome('not-executed') is ignored, because it came before the step "${step}" ended. ` +
+        'To speak of one step, use the setOutcome that the step gets. To start over, call it after the last step.',
+    )
   }
 
   fault(source: FaultSource, error: unknown): void {

@@ -148,3 +148,23 @@ test('the client retries a paused answer whatever its status, and never takes it
   await expect(call(1)).rejects.toMatchObject({ name: 'UnknownOutcomeError', paused: true })
   expect(await call(2)).toMatchObject({ ending: 'answer', status: 201 })
 })
+
+test.each(['before the steps', 'inside a step'])(
+  "the operation's setOutcome('not-executed') %s forgets no finished step",
+  async (when) => {
+    let charges = 0
+    const { send, events } = guarded({ resumable: true }, async ({ step, setOutcome }) => {
+      if (when === 'before the steps') setOutcome('not-executed')
+      await step('charge', () => ++charges)
+      const refused = () => {
+        if (when === 'inside a step') setOutcome('not-executed')
+        throw new Error('The bank is down')
+      }
+      await step('transfer', refused, { classifyError: () => true }).catch(() => {})
+      return status(503)
+    })
+    await send('k')
+    expect({ ...marks(await send('k')), charges }).toMatchObject({ paused: true, charges: 1 })
+    expect(events.find(({ type }) => type === 'fault').message).toMatch(/after the last step/)
+  },
+)
