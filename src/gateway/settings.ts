@@ -161,6 +161,12 @@ export const settingsSchema = schema.transform((settings, context) => {
       `--reconcile-url needs a name, so that it is never asked about another service's keys. --name ${DEFAULT_NAME} keeps the keys that this gateway has made so far`,
     )
   }
+  if (settings.namespace !== undefined && settings.name === undefined) {
+    refuse(
+      'name',
+      `--namespace needs a name, because gateways with none are taken for one, and find each other's keys. If this one has keys already, add --former-name ${DEFAULT_NAME} too`,
+    )
+  }
   return { ...settings, ...specs, name: settings.name ?? DEFAULT_NAME }
 })
 

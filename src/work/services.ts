@@ -4,7 +4,7 @@ import type { KeyRecord } from '../core/model/record.js'
 export function otherServiceAdvice({ service }: KeyRecord, own: string): string {
   return (
     `This key belongs to the service "${service}", so "${own}" did not run. ` +
-    `If they are two services, give "${own}" keys of its own with the option namespace (gateway: --namespace). ` +
+    `If they are two services, give each a name, and "${own}" keys of its own with the option namespace (gateway: --namespace). ` +
     `If "${service}" was renamed, list it in formerNames (gateway: --former-name).`
   )
 }

@@ -19,8 +19,8 @@ describe.concurrent('a change of settings', () => {
     ],
     ['goes from ietf to stripe', {}, { profile: 'stripe' }, { tenant: 'auth0|42' }],
     ['goes from stripe to ietf', { profile: 'stripe' }, {}, { tenant: 'auth0|42', 'stripe-account': 'acct_1' }],
-    ['adds a namespace', {}, { namespace: 'payouts' }, {}],
-    ['drops a namespace', { namespace: 'payouts' }, {}, {}],
+    ['adds a namespace', {}, { name: 'payouts', formerNames: ['http'], namespace: 'payouts' }, {}],
+    ['drops a namespace', { name: 'payouts', namespace: 'payouts' }, { name: 'payouts' }, {}],
   ])('that %s finds the old key', async ([_name, before, after, headers], context) => {
     const first = guarded(before, undefined, {}, context)
     await first.send('k', undefined, headers)
@@ -81,6 +81,32 @@ describe('two services on one store', () => {
   test('reconcile needs a name, and the error gives the one that keeps the old keys', () => {
     expect(() => createGuard({ store: openMemory(), reconcile: async () => undefined })).toThrow(/write name: 'http'/)
   })
+
+  test('namespace needs a name, since two services with none would be taken for one', () => {
+    expect(() => createGuard({ store: openMemory(), namespace: 'payouts' })).toThrow(/namespace needs a name/)
+  })
+
+  test.each([{ name: 'http' }, { name: 'payouts', formerNames: ['http'] }])(
+    'a reconciler with %j is not asked about the keys of a guard that has no name',
+    async (names) => {
+      const fail = () => new Response(null, { status: 500 })
+      const unnamed = guarded({}, fail)
+      await unnamed.send('theirs')
+      unnamed.clock.ahead = 1000
+      await guarded({ name: 'pay', store: unnamed.store }, fail).send('ours')
+      const asked = new Set()
+      guarded({
+        name: names.name,
+        formerNames: [...(names.formerNames ?? []), 'pay'],
+        store: unnamed.store,
+        reconcile: async ({ key }) => void asked.add(key),
+        sweepInterval: 5,
+      })
+      // Keys are taken up in the order of their claims.
+      await until('its own key is asked about', () => asked.has('ours'))
+      expect([...asked]).toEqual(['ours'])
+    },
+  )
 
   test("the second is refused the first's key, with the name of the first and the way out", async () => {
     const ledger = guarded({ name: 'ledger' })

@@ -104,9 +104,7 @@ export class Reconciler {
     const orphanIn = (seen: Snapshot): KeyRecord | undefined => {
       const record = current(seen)
       const terms = record?.attempt?.terms
-      return record && terms?.queue === '' && terms.mode !== 'steps' && this.service.names.includes(record.service)
-        ? record
-        : undefined
+      return record && terms?.queue === '' && terms.mode !== 'steps' && this.service.adopts(record) ? record : undefined
     }
     let listed: Snapshot
     try {

@@ -15,6 +15,11 @@ export class Service {
   constructor(kind: Terms['kind'], options: Pick<EngineOptions, 'name' | 'formerNames' | 'namespace'>) {
     const { name = kind, formerNames = [], namespace } = options
     if (!Array.isArray(formerNames)) throw new TypeError("formerNames is not a list: write formerNames: ['old-name']")
+    if (namespace !== undefined && options.name === undefined) {
+      throw new TypeError(
+        `namespace needs a name, because services with none are taken for one, and find each other's keys. Give this service its own. If it has keys already, add formerNames: ['${kind}']`,
+      )
+    }
     this.name = checkName('name', name)
     this.names = [...new Set([this.name, ...formerNames.map((former) => checkName('each of formerNames', former))])]
     this.namespace = namespace === undefined ? undefined : checkName('namespace', namespace)
@@ -31,6 +36,14 @@ export class Service {
    */
   disowns(record: KeyRecord): boolean {
     return this.namespace !== undefined && !this.owns(record) && !DEFAULT_NAMES.includes(record.service)
+  }
+
+  /**
+   * Whether this service's reconciler may take up a key that was claimed with none. Any service with no name may have
+   * made a key under a default name. Version 0.1.0 gave such keys to the reconciler of that name, so its keys still go there.
+   */
+  adopts({ service, rules }: KeyRecord): boolean {
+    return this.names.includes(service) && !(rules && DEFAULT_NAMES.includes(service))
   }
 
   /** The queues of one kind of background work. Keys are put in the first, and may still be in the others. */
