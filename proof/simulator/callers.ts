@@ -24,7 +24,8 @@ export class Callers {
       for (const key of ['k1', 'k2'].slice(0, random.between(1, 2))) {
         for (let copies = random.between(1, 3); copies > 0; copies--) void this.call({ tenant, key, amount: 100 })
         // Under another account or credential, another request is rightly another caller's.
-        if (!world.hasTwoNames && random.chance(0.2)) void this.call({ tenant, key, amount: 999 })
+        const isOneAccount = world.change !== 'account header' && world.change !== 'credential'
+        if (isOneAccount && random.chance(0.2)) void this.call({ tenant, key, amount: 999 })
       }
     }
   }

@@ -41,11 +41,12 @@ export function changed(world: World, plan: Plan): Plan {
   return { ...plan, steps: world.random.pick(world.mode === 'grace' ? [...versions, ...trustingVersions] : versions) }
 }
 
-function stepOf({ random }: World, name: string): PlannedStep {
+function stepOf({ random, hasOperator }: World, name: string): PlannedStep {
+  const selfSettling = ['reconcile', 'reconcile and repeatable', 'transaction'] as const
   return {
     name,
     does: name,
-    kind: random.pick(['plain', 'reconcile', 'repeatable', 'reconcile and repeatable', 'transaction']),
+    kind: random.pick(hasOperator ? [...selfSettling, 'plain', 'repeatable'] : selfSettling),
     classifiesErrors: random.chance(0.7),
     input: random.chance(0.5) ? 'v1' : undefined,
     onError: random.pick(['throws', 'answers', 'skips', 'falls back']),

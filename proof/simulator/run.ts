@@ -24,7 +24,7 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
   )
   const callers = new Callers(world, servers)
   let hasEnded = false
-  void operate(setup)
+  if (world.hasOperator) void operate(setup)
   if (world.change !== 'nothing') void deploy(world, servers, () => hasEnded)
 
   const runtime = new Machine(world, 'auditor', false).runtime

@@ -100,7 +100,7 @@ export function onceService(setup: Setup, machine: Machine, release: Release): S
   const retries = {
     backoff: 300,
     maxBackoff: 2000,
-    maxAttempts: world.random.pick([3, 20]),
+    maxAttempts: world.hasOperator ? world.random.pick([3, 20]) : Infinity,
     concurrency: world.random.pick([1, 8]),
   }
   const defined =

@@ -36,7 +36,7 @@ export function setUp(world: World): Setup {
     // A decline is this API's final word under every profile.
     profile: { ...named, outcomes: { ...named.outcomes, 402: 'executed' } },
     hasLookup: random.chance(0.3),
-    hasReconciler: random.chance(0.75),
+    hasReconciler: !world.hasOperator || random.chance(0.65),
     plans,
     values: [],
     alarms: [],

@@ -37,6 +37,8 @@ export class World {
   readonly hasSteps: boolean
   readonly mode: Mode
   readonly change: Change
+  /** Without one, all work has a reconciler or a transaction, and must settle with no person. */
+  readonly hasOperator: boolean
   readonly rates: Readonly<Record<'crash' | 'pause' | 'store' | 'provider' | 'handler' | 'network', number>>
   readonly counts: Record<string, number> = {}
 
@@ -63,6 +65,8 @@ export class World {
     const isHttp = this.work !== 'once' && this.work !== 'defined'
     const settings: Change = isHttp ? random.pick(['namespace', 'account header', 'credential']) : 'namespace'
     this.change = random.pick(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
+
+    this.hasOperator = this.mode === 'operation-id' || random.chance(0.7)
 
     const rate = (most: number): number => most * random.pick([0, 0.1, 0.4, 1])
     this.rates = {
