@@ -63,8 +63,8 @@ export const mutations: Mutation[] = [
   {
     name: 'no look under the former name',
     file: 'core/engine/aliases.ts',
-    right: 'isTwin(current(seen), alias)',
-    wrong: 'false',
+    right: 'goesFirst(record, own) &&',
+    wrong: 'false &&',
   },
   {
     name: "no look at a rotated credential's key",

@@ -16,26 +16,49 @@ export interface Twin {
  * under two names, at least one sees the other. A process can die between its claim and this look, so every attempt
  * looks, until a step proves that one has.
  */
-export async function findTwin(
+export function findTwin(
   records: Records,
   service: Service,
   request: WorkRequest,
   own: KeyRecord,
   aliases: readonly Alias[],
 ): Promise<Twin | undefined> {
-  const isTwin = (record: KeyRecord | undefined, { naming, isSameAccount }: Alias): boolean => {
-    if (!record || !goesFirst(record, own) || service.disowns(record)) return false
-    // Version 0.1.0 did not store its naming, so any of its records may be this caller's.
-    if (record.rules && record.rules.naming !== naming) return false
-    return isSameAccount || isSameRequest(request, record)
-  }
+  const isTwin = (record: KeyRecord, { isSameAccount }: Alias): boolean =>
+    goesFirst(record, own) && (isSameAccount || isSameRequest(request, record))
+  return findUnder(records, service, request.key, aliases, isTwin)
+}
+
+/**
+ * For a request that found a different one under its own name. That one may have come second, and be about to give way,
+ * so "this key is reused" is true only if no other name has this very request.
+ */
+export function findOriginal(
+  records: Records,
+  service: Service,
+  request: WorkRequest,
+  aliases: readonly Alias[],
+): Promise<Twin | undefined> {
+  const isOriginal = (record: KeyRecord): boolean =>
+    (record.state !== 'released' || record.pinned) && isSameRequest(request, record)
+  return findUnder(records, service, request.key, aliases, isOriginal)
+}
+
+async function findUnder(
+  records: Records,
+  service: Service,
+  key: string,
+  aliases: readonly Alias[],
+  isWanted: (record: KeyRecord, alias: Alias) => boolean,
+): Promise<Twin | undefined> {
   const found = await Promise.all(
-    aliases.map(async (alias) => ({
-      alias,
-      seen: await readFenced(records, { tenant: alias.tenant, key: request.key }),
-    })),
+    aliases.map(async (alias) => ({ alias, seen: await readFenced(records, { tenant: alias.tenant, key }) })),
   )
-  return found.find(({ alias, seen }) => isTwin(current(seen), alias))
+  return found.find(({ alias, seen }) => {
+    const record = current(seen)
+    if (!record || service.disowns(record)) return false
+    // Version 0.1.0 did not store its naming, so any of its records may be this caller's.
+    return (!record.rules || record.rules.naming === alias.naming) && isWanted(record, alias)
+  })
 }
 
 /** Whether `own` must give way. If each of two idle records gave way to the other, their key would never run. */

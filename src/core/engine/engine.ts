@@ -5,7 +5,7 @@ import { within } from '../runtime.js'
 import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
 import { type KeyId, nameOf, type Row } from '../storage/store.js'
 import type { Place } from '../storage/vault.js'
-import { findTwin, redirect, supersedes, type Twin } from './aliases.js'
+import { findOriginal, findTwin, redirect, supersedes, type Twin } from './aliases.js'
 import { Attempt } from './attempt.js'
 import { Claimant, type Claimed } from './claimant.js'
 import { askHook } from './hooks.js'
@@ -99,7 +99,9 @@ export class Engine<Client = unknown> {
     let [request, seen, redirects] = [given, known, 0]
     try {
       for (;;) {
-        const decision = await this.tryToRun(request, seen)
+        let decision = await this.tryToRun(request, seen)
+        if (decision.kind === 'different-request' && redirects === 0)
+          decision = (await this.originalOf(request)) ?? decision
         if (decision.kind === 'twin') {
           if (++redirects > MOST_REDIRECTS) return { kind: 'running' }
           request = redirect(request, decision.alias)
@@ -187,6 +189,16 @@ export class Engine<Client = unknown> {
       return result.kind === 'claimed' ? await this.begin(request, result) : result
     } finally {
       this.leave()
+    }
+  }
+
+  private async originalOf(request: WorkRequest): Promise<Decision<Client> | FoundTwin | undefined> {
+    try {
+      const aliases = request.aliasesUnder?.(await this.namings.all(undefined)) ?? []
+      const original = await findOriginal(this.parts.records, this.service, request, aliases)
+      return original && { kind: 'twin', ...original }
+    } catch (error) {
+      return { kind: error instanceof UnreadableRecordError ? 'unreadable' : 'unavailable' }
     }
   }
 

@@ -8,7 +8,7 @@ import { Run } from '../../../src/http/run.js'
 import { createGuard, createKeys, openMemory } from '../../../src/index.js'
 import { intercepted } from '../../support/guarded.js'
 import { latch, silent } from '../../support/http.js'
-import { onceWith } from '../../support/once.js'
+import { onceWith, settled } from '../../support/once.js'
 import { withTransactions } from '../../support/transactions.js'
 
 const PAST_LEASE = 31_000
@@ -110,6 +110,16 @@ test('a key that verdicts have freed under both names runs, with the older opera
     await keys.resolve(key, { outcome: 'not-executed' }, { by: 'ana', reason: 'asked the bank' })
   }
   expect((await begin(second)).operation?.id).toBe(lost.operation.id)
+})
+
+test('a request that was paid under the old name is not called a reuse, while a real reuse holds the new name', async () => {
+  const store = openMemory()
+  await onceWith({ store }).once('k', { amount: 100 }, () => 'paid')
+  await dieAfterClaim(store, (dying) =>
+    onceWith({ store: dying, namespace: 'new' }).once('k', { amount: 999 }, () => {}),
+  )
+  const { once } = onceWith({ store, namespace: 'new' })
+  expect(await settled(once('k', { amount: 100 }, () => 'paid again'))).toBe('paid')
 })
 
 test('a repeat does not start if its window ends while it looks under the other name', async () => {
