@@ -23,9 +23,7 @@ export class Callers {
     for (const tenant of ['ana', 'ben']) {
       for (const key of ['k1', 'k2'].slice(0, random.between(1, 2))) {
         for (let copies = random.between(1, 3); copies > 0; copies--) void this.call({ tenant, key, amount: 100 })
-        // Under another account or credential, another request is rightly another caller's.
-        const isOneAccount = world.change !== 'account header' && world.change !== 'credential'
-        if (isOneAccount && random.chance(0.2)) void this.call({ tenant, key, amount: 999 })
+        if (mayReuseKeys(world) && random.chance(0.2)) void this.call({ tenant, key, amount: 999 })
       }
     }
   }
@@ -79,4 +77,11 @@ export class Callers {
       })
     })
   }
+}
+
+function mayReuseKeys({ change, work }: World): boolean {
+  // Two starts that race under two names can both be acknowledged, and then only one of their inputs runs.
+  if (change === 'namespace') return work !== 'defined'
+  // Under another account or credential, another request is rightly another caller's.
+  return change !== 'account header' && change !== 'credential'
 }
