@@ -4,6 +4,7 @@ import { infoOf, type KeyInfo } from '../core/key-info.js'
 import type { KeyRecord } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'
 import { otherServiceAdvice } from '../work/services.js'
+import { StepError } from '../work/steps.js'
 import type { Profile } from './profiles.js'
 import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
 import { replayOf } from './replay.js'
@@ -76,14 +77,18 @@ export class Answers {
     }
   }
 
-  /** What goes out in place of a handler's answer that is withheld. Undefined if the handler's may go after all. */
+  /**
+   * What goes out in place of a handler's answer that is withheld. Undefined if the handler's may go after all.
+   * `error` is what the handler threw, if it did.
+   */
   async inPlaceOf(
     exchange: Exchange,
-    status: number,
+    { status, error }: { readonly status: number; readonly error: unknown },
     { held, withheld }: Conclusion,
     claimed: KeyRecord,
   ): Promise<StoredResponse | undefined> {
-    if (withheld === 'held' && held === 'unknown') return this.toUnknown(exchange, claimed)
+    const isStillHeld = withheld === 'unsettled' || (withheld === 'doubt' && error instanceof StepError)
+    if (isStillHeld && held === 'unknown') return this.toUnknown(exchange, claimed)
     // A 5xx already tells the caller to ask again, in the API's own words.
     if (!withheld || (status >= 500 && (withheld === 'doubt' || withheld === 'misuse'))) return undefined
     return withHeaders(renderRefusal(this.profile, refusalFor(withheld, held)), provisionalHeaders(held))

@@ -73,8 +73,8 @@ export class Run<Client = unknown> {
 
     const conclusion = await attempt.finish(this.#endingOf(judgement, response, author, isHandlers))
     const { exchange } = this.#origin
-    const instead =
-      conclusion.withheld && (await this.#answers.inPlaceOf(exchange, response.status, conclusion, attempt.claimed))
+    const given = { status: response.status, error: author.by === 'error-handler' ? author.error : undefined }
+    const instead = conclusion.withheld && (await this.#answers.inPlaceOf(exchange, given, conclusion, attempt.claimed))
     if (instead) return { instead }
     // The key is completed, but this answer is not its result.
     if (judgement.outcome === 'executed' && !isHandlers) return { headers: HELD }
@@ -85,7 +85,7 @@ export class Run<Client = unknown> {
   async fail(cause: Cause, error?: unknown): Promise<StoredResponse | undefined> {
     const { attempt } = this.#work
     const conclusion = await attempt.finish(this.#work.endingOfFailure(cause, error))
-    return this.#answers.inPlaceOf(this.#origin.exchange, 500, conclusion, attempt.claimed)
+    return this.#answers.inPlaceOf(this.#origin.exchange, { status: 500, error }, conclusion, attempt.claimed)
   }
 
   /** The work never started. */

@@ -111,9 +111,9 @@ export class Calls<Client> {
     }
     const { halt } = attempt.steps ?? {}
     throw new OnceError(refusalFor(conclusion), key, {
-      message: halt?.kind === 'mismatch' || halt?.kind === 'misuse' ? halt.message : undefined,
+      message: halt?.message,
       paused: conclusion.held === 'paused',
-      maySettle: conclusion.withheld !== 'held' && work.maySettle,
+      maySettle: conclusion.withheld !== 'unsettled' && work.maySettle,
       cause: 'error' in result ? result.error : undefined,
     })
   }

@@ -1,11 +1,17 @@
 import type { Conclusion } from '../core/engine/attempt.js'
 
 const REFUSALS = {
-  'different-request': ['IDEMPOTENCY_KEY_REUSED', 'This key was used with a different input'],
+  'different-request': [
+    'IDEMPOTENCY_KEY_REUSED',
+    'This key was used with a different input, or by another defined operation',
+  ],
   'other-service': ['IDEMPOTENCY_OTHER_SERVICE', 'This key belongs to another service'],
   running: ['IDEMPOTENCY_IN_FLIGHT', 'Work with this key is still running: try again later'],
   unfinished: ['IDEMPOTENCY_IN_FLIGHT', 'Work with this key has not finished: try again to resume it'],
-  unknown: ['IDEMPOTENCY_CONFLICT', 'Work with this key may have had its effect, and is held until it is settled'],
+  unknown: [
+    'IDEMPOTENCY_CONFLICT',
+    'Work with this key may have had its effect, and is held until it is settled: see `unavez keys show`',
+  ],
   'steps-changed': [
     'IDEMPOTENCY_CONFLICT',
     "This key's steps were made by other code: roll the code back, and try again",
@@ -34,7 +40,7 @@ export class OnceError extends Error {
   readonly code: (typeof REFUSALS)[Refusal][0]
   /** Whether trying again later can help. If not, a person or a change of code is needed, or the work is `done`. */
   readonly retryable: boolean
-  /** Some of the work's steps are finished, and a later run goes on from there. */
+  /** The work is partly done and nothing is in doubt, so a later run goes on from there. */
   readonly paused: boolean
   /** The work is finished and only its value is missing, so the message can be acknowledged. */
   readonly done: boolean

@@ -4,10 +4,10 @@ import type { Listener } from '../core/events.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import type { LabelsInput } from '../core/labels.js'
 import { checkFunction, checkName, checkOptionNames } from '../core/options.js'
-import { findingOf } from '../work/declaration.js'
+import { findingOf, valuePayloadOf } from '../work/declaration.js'
 import type { ValueVerdict } from '../work/operation.js'
 import { resolvePolicy, WORK_POLICY_NAMES, type WorkPolicy } from '../work/policy.js'
-import { encodeValue, type Stored } from '../work/values.js'
+import type { Stored } from '../work/values.js'
 import { Calls, type Lookup, type OnceWork } from './calls.js'
 import { type DefinedOperation, type DefineOptions, type Definition, define } from './define.js'
 
@@ -67,8 +67,7 @@ export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
     {
       kind: 'once',
       usualNamings: [''],
-      reconcile:
-        reconcile && (async (record) => findingOf(await reconcile(infoOf(record)), ({ value }) => encodeValue(value))),
+      reconcile: reconcile && (async (record) => findingOf(await reconcile(infoOf(record)), valuePayloadOf)),
     },
     options,
   )

@@ -4,6 +4,7 @@ import type { Events } from '../core/events.js'
 import { isOutcome, type Outcome } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'
 import type { ClassifyError } from './policy.js'
+import { encodeValue } from './values.js'
 
 /** Keeps what `setOutcome` was last called with. */
 export class Declaration {
@@ -47,4 +48,11 @@ export function findingOf<Verdict extends { readonly outcome: Outcome; readonly 
   }
   const payload = outcome === 'executed' ? payloadOf(verdict as Extract<Verdict, { outcome: 'executed' }>) : undefined
   return { outcome, payload, reason: String(verdict.reason ?? '').slice(0, 1000) }
+}
+
+/** A value under another name, such as a guard's `response`, would be stored as undefined for good. */
+export function valuePayloadOf(verdict: { readonly value?: unknown }): Uint8Array {
+  const [other] = Object.keys(verdict).filter((name) => name !== 'outcome' && name !== 'reason')
+  if (other === undefined || 'value' in verdict) return encodeValue(verdict.value)
+  throw new TypeError(`reconcile gave ${other} and no value: write { outcome: 'executed', value }`)
 }

@@ -6,7 +6,7 @@ import { checkFunction, checkName, checkOptionNames, toFlag } from '../core/opti
 import type { KeyId } from '../core/storage/store.js'
 import { canonicalValue } from '../fingerprint/canonical.js'
 import { fingerprintOf } from '../fingerprint/hash.js'
-import { Declaration, findingOf, provesNoEffect } from './declaration.js'
+import { Declaration, findingOf, provesNoEffect, valuePayloadOf } from './declaration.js'
 import type { StepContext, StepOptions, ValueVerdict } from './operation.js'
 import { decodeValue, encodeValue, type Stored } from './values.js'
 
@@ -26,7 +26,6 @@ export class Steps<Client> {
   /** Whether the last step has an option that may settle a doubt about it. */
   maySettle = false
   private readonly names = new Set<string>()
-  private running: string | undefined
 
   constructor(
     private readonly runner: StepRunner<Client>,
@@ -43,18 +42,14 @@ export class Steps<Client> {
     if (this.runner.halt) throw errorOf(this.runner.halt)
     const terms = this.check(name, work, options)
     this.names.add(name)
-    this.running = name
     this.maySettle = terms.hasReconciler || terms.repeatableMs > 0
     const thrown: unknown[] = []
     const { reconcile } = options as StepOptions
     const answer = await this.runner.run({
       terms,
       perform: (id, client) => this.perform(terms, work, options, { id, client, thrown }),
-      reconcile:
-        reconcile &&
-        (async (id) => findingOf<ValueVerdict>(await reconcile({ id }), ({ value }) => encodeValue(value))),
+      reconcile: reconcile && (async (id) => findingOf<ValueVerdict>(await reconcile({ id }), valuePayloadOf)),
     })
-    this.running = undefined
     if (answer.kind === 'value') return decodeValue(answer.value)
     throw thrown.length > 0 ? thrown[0] : errorIn(name, answer)
   }
@@ -63,9 +58,9 @@ export class Steps<Client> {
   private check(name: string, work: unknown, options: object): StepTerms {
     try {
       checkName("A step's name", name)
-      if (this.running !== undefined) {
+      if (this.runner.underWay !== undefined) {
         throw new TypeError(
-          `it was called while "${this.running}" runs. Await each step, and never call one inside another`,
+          `it was called while "${this.runner.underWay}" runs. Await each step, and never call one inside another`,
         )
       }
       if (this.names.has(name))
@@ -73,7 +68,7 @@ export class Steps<Client> {
       if (this.names.size === MOST_STEPS)
         throw new TypeError(`an operation can have ${MOST_STEPS} steps. Split it into several`)
       if (typeof work !== 'function')
-        throw new TypeError('its work is not a function. Write step(name, () => …), so that it can be left out')
+        throw new TypeError('its work is not a function, so it has already run, unguarded. Write step(name, () => …)')
       return termsOf(name, options)
     } catch (error) {
       const message = `Step ${JSON.stringify(name)}: ${messageOf(error)}`

@@ -39,8 +39,14 @@ export class Work<Client = unknown> {
 
   readonly step: Step<Client> = async (name, work, options) => {
     const runner = this.attempt.steps
-    if (!runner)
-      throw new TypeError('step() needs resumable: true on its route or call, and every effect inside a step')
+    if (!runner) {
+      throw new TypeError(
+        'step() needs resumable: true on its route or call, and every effect inside a step. ' +
+          'Without it, this error holds the key like any other: settle it as the runbook says',
+      )
+    }
+    if (this.attempt.hasEnded)
+      this.fault('steps', `The step "${name}" did not run, because it came after the final answer`)
     this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
     try {
       return await this.steps.run(name, work, options)

@@ -78,11 +78,14 @@ test.each([
   })
 })
 
-test("a retry whose handler lets the step's error pass is answered as unknown", async () => {
-  const { send } = guarded({ resumable: true }, ({ step }) => step('charge', failing()))
-  await expect(send('k')).rejects.toMatchObject({ code: 'ECONNRESET' })
-  expect(marks(await send('k'))).toMatchObject({ status: 409, code: 'IDEMPOTENCY_CONFLICT', provisional: true })
-})
+test.each([{}, { reconcile: () => undefined }])(
+  'a retry whose handler lets the error of a step with %o pass is answered as unknown',
+  async (options) => {
+    const { send } = guarded({ resumable: true }, ({ step }) => step('charge', failing(), options))
+    await expect(send('k')).rejects.toMatchObject({ code: 'ECONNRESET' })
+    expect(marks(await send('k'))).toMatchObject({ status: 409, code: 'IDEMPOTENCY_CONFLICT', provisional: true })
+  },
+)
 
 test.each([{}, { reconcile: () => undefined }])(
   "the guard's own hooks are not asked about a step with %o",

@@ -84,6 +84,21 @@ describe('a run that stops short', () => {
   })
 })
 
+test("a handler that says 'not-executed' of a step that has just failed forgets no finished step", async () => {
+  const { run, effect, effects } = stepped()
+  const handler =
+    (transfer) =>
+    async ({ step, setOutcome }) => {
+      await step('charge', effect('charge'))
+      return step('transfer', transfer, { classifyError: () => true }).catch((error) => {
+        setOutcome('not-executed')
+        throw error
+      })
+    }
+  await run(handler(failing('ECONNREFUSED')))
+  expect({ value: await run(handler(() => 'sent')), effects }).toEqual({ value: 'sent', effects: ['charge'] })
+})
+
 describe('a step in doubt', () => {
   test('holds the key, with the class and code of its error and never its message', async () => {
     const { run, effect, effects, info, store } = stepped()
@@ -138,6 +153,7 @@ describe('a step in doubt', () => {
   test.each([
     ["can't tell", () => undefined],
     ['throws', failing()],
+    ['gives a response in place of a value', () => ({ outcome: 'executed', response: { status: 201 } })],
     ['gives nonsense', () => ({ outcome: 'yes' })],
   ])('stays so if its reconciler %s', async (_name, reconcile) => {
     const { run, effect, effects, clock, info } = stepped()
@@ -387,6 +403,19 @@ describe('misuse', () => {
     expect({ message: ended.message, effects }).toEqual({
       message: expect.stringContaining('needs resumable: true'),
       effects: [],
+    })
+  })
+
+  test('a last step that is not awaited does not run, and the key stays paused for it', async () => {
+    const { run, effect, effects, info } = stepped()
+    const ended = await run(async ({ step }) => {
+      await step('charge', effect('charge'))
+      step('transfer', effect('transfer')).catch(() => {})
+    })
+    expect({ message: ended.message, effects, state: (await info()).state }).toEqual({
+      message: expect.stringContaining('await every step'),
+      effects: ['charge'],
+      state: 'paused',
     })
   })
 

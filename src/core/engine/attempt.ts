@@ -46,6 +46,10 @@ export class Attempt<Client = unknown> {
     return this.lease.terms
   }
 
+  get hasEnded(): boolean {
+    return this.concluded !== undefined
+  }
+
   get timedOut(): boolean {
     return this.timeout !== undefined
   }
@@ -188,6 +192,9 @@ interface Ended {
 function reviewSteps(steps: StepRunner, ending: Ending): Ending {
   steps.stop()
   const passedOver = steps.passedOver()
+  if (steps.underWay !== undefined && ending.outcome === 'executed') {
+    steps.haltWith('misuse', `The final answer came before the step "${steps.underWay}" had ended: await every step`)
+  }
   if (passedOver && ending.outcome === 'executed') {
     steps.haltAsChanged(`"${passedOver.name}" has run, and this code gave its final answer without coming to it`)
   }
@@ -196,6 +203,8 @@ function reviewSteps(steps: StepRunner, ending: Ending): Ending {
     const { reason } = steps.halt
     return isStillUnknown ? { ...ending, reason } : { outcome: 'not-executed', reason }
   }
-  // A handler can say that nothing remains of its steps only if it has seen them all.
-  return passedOver && ending.outcome === 'not-executed' ? { ...ending, startsOver: false } : ending
+  // A handler can say that nothing remains of its steps only if it has seen them all. Right after a step has failed,
+  // it is likely to mean that step alone.
+  const cannotStartOver = passedOver || steps.underWay !== undefined || steps.endsOnFailedStep()
+  return cannotStartOver && ending.outcome === 'not-executed' ? { ...ending, startsOver: false } : ending
 }

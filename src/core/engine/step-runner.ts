@@ -41,7 +41,7 @@ export type StepEnding =
 export interface Halt {
   readonly kind:
     | 'doubt' // A step is in doubt, and a later run may settle it.
-    | 'held' // A step was in doubt already, and has no option that could settle it.
+    | 'unsettled' // A step was in doubt already, and has no option that could settle it.
     | 'mismatch' // The code does not match the recorded steps.
     | 'misuse' // The handler broke a rule of steps.
     | 'stale' // The attempt has timed out or ended, or another has the key.
@@ -61,6 +61,8 @@ export type StepAnswer =
 export class StepRunner<Client = unknown> {
   /** Set once, by the first thing that stops the run. */
   halt: Halt | undefined
+  /** The name of the step that has been called and has not answered. */
+  underWay: string | undefined
   /** How many steps this run has passed. */
   private position = 0
   private isStopped = false
@@ -75,7 +77,9 @@ export class StepRunner<Client = unknown> {
   ) {}
 
   async run(work: StepWork<Client>): Promise<StepAnswer> {
+    this.underWay = work.terms.name
     const answer = await this.pass(work)
+    this.underWay = undefined
     this.position++
     return answer
   }
@@ -111,6 +115,12 @@ export class StepRunner<Client = unknown> {
     return record && stepPassedOver(record, this.position)
   }
 
+  /** Whether a step has finished, and the last one failed. Nothing has then undone the finished ones. */
+  endsOnFailedStep(): boolean {
+    const steps = this.lease.latest().record?.steps ?? []
+    return steps.at(-1)?.state === 'no-effect' && steps.some(({ state }) => state === 'done')
+  }
+
   /** Gives the record the last step's result, if it may lack it. */
   withUnsaved(record: KeyRecord, now: number): KeyRecord | undefined {
     return this.unsaved && finishStep(record, this.lease.owner, this.unsaved, now)
@@ -130,7 +140,10 @@ export class StepRunner<Client = unknown> {
       if (next.move === 'start') {
         if (await this.start(work.terms)) return this.perform(work)
       } else if (!work.reconcile || hasAsked) {
-        return this.haltWith(hasAsked ? 'doubt' : 'held', `The step "${name}" may have had its effect, and is held`)
+        return this.haltWith(
+          hasAsked ? 'doubt' : 'unsettled',
+          `The step "${name}" may have had its effect, and is held`,
+        )
       } else {
         hasAsked = true
         await this.ask(work, record, now)

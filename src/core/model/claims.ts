@@ -3,7 +3,7 @@ import type { KeyId } from '../storage/store.js'
 import { finish } from './endings.js'
 import type { EarlierRequest, KeyRecord, Labels, Rules, Snapshot, Terms } from './record.js'
 import { isUnstarted, stepInDoubt } from './record.js'
-import { heldLife, hold, note, release } from './states.js'
+import { addHistory, heldLife, hold, release } from './states.js'
 import { interrupt } from './steps.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
@@ -88,7 +88,9 @@ export function claim(
   if (continues) {
     const doubt = previous.doubt?.cause === 'keeps-failing' ? undefined : previous.doubt
     const resumed: KeyRecord = { ...previous, state: 'running', service: request.service, attempt, doubt, expiresAt }
-    return terms.mode === 'steps' ? resumed : note(resumed, { type: 'claimed-again', at: now, attemptId: attempt.id })
+    return terms.mode === 'steps'
+      ? resumed
+      : addHistory(resumed, { type: 'claimed-again', at: now, attemptId: attempt.id })
   }
 
   const released = previous ? releasedRequests(previous) : []
@@ -121,7 +123,9 @@ export function claim(
     writtenAt: now,
     expiresAt,
   }
-  return record.history.length > 0 ? note(record, { type: 'claimed-again', at: now, attemptId: attempt.id }) : record
+  return record.history.length > 0
+    ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id })
+    : record
 }
 
 /**

@@ -1,6 +1,6 @@
 /** What an owner's word on its attempt does to the record, however late it comes. Saying it twice changes nothing. */
 import { isOpen, type KeyRecord, type Owner, type Reason, stepInDoubt } from './record.js'
-import { complete, hold, keepHeld, note, release } from './states.js'
+import { addHistory, complete, hold, keepHeld, release } from './states.js'
 import { interrupt } from './steps.js'
 import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
 
@@ -35,7 +35,8 @@ export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: num
     // Even a key that a verdict has freed is held again, because this owner may have acted since.
     return { ...hold(ended, ending.reason, now), payload: ending.payload ?? record.payload }
   }
-  // A transaction's lapsed lease reads as released, but only a write fences its commit. So there is always one.
+  // A transaction whose lease has lapsed reads as released, while its commit can still land on the stored revision.
+  // Writing `ended` changes that revision, so from then on the commit fails.
   if (record.state === 'released') return finishOvertaken(ended, owner, ending, now) ?? ended
 
   const isLate = record.state !== 'running'
@@ -47,7 +48,8 @@ export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: num
 /** The steps hold the facts, so a run that stops short says nothing of the key. */
 function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord | undefined {
   const isCertain = !record.steps.some(({ state }) => state === 'running') && !stepInDoubt(record)
-  // With no step to keep its place, a key whose run has lapsed may have been run under another name since.
+  // A run that lapsed before its first step left its key free, and a retry may have run under an alias since.
+  // Its answer must not complete the key here as well.
   const hasKeptKey = record.state === 'running' || record.steps.length > 0
   if (isCertain && hasKeptKey && ending.outcome === 'executed') return complete(record, ending.payload, now)
   if (isCertain && ending.outcome === 'unknown' && ending.reason.cause === 'declared') {
@@ -55,7 +57,7 @@ function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord 
   }
   if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && record.steps.length > 0) {
     const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
-    return release(note({ ...record, keepsId: false, startedOver }, { type: 'started-over', at: now }), now)
+    return release(addHistory({ ...record, keepsId: false, startedOver }, { type: 'started-over', at: now }), now)
   }
 
   const reason = (ending.outcome !== 'executed' && ending.reason) || { cause: 'declared' as const }
@@ -92,6 +94,7 @@ function finishOvertaken(record: KeyRecord, owner: Owner, ending: Ending, now: n
   return reportEffect(record, owner, now)
 }
 
+/** The same request gets a new operation id next time, unless a verdict has pinned this one. */
 function spendId(record: KeyRecord): KeyRecord {
   return { ...record, keepsId: record.pinned }
 }

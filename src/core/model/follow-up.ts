@@ -49,7 +49,7 @@ export function backOff(record: KeyRecord, reason: Reason, now: number): KeyReco
   return { ...record, followUp: { times, notBefore: notPastGrace(record, now + pauseMs, now) } }
 }
 
-/** The first moment at which "not executed" counts is worth a question. */
+/** No pause runs past the end of the grace period, because from then on a reconciler's "not executed" counts. */
 function notPastGrace({ doubt }: KeyRecord, wanted: number, now: number): number {
   return doubt && now < doubt.graceEndsAt ? Math.min(wanted, doubt.graceEndsAt) : wanted
 }

@@ -106,7 +106,7 @@ export interface StepRecord {
   /** Its last start repeated one that is in doubt. */
   readonly repeats: boolean
   /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
-  readonly pinned: boolean
+  readonly wasFreed: boolean
   /** What it returned, sealed. */
   readonly value?: Uint8Array | undefined
   /** What it threw, if it had no effect. */

@@ -49,7 +49,7 @@ export function pause(record: KeyRecord, { cause, error }: Reason, now: number):
   // A caller who retries into the same failure adds no line for each try.
   const last = record.history.at(-1)
   if (last?.type === 'paused' && last.cause === cause && last.error?.name === error?.name) return paused
-  return note(paused, { type: 'paused', at: now, cause, ...(error && { error }) })
+  return addHistory(paused, { type: 'paused', at: now, cause, ...(error && { error }) })
 }
 
 /** Holds the key for a new doubt about its latest attempt. */
@@ -58,7 +58,7 @@ export function hold(record: KeyRecord, { cause, error }: Reason, now: number): 
   const graceEndsAt = Math.max(record.attempt ? graceEndOf(record.attempt) : now, record.doubt?.graceEndsAt ?? 0)
   const doubt: Doubt = { cause, error, attemptId, since: record.doubt?.since ?? now, graceEndsAt }
   const step = stepInDoubt(record)?.name
-  return note(keepHeld({ ...record, doubt }, now), {
+  return addHistory(keepHeld({ ...record, doubt }, now), {
     type: 'unknown',
     at: now,
     attemptId,
@@ -73,7 +73,7 @@ export function keepHeld(record: KeyRecord, now: number): KeyRecord {
   return { ...record, state: 'unknown', expiresAt: heldExpiry(record, now) }
 }
 
-export function note(record: KeyRecord, entry: HistoryEntry): KeyRecord {
+export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
   const history = [...record.history, entry]
   if (history.length > LONGEST_HISTORY) {
     // Routine lines go first, so that a person still finds who decided what.

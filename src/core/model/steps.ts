@@ -67,7 +67,7 @@ export function startStep(
     attemptId,
     firstStartedAt: earlier?.firstStartedAt ?? now,
     repeats: earlier?.state === 'in-doubt',
-    pinned: earlier?.pinned ?? false,
+    wasFreed: earlier?.wasFreed ?? false,
   }
   return { ...record, steps: [...record.steps.slice(0, position), step] }
 }
@@ -93,7 +93,8 @@ export function finishStep(record: KeyRecord, owner: Owner, result: StepResult, 
     return wasJudged ? heard() : undefined
   }
 
-  // The handler that started over had seen this step finished, unless a verdict denied it.
+  // A handler starts over only after it has seen every step finished, so this value is no news. It is news if a
+  // verdict had said that this start of the step was not executed.
   const wasUndone = record.startedOver.includes(owner.operationId) && verdictOn(record, owner) !== 'not-executed'
   if (step?.state === 'done' || wasUndone || (isSameOperation && record.state === 'completed')) {
     return wasJudged ? heard() : undefined
@@ -136,8 +137,8 @@ function stop(record: KeyRecord, reason: Reason, now: number): KeyRecord {
   return backOff(pause(record, reason, now), reason, now)
 }
 
-function leftNoTrace({ state, pinned }: StepRecord): boolean {
-  return state === 'no-effect' && !pinned
+function leftNoTrace({ state, wasFreed }: StepRecord): boolean {
+  return state === 'no-effect' && !wasFreed
 }
 
 function replaceStep(record: KeyRecord, changed: StepRecord): KeyRecord {

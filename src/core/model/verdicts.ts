@@ -1,6 +1,6 @@
 /** Verdicts: what a person or a reconciler says of a key, or of a step, whose outcome is unknown. */
 import { type KeyRecord, type KnownOutcome, type Owner, stepInDoubt } from './record.js'
-import { complete, hold, note, pause, release } from './states.js'
+import { addHistory, complete, hold, pause, release } from './states.js'
 
 /** A verdict that drops off this list costs only the report of a contradiction on a key that has since completed. */
 const MOST_VERDICTS = 50
@@ -48,7 +48,7 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
   const wasRepeated = step === undefined ? record.attempt?.continues : stepInDoubt(record)?.repeats
   const remembered = outcome === 'executed' && wasRepeated ? [] : [{ attemptId, outcome }]
   const settled: KeyRecord = {
-    ...note(record, step === undefined ? entry : { ...entry, step }),
+    ...addHistory(record, step === undefined ? entry : { ...entry, step }),
     doubt: undefined,
     effectReported: false,
     followUp: undefined,
@@ -65,7 +65,7 @@ function settleStep(record: KeyRecord, { step: name, outcome, payload }: Verdict
   const change =
     outcome === 'executed'
       ? ({ state: 'done', value: payload } as const)
-      : ({ state: 'no-effect', pinned: true } as const)
+      : ({ state: 'no-effect', wasFreed: true } as const)
   const steps = record.steps.map((step) => (step.name === name ? { ...step, ...change, repeats: false } : step))
   return record.state === 'running' ? { ...record, steps } : pause({ ...record, steps }, { cause: 'verdict' }, now)
 }
@@ -86,7 +86,7 @@ export function hearFrom(
   const { attemptId } = owner
   const type = contradicts ? 'contradiction' : 'late-result'
   const heard = { ...record, verdicts: withoutVerdictOn(record, attemptId) }
-  return note(heard, { type, at: now, attemptId, outcome, ...(step !== undefined && { step }) })
+  return addHistory(heard, { type, at: now, attemptId, outcome, ...(step !== undefined && { step }) })
 }
 
 interface LateDetails {
@@ -105,7 +105,7 @@ export function reportEffect(record: KeyRecord, owner: Owner, now: number, step?
 /** Removes the payload and the labels. The key stays as taken as it was, and keeps what it needs to be resumed. */
 export function erase(record: KeyRecord, by: string, reason: string, now: number): KeyRecord {
   const attempt = record.state === 'completed' ? undefined : record.attempt
-  return note({ ...record, attempt, labels: {}, payload: undefined }, { type: 'erased', at: now, by, reason })
+  return addHistory({ ...record, attempt, labels: {}, payload: undefined }, { type: 'erased', at: now, by, reason })
 }
 
 function withoutVerdictOn(record: KeyRecord, attemptId: string): KeyRecord['verdicts'] {

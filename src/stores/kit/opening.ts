@@ -25,7 +25,7 @@ export function cannotOpen(what: string, cause: unknown, url = 'URL'): Error {
   const quoted = /^[\w:/.@-]+$/.test(url) ? url : `'${url.replaceAll("'", "'\\''")}'`
   return new NoStoreError(
     `${message}. If the service has run before, find its store: in an empty one, retries pay again. ` +
-      `Unlike 0.1.0, unavez creates a store only on purpose. For a new service, run once: npx unavez store init --store ${quoted}`,
+      `unavez creates a store only on purpose. For a new service, run once: npx unavez store init --store ${quoted}`,
   )
 }
 
