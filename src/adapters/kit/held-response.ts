@@ -3,7 +3,7 @@ import type { Http2ServerResponse } from 'node:http2'
 import { joined } from '../../core/bytes.js'
 import type { ResponseHeaders, StoredResponse } from '../../http/response.js'
 import { type Delivery, HELD, type Run } from '../../http/run.js'
-import { Draft, type DraftReader } from './draft.js'
+import { Draft } from './draft.js'
 import { Testimony } from './testimony.js'
 
 export type OuterHeaders = Readonly<Record<string, OutgoingHttpHeader | undefined>>
@@ -44,12 +44,8 @@ export class HeldResponse {
     protected readonly res: ServerResponse,
     protected readonly outer: OuterHeaders = res.getHeaders(),
   ) {
-    const reader: DraftReader = {
-      onData: (bytes) => this.take(bytes),
-      onEnd: () => this.end(),
-      onDestroy: (error) => void this.abandon('connection-lost', error),
-    }
-    this.own = new Draft(res, reader)
+    // The reader is no object literal, for the reason that `NodeRequest` gives.
+    this.own = new Draft(res, this)
     this.draft = this.own
     this.delivered = new Promise((resolve) => {
       this.onDelivered = resolve
@@ -82,7 +78,8 @@ export class HeldResponse {
     return this.res.headersSent
   }
 
-  private take(bytes: Buffer): boolean {
+  /** @internal */
+  onData(bytes: Buffer): boolean {
     if (this.phase === 'over') return true
     if (this.phase === 'passing') return this.onWire(() => this.res.write(bytes))
     this.chunks.push(bytes)
@@ -92,7 +89,13 @@ export class HeldResponse {
     return this.phase === 'drafting'
   }
 
-  private end(): void {
+  /** @internal */
+  onDestroy(error: Error | undefined): void {
+    void this.abandon('connection-lost', error)
+  }
+
+  /** @internal */
+  onEnd(): void {
     if (this.phase === 'passing') this.onWire(() => this.endOnWire())
     else this.save()
   }
