@@ -41,7 +41,9 @@ export async function gatewayMemory(): Promise<Verdict[]> {
 async function withWaiters(): Promise<number> {
   const upstream = createServer().listen(0, '127.0.0.1')
   await once(upstream, 'listening')
-  const gateway = await startGateway((upstream.address() as AddressInfo).port, '--profile', 'cord')
+  // One tenant's share of this limit is 10,000.
+  const limit = ['--max-waiters', '11112']
+  const gateway = await startGateway((upstream.address() as AddressInfo).port, '--profile', 'cord', ...limit)
   const held = once(upstream, 'request')
   const order = orderFor('waited-for')
   const answers: Promise<string>[] = []

@@ -34,6 +34,8 @@ export type UnavezEvent =
     } & About)
   /** Answered without running the work: `replayed`, or the code of a refusal. */
   | { readonly type: 'answered'; readonly route: string; readonly answer: string; readonly id: KeyId | undefined }
+  /** A request was turned away at this limit, and its key was left as it was. */
+  | { readonly type: 'limited'; readonly route: string; readonly limit: string }
   /** The gateway passed on a POST or PATCH that had no key. */
   | { readonly type: 'unguarded'; readonly route: string }
   | ({

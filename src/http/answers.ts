@@ -2,6 +2,7 @@ import type { Conclusion } from '../core/engine/attempt.js'
 import type { Decision, Engine } from '../core/engine/engine.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import type { KeyRecord } from '../core/model/record.js'
+import { UnreadableRecordError } from '../core/storage/errors.js'
 import type { KeyId } from '../core/storage/store.js'
 import { otherServiceAdvice } from '../work/services.js'
 import { StepError } from '../work/steps.js'
@@ -72,6 +73,8 @@ export class Answers {
         events.fault('service', advice, record)
         return refuse(REFUSALS.otherService(advice))
       }
+      case 'too-many-waiters':
+        return refuse(REFUSALS.tooManyWaiters(this.engine.limits.waiters))
       default:
         return refuse(REFUSALS[kind])
     }
@@ -94,15 +97,6 @@ export class Answers {
     return withHeaders(renderRefusal(this.profile, refusalFor(withheld, held)), provisionalHeaders(held))
   }
 
-  /** Undefined if the payload cannot be read. */
-  responseIn(record: KeyRecord, payload: Uint8Array): StoredResponse | undefined {
-    try {
-      return unpackResponse(this.engine.open(record, 'result', payload))
-    } catch {
-      return undefined
-    }
-  }
-
   private async toUnknown(exchange: Exchange, record: KeyRecord): Promise<StoredResponse> {
     const { lookup, profile } = this
     const ask = async (): Promise<StoredResponse | undefined> => {
@@ -120,13 +114,17 @@ export class Answers {
     return withHeaders(await response, HELD)
   }
 
-  private replayStored(
-    exchange: Exchange,
-    record: KeyRecord,
-    payload: Uint8Array,
-  ): StoredResponse | Promise<StoredResponse> {
-    const response = this.responseIn(record, payload)
-    return response ? this.replay(exchange, response) : this.refuse(exchange.route, REFUSALS.unreadable, exchange)
+  private async replayStored(exchange: Exchange, record: KeyRecord, payload: Uint8Array): Promise<StoredResponse> {
+    const refuse = (refusal: Refusal): StoredResponse => this.refuse(exchange.route, refusal, exchange)
+    let response: StoredResponse
+    try {
+      const packed = await this.engine.locate(record, payload).load()
+      if (!packed) return refuse(record.state === 'completed' ? REFUSALS.completed : REFUSALS.unknown)
+      response = unpackResponse(packed)
+    } catch (error) {
+      return refuse(error instanceof UnreadableRecordError ? REFUSALS.unreadable : REFUSALS.notLoaded)
+    }
+    return this.replay(exchange, response)
   }
 
   private replay(exchange: Exchange, response: StoredResponse): StoredResponse | Promise<StoredResponse> {

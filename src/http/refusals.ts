@@ -53,6 +53,18 @@ export const REFUSALS = {
     message: 'A request with this key is still being processed. Retry shortly, with the same key.',
     headers: RETRY_SOON,
   },
+  tooManyWaiters: (limit: number): Refusal => ({
+    status: 409,
+    code: 'IDEMPOTENCY_IN_FLIGHT',
+    message: `A request with this key is still being processed, and you have your share of the ${limit} requests that may wait. Retry shortly, with the same key.`,
+    headers: RETRY_SOON,
+  }),
+  notLoaded: {
+    status: 503,
+    code: 'IDEMPOTENCY_STORE_UNAVAILABLE',
+    message: "This key's response cannot be loaded just now. Retry with the same key.",
+    headers: { ...RETRY_SOON, 'idempotency-status': 'unknown' },
+  },
   unknown: {
     status: 409,
     code: 'IDEMPOTENCY_CONFLICT',

@@ -1,5 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
 import { asBuffer } from '../core/bytes.js'
+import { UnreadableRecordError } from '../core/storage/errors.js'
 
 /** Names are lower case. */
 export type ResponseHeaders = Readonly<Record<string, string | string[]>>
@@ -90,9 +91,15 @@ export function packResponse({ status, headers, body }: StoredResponse): Buffer 
 export function unpackResponse(bytes: Uint8Array): StoredResponse {
   const packed = asBuffer(bytes)
   const end = packed.indexOf(0, 3)
-  return {
-    status: packed.readUInt16BE(1),
-    headers: JSON.parse(packed.toString('utf8', 3, end)),
-    body: packed.subarray(end + 1),
+  try {
+    const headers = JSON.parse(packed.toString('utf8', 3, end))
+    return { status: packed.readUInt16BE(1), headers, body: packed.subarray(end + 1) }
+  } catch {
+    throw new UnreadableRecordError('The stored response is damaged')
   }
+}
+
+/** From the first three bytes of a payload. Undefined if it is not a response. */
+export function statusIn(beginning: Uint8Array): number | undefined {
+  return beginning[0] === 0 ? asBuffer(beginning).readUInt16BE(1) : undefined
 }

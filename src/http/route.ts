@@ -130,7 +130,7 @@ export class Route<Client = unknown> {
     if (decision.kind !== 'different-request') return decision
     let key: string | undefined
     try {
-      key = await keyAfterRedirects(engine, this.answers, request, decision.record)
+      key = await keyAfterRedirects(engine, request, decision.record)
     } catch {
       return { kind: 'unavailable' }
     }

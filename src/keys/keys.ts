@@ -27,7 +27,7 @@ const NOT_FOUND: KeyChange = { done: false, refusal: 'not-found' }
 
 /** The operator's side of a store: find keys, and settle the unknown ones. */
 export class Keys {
-  readonly #parts: Pick<Parts, 'runtime' | 'events' | 'records' | 'vault'>
+  readonly #parts: Pick<Parts, 'runtime' | 'events' | 'records' | 'vault' | 'results'>
 
   /** @internal */
   constructor(options: StoreOptions) {
@@ -53,7 +53,8 @@ export class Keys {
   /** The stored response, or an unknown key's saved error. Throws without the secret that encrypted it. */
   async response(id: KeyId): Promise<StoredResponse | undefined> {
     const record = await this.#read(id)
-    return record?.payload && responseIn(this.#parts.vault, record, record.payload)
+    const payload = record?.payload && (await this.#parts.results.locate(record, record.payload).load())
+    return payload && responseIn(payload)
   }
 
   /** What a finished step returned. Throws without the secret that encrypted it. */
@@ -78,12 +79,12 @@ export class Keys {
 
   /** Settles an unknown key, or its step that is in doubt. Of two verdicts, or a verdict and a late result, one wins. */
   async resolve(id: KeyId, given: KeyVerdict, options: ResolveOptions): Promise<KeyChange> {
-    const { records, events, vault } = this.#parts
+    const { records, events } = this.#parts
     const signature = checkSignature(options)
     const seen = await records.read(id)
     const record = current(seen)
     if (!record) return NOT_FOUND
-    const verdict = sealedVerdict(vault, record, given, { ...options, ...signature }, seen.now)
+    const verdict = await sealedVerdict(this.#parts, record, given, { ...options, ...signature }, seen.now)
 
     const result = await records.update(seen, (latest) => {
       const found = current(latest)
@@ -100,7 +101,7 @@ export class Keys {
   /** Removes the response and the labels. The key stays as taken as it was, and keeps what it needs to resume. */
   erase(id: KeyId, signature: Signature): Promise<KeyChange> {
     const { by, reason } = checkSignature(signature)
-    return this.#change(id, (record, now) => erase(record, by, reason, now))
+    return this.#erase(id, by, reason)
   }
 
   /** Encrypts all that a key stores with the first secret, so that an older one can be retired. */
@@ -108,6 +109,17 @@ export class Keys {
     const { vault } = this.#parts
     if (!vault.secretId) throw new TypeError('There is no secret to encrypt with')
     return this.#change(id, (record) => reencrypted(vault, record))
+  }
+
+  async #erase(id: KeyId, by: string, reason: string): Promise<KeyChange> {
+    let before: KeyRecord | undefined
+    const change = await this.#change(id, (record, now) => {
+      before = record
+      return erase(record, by, reason, now)
+    })
+    // Nobody can read the chunks any more. If they cannot be dropped now, they go when they expire.
+    if (change.done && before?.payload) await this.#parts.results.discard(before, before.payload).catch(() => {})
+    return change
   }
 
   async #read(id: KeyId): Promise<KeyRecord | undefined> {

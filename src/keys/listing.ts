@@ -5,7 +5,7 @@ import { isOpen, type KeyRecord, type Labels, type State } from '../core/model/r
 import { stepIdOf } from '../core/step-id.js'
 import { isNoteTenant } from '../core/storage/notes.js'
 import type { Records } from '../core/storage/records.js'
-import type { KeyId } from '../core/storage/store.js'
+import type { KeyId, Row } from '../core/storage/store.js'
 
 export interface KeyFilter {
   /**
@@ -39,6 +39,9 @@ export interface KeyPage {
 }
 
 const STORE_PAGE = 500
+/** A record that version 0.1.0 wrote holds its response, however large. So a listing starts with a small page. */
+const FIRST_STORE_PAGE = 8
+const STORE_PAGE_BYTES = 4 * 1024 * 1024
 const MOST_READ_FOR_A_PAGE = 50_000
 
 export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
@@ -49,8 +52,9 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
   const keys: KeyInfo[] = []
   const unreadable: KeyId[] = []
   let { after } = filter
-  for (let read = STORE_PAGE; ; read += STORE_PAGE) {
-    const { now, rows, next } = await records.list({ open, tenant, key, after, limit: STORE_PAGE })
+  let size = Math.min(limit + 1, FIRST_STORE_PAGE)
+  for (let read = size; ; read += size) {
+    const { now, rows, next } = await records.list({ open, tenant, key, after, limit: size, keysOnly: true })
     for (const row of rows) {
       let record: KeyRecord | undefined
       try {
@@ -66,7 +70,14 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
     }
     if (next === undefined || read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next }
     after = next
+    size = nextSize(size, rows)
   }
+}
+
+/** Pages grow for as long as their rows are small. */
+function nextSize(size: number, rows: readonly Row[]): number {
+  const largest = Math.max(1, ...rows.map(({ body }) => body.length))
+  return Math.min(4 * size, STORE_PAGE, Math.ceil(STORE_PAGE_BYTES / largest))
 }
 
 function isIn(state: KeyFilter['state'], record: KeyRecord): boolean {

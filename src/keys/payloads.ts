@@ -1,20 +1,14 @@
 import type { KeyRecord } from '../core/model/record.js'
-import { UnreadableRecordError } from '../core/storage/errors.js'
 import { type Place, secretIdOf, type Vault } from '../core/storage/vault.js'
 import { type StoredResponse, unpackResponse } from '../http/response.js'
 import { isValue, jsonIn } from '../work/values.js'
 
 /** A key's payload as an operator sees it. The value of `once` is shown as the JSON body of a 200. */
-export function responseIn(vault: Vault, record: KeyRecord, stored: Uint8Array): StoredResponse {
-  const payload = vault.open(record, 'result', stored)
+export function responseIn(payload: Uint8Array): StoredResponse {
   if (isValue(payload)) return { status: 200, headers: {}, body: Buffer.from(jsonIn(payload)) }
-  try {
-    const response = unpackResponse(payload)
-    const headers = Object.entries(response.headers).filter(([name]) => !name.startsWith(':'))
-    return { ...response, headers: Object.fromEntries(headers) }
-  } catch {
-    throw new UnreadableRecordError('The stored response is damaged')
-  }
+  const response = unpackResponse(payload)
+  const headers = Object.entries(response.headers).filter(([name]) => !name.startsWith(':'))
+  return { ...response, headers: Object.fromEntries(headers) }
 }
 
 /** The record with every payload under the vault's first secret. Undefined if it is so already. */

@@ -1,7 +1,7 @@
+import type { Parts } from '../core/engine/parts.js'
 import { MOST_STEP_BYTES } from '../core/engine/step-runner.js'
 import { type KeyRecord, stepInDoubt } from '../core/model/record.js'
 import type { Verdict as SealedVerdict } from '../core/model/verdicts.js'
-import type { Vault } from '../core/storage/vault.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import { packResponse, type ResponseInput, toResponse } from '../http/response.js'
 import { encodeValue } from '../work/values.js'
@@ -35,13 +35,13 @@ export interface ResolveOptions extends Signature {
 }
 
 /** Checks a verdict against its record, and seals its payload as the attempt would have. */
-export function sealedVerdict(
-  vault: Vault,
+export async function sealedVerdict(
+  { vault, results }: Pick<Parts, 'vault' | 'results'>,
   record: KeyRecord,
   verdict: KeyVerdict,
   { by, reason, force, attemptId, step: named }: ResolveOptions,
   now: number,
-): SealedVerdict {
+): Promise<SealedVerdict> {
   if (
     verdict.outcome !== 'not-executed' &&
     (verdict.outcome !== 'executed' || !('value' in verdict || 'json' in verdict || verdict.response))
@@ -56,7 +56,9 @@ export function sealedVerdict(
     outcome: verdict.outcome,
     payload:
       plain &&
-      vault.seal(record, step === undefined ? 'result' : `step ${step}`, plain, record.attempt?.terms.secretId),
+      (step === undefined
+        ? await results.saveForVerdict(record, plain)
+        : vault.seal(record, `step ${step}`, plain, record.attempt?.terms.secretId)),
     step,
     attemptId: attemptId ?? record.doubt?.attemptId ?? record.attempt?.id ?? '',
     askedAt: now,

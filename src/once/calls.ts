@@ -141,11 +141,15 @@ export class Calls<Client> {
     }
     if (kind === 'completed' && record.payload) {
       try {
-        return engine.open(record, 'result', record.payload)
+        return (await engine.locate(record, record.payload).load()) ?? new OnceError(kind, key)
       } catch (error) {
-        if (error instanceof UnreadableRecordError) return new OnceError('unreadable', key)
-        throw error
+        // The work is done, so this must not read as a store's refusal to start it.
+        return new OnceError(error instanceof UnreadableRecordError ? 'unreadable' : 'running', key, { cause: error })
       }
+    }
+    if (kind === 'too-many-waiters') {
+      const message = `The key is running, and this tenant has its share of limits.waiters, ${engine.limits.waiters}`
+      return new OnceError('running', key, { message })
     }
     if (kind === 'unknown') {
       const isWhole = record.attempt?.terms.mode !== 'steps'

@@ -40,6 +40,7 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     'answer',
   )
   const keyless = counter('requests_without_key', 'Requests that had no key, refused or passed on', 'route')
+  const limited = counter('limit_refusals', 'Requests turned away at a limit', 'limit')
   const verdicts = counter('verdicts', 'Unknown keys and steps settled', 'outcome', 'by')
   const contradictions = counter('contradictions', 'Late results that contradicted a verdict')
   const faults = counter('faults', 'Failures of the store, a record, a hook or the code around steps', 'source')
@@ -59,6 +60,7 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     if (event.type === 'store-call') latency.observe({ call: event.call }, event.durationMs / 1000)
     else if (event.type === 'finished') outcomes.inc({ route: event.route, outcome: event.outcome })
     else if (event.type === 'unguarded') keyless.inc({ route: event.route })
+    else if (event.type === 'limited') limited.inc({ limit: event.limit })
     else if (event.type === 'contradiction') contradictions.inc()
     else if (event.type === 'fault') faults.inc({ source: event.source })
     else if (event.type === 'verdict')

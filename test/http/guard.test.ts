@@ -233,7 +233,7 @@ describe('overruling the status', () => {
 describe('waiting', () => {
   test('duplicates get the response of the one run, up to the limit', async () => {
     const { started, finish, handler } = slow()
-    const { send, runs, guard } = guarded({ profile: 'cord', limits: { waiters: 5 } }, handler)
+    const { send, runs, guard } = guarded({ profile: 'cord', limits: { waiters: 6 } }, handler)
     const all = Array.from({ length: 6 }, () => send('k'))
     await started
     await until('five wait', () => guard.engine.load.waiters === 5)

@@ -1,6 +1,7 @@
 import { withdraw } from '../model/claims.js'
 import { type Ending, finish } from '../model/endings.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
+import { heldLife } from '../model/states.js'
 import type { Transaction } from '../storage/store.js'
 import { Lease, type Transition } from './lease.js'
 import type { Parts } from './parts.js'
@@ -16,6 +17,9 @@ export interface Conclusion {
    */
   readonly withheld: 'rolled-back' | 'undecided' | Halt['kind'] | undefined
 }
+
+/** An ending whose payload is sealed. If that refers to chunks, they must be saved before it. */
+type Sealed = Ending & { readonly saveChunks?: (() => Promise<void>) | undefined }
 
 const FINAL: Conclusion = { held: undefined, withheld: undefined }
 
@@ -121,8 +125,8 @@ export class Attempt<Client = unknown> {
     return conclusion
   }
 
-  private async endWork(ending: Ending): Promise<Ended> {
-    const saved = await this.say(this.transitionFor(ending))
+  private async endWork(ending: Sealed): Promise<Ended> {
+    const saved = await this.say(this.transitionFor(ending), ending.saveChunks)
     if (!this.steps && ending.outcome === 'executed') return { saved, ending, conclusion: FINAL }
     const record = saved?.record ?? this.lease.predict(this.transitionFor(ending))
     const held = record.state === 'unknown' || record.state === 'paused' ? record.state : undefined
@@ -139,8 +143,8 @@ export class Attempt<Client = unknown> {
     return { saved, ending, conclusion: { held, withheld: this.steps.halt?.kind ?? cameEarly } }
   }
 
-  private async endTransaction(transaction: Transaction<Client>, wanted: Ending): Promise<Ended> {
-    const mayCommit = wanted.outcome === 'executed' && !this.timedOut
+  private async endTransaction(transaction: Transaction<Client>, wanted: Sealed): Promise<Ended> {
+    const mayCommit = wanted.outcome === 'executed' && !this.timedOut && (await this.hasSavedChunks(wanted))
     const committed = mayCommit && (await this.lease.commit(transaction, this.transitionFor(wanted)))
     if (committed) return { saved: committed, ending: wanted, conclusion: FINAL }
     await transaction.rollback()
@@ -156,9 +160,26 @@ export class Attempt<Client = unknown> {
     return { ...released, conclusion: { held: undefined, withheld: saved ? 'rolled-back' : 'undecided' } }
   }
 
-  private say(word: Transition): Promise<Snapshot | undefined> {
-    this.word = word
-    return this.lease.save((record, now) => this.word(record, now))
+  private async hasSavedChunks({ saveChunks }: Sealed): Promise<boolean> {
+    try {
+      if (saveChunks) await this.lease.renewDuring(saveChunks())
+      return true
+    } catch {
+      return false
+    }
+  }
+
+  private say(word: Transition, saveChunks?: () => Promise<void>): Promise<Snapshot | undefined> {
+    const latestWord: Transition = (record, now) => this.word(record, now)
+    if (!saveChunks) {
+      this.word = word
+      return this.lease.save(latestWord)
+    }
+    // An earlier save that is being retried must not write this word before its chunks are there.
+    return this.lease.save(latestWord, async () => {
+      await saveChunks()
+      this.word = word
+    })
   }
 
   private transitionFor(ending: Ending): Transition {
@@ -175,9 +196,11 @@ export class Attempt<Client = unknown> {
     return record.operationId === this.claimed.operationId && Buffer.compare(record.payload, ending.payload) === 0
   }
 
-  private seal(ending: Ending): Ending {
+  private seal(ending: Ending): Sealed {
     if (ending.outcome === 'not-executed' || !ending.payload) return ending
-    return { ...ending, payload: this.parts.vault.seal(this.claimed, 'result', ending.payload) }
+    const { retentionMs } = this.terms
+    const lifetime = ending.outcome === 'executed' ? retentionMs : heldLife(retentionMs)
+    return { ...ending, ...this.parts.results.seal(this.claimed, ending.payload, lifetime) }
   }
 }
 

@@ -3,8 +3,8 @@ import { current, discard, type Obstacle, withdraw } from '../model/claims.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import { within } from '../runtime.js'
 import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
+import type { StoredResult } from '../storage/results.js'
 import { type KeyId, nameOf, type Row } from '../storage/store.js'
-import type { Place } from '../storage/vault.js'
 import { findOriginal, findTwin, redirect, supersedes, type Twin } from './aliases.js'
 import { Attempt } from './attempt.js'
 import { Claimant, type Claimed } from './claimant.js'
@@ -25,6 +25,8 @@ export type Decision<Client = unknown> =
   | { readonly kind: Obstacle; readonly record: KeyRecord }
   /** `other-credential`: a tenant that may be this caller's earlier credential has the same key and request. */
   | { readonly kind: 'running' | 'other-credential' | 'unavailable' | 'unreadable'; readonly record?: undefined }
+  /** The key is running, and the request may not wait for it. */
+  | { readonly kind: 'too-many-waiters'; readonly record?: undefined }
 
 export interface EngineSetup {
   readonly kind: Terms['kind']
@@ -111,6 +113,10 @@ export class Engine<Client = unknown> {
         if (decision.kind !== 'running' || !request.wait) return decision
         const awaited = await this.waiters.wait(request, waitUntil - runtime.now())
         if (awaited === 'gave-up') return decision
+        if (awaited === 'no-room') {
+          this.events.emit({ type: 'limited', limit: 'waiters', route: request.route })
+          return { kind: 'too-many-waiters' }
+        }
         if (awaited === 'store-failed') return { kind: 'unavailable' }
         seen = awaited
       }
@@ -125,13 +131,24 @@ export class Engine<Client = unknown> {
     return this.parts.records.read(id).then(current)
   }
 
-  /** One of a record's payloads, decrypted. Throws `UnreadableRecordError`, and reports it, if it cannot be. */
-  open(record: KeyRecord, place: Place, stored: Uint8Array): Uint8Array {
+  /** A defined operation's input, decrypted. Throws `UnreadableRecordError` if it cannot be. */
+  inputOf(record: KeyRecord): Uint8Array {
     try {
-      return this.parts.vault.open(record, place, stored)
+      return this.parts.vault.open(record, 'input', record.input as Uint8Array)
     } catch (error) {
-      this.events.fault('record', error, record)
-      throw error
+      return this.report(record, error)
+    }
+  }
+
+  /** A record's result, not yet loaded. Either step may throw `UnreadableRecordError`, and loading a store's error. */
+  locate(record: KeyRecord, payload: Uint8Array): StoredResult {
+    try {
+      const stored = this.parts.results.locate(record, payload)
+      return stored.isChunked
+        ? { ...stored, load: () => stored.load().catch((error) => this.report(record, error)) }
+        : stored
+    } catch (error) {
+      return this.report(record, error)
     }
   }
 
@@ -272,6 +289,11 @@ export class Engine<Client = unknown> {
       queue,
       retries: defined?.retries,
     }
+  }
+
+  private report(record: KeyRecord, error: unknown): never {
+    if (error instanceof UnreadableRecordError) this.events.fault('record', error, record)
+    throw error
   }
 
   private leave(): void {

@@ -69,17 +69,34 @@ export class Lease<Client = unknown> {
 
   /**
    * Writes something that happened, whoever has the key by now. Undefined if the store has not taken it in time: the
-   * backlog then keeps trying.
+   * backlog then keeps trying. `first` stores what the record will refer to.
    */
-  async save(transition: Transition): Promise<Written | undefined> {
+  async save(transition: Transition, first?: () => Promise<void>): Promise<Written | undefined> {
     const { runtime, settings, backlog } = this.parts
     const deadline = runtime.now() + settings.storeTimeoutMs
     try {
+      if (first) await this.renewDuring(first())
       return await this.write(transition)
     } catch {
-      const retried = backlog.add(() => this.write(transition))
+      const retried = backlog.add(async () => {
+        if (first) await this.renewDuring(first())
+        // The write may have landed. A read finds that out, without sending the record again.
+        this.remember({ ...(await this.parts.records.read(this.own)), written: false })
+        return this.write(transition)
+      })
       return within(runtime, deadline - runtime.now(), 'The store', retried).catch(() => undefined)
     }
+  }
+
+  /** After `stop`, keeps the key while its result is on the way to the store. */
+  async renewDuring<Result>(work: Promise<Result>): Promise<Result> {
+    const later = (): (() => void) =>
+      this.parts.runtime.after(this.terms.leaseMs / 3, () => {
+        cancel = later()
+        this.renew().catch(() => {})
+      })
+    let cancel = later()
+    return work.finally(() => cancel())
   }
 
   /** What `save` would make of the record as last seen. */

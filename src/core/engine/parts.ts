@@ -2,6 +2,7 @@ import { Events } from '../events.js'
 import { type Runtime, systemRuntime } from '../runtime.js'
 import { lazyStore } from '../storage/lazy-store.js'
 import { Records } from '../storage/records.js'
+import { Results } from '../storage/results.js'
 import { Vault } from '../storage/vault.js'
 import { Backlog } from './backlog.js'
 import { type EngineOptions, type Settings, settingsOf } from './settings.js'
@@ -13,6 +14,7 @@ export interface Parts<Client = unknown> {
   readonly events: Events
   readonly records: Records<Client>
   readonly vault: Vault
+  readonly results: Results
   readonly backlog: Backlog
 }
 
@@ -24,12 +26,15 @@ export function createParts<Client>(options: EngineOptions<Client>): Parts<Clien
   }
   const settings = settingsOf(options)
   const events = new Events(runtime.now, options.logger)
+  const records = new Records(store, runtime, events, settings.storeTimeoutMs)
+  const vault = new Vault(options.secrets)
   return {
     settings,
     runtime,
     events,
-    records: new Records(store, runtime, events, settings.storeTimeoutMs),
-    vault: new Vault(options.secrets),
+    records,
+    vault,
+    results: new Results(records, vault),
     backlog: new Backlog(runtime),
   }
 }

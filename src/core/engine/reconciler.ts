@@ -23,7 +23,7 @@ export class Reconciler {
   private readonly queues: readonly string[]
 
   constructor(
-    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'vault'>,
+    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'results'>,
     private readonly service: Service,
     private readonly sweeper: Sweeper,
     private readonly reconcile: Reconcile,
@@ -44,7 +44,7 @@ export class Reconciler {
   }
 
   private async ask(id: KeyId): Promise<void> {
-    const { records, settings, events, vault } = this.parts
+    const { records, settings, events, results } = this.parts
     // Taking the turn is a write, so only one process asks at a time. It counts from a fresh reading of the clock.
     const turn = await records.update(await records.read(id), (seen) => {
       const record = current(seen)
@@ -57,7 +57,7 @@ export class Reconciler {
     const { attemptId } = record.doubt
     const verdict = await askHook(this.parts, 'reconcile', record, async () => {
       const finding = await this.reconcile(record)
-      const payload = finding?.payload && vault.seal(record, 'result', finding.payload, record.attempt?.terms.secretId)
+      const payload = finding?.payload && (await results.saveForVerdict(record, finding.payload))
       return finding && { ...finding, payload, attemptId, askedAt: turn.now, by: 'reconciler', force: false }
     })
     const settled = await records.update(turn, (seen) => {

@@ -4,6 +4,8 @@ import { type KeyId, nameOf } from '../storage/store.js'
 import type { Parts } from './parts.js'
 
 const POLL_MS = 50
+/** A tenant may have so many waiters for each place that it leaves free. Alone, it gets nine tenths of them. */
+const TAKEN_FOR_EACH_LEFT = 9
 
 /** The key once it has stopped running, or why the wait ended without that. */
 export type Awaited = Snapshot | 'gave-up' | 'store-failed'
@@ -17,6 +19,7 @@ interface Watch {
 /** Duplicates that wait for a running key. A local owner wakes them; for other keys they share one poll. */
 export class Waiters {
   private readonly watches = new Map<string, Watch>()
+  private readonly countByTenant = new Map<string, number>()
   private count = 0
   private cancelPoll: (() => void) | undefined
 
@@ -29,19 +32,21 @@ export class Waiters {
     return this.count
   }
 
-  wait({ tenant, key }: KeyId, ms: number): Promise<Awaited> | 'gave-up' {
-    if (ms <= 0 || this.count >= this.parts.settings.limits.waiters) return 'gave-up'
+  wait({ tenant, key }: KeyId, ms: number): Promise<Awaited> | 'gave-up' | 'no-room' {
+    if (ms <= 0) return 'gave-up'
+    if (!this.hasRoomFor(tenant)) return 'no-room'
     const name = nameOf({ tenant, key })
     const watch = this.watches.get(name) ?? { id: { tenant, key }, waiters: new Set(), polling: false }
     this.watches.set(name, watch)
-    this.count++
+    this.countIn(tenant, 1)
     this.cancelPoll ??= this.parts.runtime.after(POLL_MS, () => this.poll())
     return new Promise((resolve) => {
       const wake = (awaited: Awaited): void => {
         cancel()
         watch.waiters.delete(wake)
         if (watch.waiters.size === 0) this.watches.delete(name)
-        if (--this.count === 0) {
+        this.countIn(tenant, -1)
+        if (this.count === 0) {
           this.cancelPoll?.()
           this.cancelPoll = undefined
         }
@@ -59,6 +64,19 @@ export class Waiters {
 
   dismiss(): void {
     for (const watch of this.watches.values()) for (const wake of watch.waiters) wake('gave-up')
+  }
+
+  private hasRoomFor(tenant: string): boolean {
+    const left = this.parts.settings.limits.waiters - this.count - 1
+    const own = this.countByTenant.get(tenant) ?? 0
+    return own === 0 ? left >= 0 : own < TAKEN_FOR_EACH_LEFT * left
+  }
+
+  private countIn(tenant: string, change: number): void {
+    const own = (this.countByTenant.get(tenant) ?? 0) + change
+    if (own === 0) this.countByTenant.delete(tenant)
+    else this.countByTenant.set(tenant, own)
+    this.count += change
   }
 
   private wake(watch: Watch, seen: Snapshot): void {

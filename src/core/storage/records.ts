@@ -6,6 +6,12 @@ import { decodeRecord, encodeRecord } from './codec.js'
 import { NoTransactionsError } from './errors.js'
 import { decodeNote, encodeNote } from './notes.js'
 import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, Transaction, WriteResult } from './store.js'
+import { Turns } from './turns.js'
+
+/** A result of more bytes than this is kept out of its record. */
+export const LARGE_BYTES = 32 * 1024
+/** A chunk is written once, so it needs no revision of its own. */
+const CHUNK_REVISION = 1
 
 export interface Written extends Snapshot {
   readonly written: boolean
@@ -23,6 +29,8 @@ export interface NoteSnapshot<Value> {
 
 /** A store, in terms of records and notes: encoded, timed, and with a deadline on every call. */
 export class Records<Client = unknown> {
+  private readonly turns = new Turns()
+
   constructor(
     private readonly store: Store<Client>,
     private readonly runtime: Runtime,
@@ -103,6 +111,27 @@ export class Records<Client = unknown> {
     return { ...noteIn<Value>(result.row, result.now), written: result.row?.revision === revision }
   }
 
+  /** Makes calls that carry so many bytes when it is this tenant's turn. Their deadlines count from then. */
+  inTurn<Result>(tenant: string, bytes: number, calls: () => Promise<Result>): Promise<Result> {
+    return this.turns.take(tenant, bytes, calls)
+  }
+
+  async readChunk(id: KeyId): Promise<Uint8Array | undefined> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return row && row.expiresAt > now ? row.body : undefined
+  }
+
+  /** An insert that loses has lost to an earlier copy of itself. */
+  async writeChunk(id: KeyId, body: Uint8Array, lifetime: number): Promise<void> {
+    const row = { ...id, revision: CHUNK_REVISION, open: false, body, claimedAt: undefined, lifetime }
+    await this.call('insert', this.store.insert(row))
+  }
+
+  async dropChunk(id: KeyId): Promise<void> {
+    const row = { ...id, revision: 0, open: false, body: encodeNote(0), claimedAt: undefined, lifetime: 0 }
+    await this.call('swap', this.store.swap(row, CHUNK_REVISION))
+  }
+
   decode(row: Row): KeyRecord {
     try {
       return decodeRecord(row)
@@ -136,7 +165,10 @@ export class Records<Client = unknown> {
       lifetime: next.expiresAt - next.claimedAt,
       due: due === undefined ? undefined : { queue, inMs: Math.max(0, Math.ceil(due - seen.now)) },
     }
-    const result = await this.send(row, seen.record?.revision, via, timeoutMs)
+    const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)
+    // Steps' values and an input stay in their record. A transaction has a connection to itself.
+    const isPaced = row.body.length > 2 * LARGE_BYTES && via === this.store
+    const result = await (isPaced ? this.inTurn(row.tenant, row.body.length, send) : send())
     const { now } = result
     // Finding our own revision means that an earlier copy of this very write got through.
     if (!result.written) {

@@ -57,6 +57,8 @@ export interface RowQuery {
   readonly due?: string | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
+  /** Leaves out the notes, whose tenants start with U+0001, so that their bodies are not read. A store may ignore it. */
+  readonly keysOnly?: boolean | undefined
   /** A `cursor` or `next` from an earlier page of the same query. */
   readonly after?: string | undefined
   readonly limit: number

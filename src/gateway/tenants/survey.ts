@@ -30,7 +30,7 @@ export async function* liveKeys(
   let keys = 0
   let loggedAt = Number.NEGATIVE_INFINITY
   do {
-    const { rows, now, next } = await store.list({ after, limit: PAGE_ROWS })
+    const { rows, now, next } = await store.list({ after, limit: PAGE_ROWS, keysOnly: true })
     const live = rows.filter(({ tenant, expiresAt }) => !isNoteTenant(tenant) && expiresAt > now)
     keys += live.length
     if (keys > 0 && performance.now() - loggedAt > PROGRESS_MS) {

@@ -53,6 +53,8 @@ export function listClauses(query: RowQuery, now: string): { text: string; value
   const order = timeColumn ? `${timeColumn}, key, tenant` : 'key, tenant'
   const conditions = [open ? 'open' : 'true']
   if (due !== undefined) conditions.push(`due_queue = ${bind(packQueue(due))}`, `due_at <= ${now}`)
+  // Every store orders tenants by their bytes, and those of notes start with U+0001.
+  if (query.keysOnly && !open) conditions.push(`tenant >= ${bind('\x02')}`)
   if (tenant !== undefined) conditions.push(`tenant = ${bind(tenant)}`)
   if (key !== undefined) conditions.push(`key = ${bind(packKey(key))}`)
   if (after !== undefined) {

@@ -1,3 +1,4 @@
+import { isNoteTenant } from '../../core/storage/notes.js'
 import {
   decodeCursor,
   encodeCursor,
@@ -28,7 +29,10 @@ interface Names {
 export async function listRows(link: Link, query: RowQuery): Promise<RowPage> {
   const names = await (query.open || query.due !== undefined ? fromIndexes(link, query) : fromScan(link, query))
   const wanted = names.entries.filter(
-    ({ id }) => id.tenant === (query.tenant ?? id.tenant) && id.key === (query.key ?? id.key),
+    ({ id }) =>
+      id.tenant === (query.tenant ?? id.tenant) &&
+      id.key === (query.key ?? id.key) &&
+      !(query.keysOnly && isNoteTenant(id.tenant)),
   )
   const { now, rows: found } = await readRows(
     link,
