@@ -69,6 +69,7 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     secrets: settings.UNAVEZ_SECRETS,
     lease: settings.LEASE_MS,
     timeout: PROVIDER_TIMEOUT_MS + 10_000,
+    hookTimeout: PROVIDER_TIMEOUT_MS + 5000,
     grace: settings.GRACE_MS,
     sweepInterval: settings.SWEEP_INTERVAL_MS,
   }
@@ -82,6 +83,8 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
       store,
       profile,
       name: `payments-${profile}`,
+      // These hooks only read the ledger. A question that a retry interrupts is put again after this long.
+      hookTimeout: '5s',
       lookup: payments.lookup,
       reconcile: payments.reconcile,
     })

@@ -20,8 +20,8 @@ export interface Report {
   readonly findings: readonly Finding[]
 }
 
-/** Eight single requests, the bursts, and the hang-up with its follow-ups. */
-export const MOST_REQUESTS = 8 + probes.BURSTS * probes.BURST_SIZE + 2 + probes.MOST_POLLS
+/** Nine single requests, the bursts, and the hang-up with its follow-ups. */
+export const MOST_REQUESTS = 9 + probes.BURSTS * probes.BURST_SIZE + 2 + probes.MOST_POLLS
 
 export async function check(options: CheckOptions, onFinding: (finding: Finding) => void): Promise<Report> {
   const target = new Target(options)
@@ -62,14 +62,14 @@ async function* probe(
     judgeNewKey(first, second, identity.fields, idPointer),
   )
   yield await probes.reorderedJson(baseline)
+  const changed = withOtherAmount(body, amountPointer)
   yield otherTenant
-    ? await probes.otherTenant(baseline, otherTenant)
+    ? await probes.otherTenant(baseline, otherTenant, changed?.body)
     : finding('tenants', 'Nothing.', [], {
         result: 'skipped',
         explanation: 'Give a second credential with --other-header or --other-sign.',
       })
   // After the others that use this key, since a faulty endpoint may overwrite its record now.
-  const changed = withOtherAmount(body, amountPointer)
   const reuse = await probes.changedAmount(baseline, changed)
   yield reuse
   yield await probes.badKey(baseline, 'missing')

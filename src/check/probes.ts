@@ -189,8 +189,12 @@ export async function hangUp(
 export async function otherTenant(
   { target, key, first, identity }: Baseline,
   credential: Credential,
+  otherBody: string | undefined,
 ): Promise<Finding> {
-  const reply = await target.send({ key, credential })
+  const copy = await target.send({ key, credential })
+  // A guard that knows callers only by their credentials must take an exact copy for a retry after a rotation.
+  const other = refusesKey(copy) && otherBody ? await target.send({ key, credential, body: otherBody }) : undefined
+  const reply = other ?? copy
   const judge = (): Judgement => {
     if (refusesKey(reply))
       return fault(
@@ -200,11 +204,17 @@ export async function otherTenant(
     if (!succeeded(reply)) return unsure('The second credential was not accepted.')
     const likeness = isMarked(reply) ? 'same-run' : identity.compare(first, reply)
     if (likeness === 'cannot-tell') return unsure(NO_ID)
-    if (likeness === 'another-run') return holds('It ran as a payment of its own.')
+    if (likeness === 'another-run')
+      return holds(
+        other
+          ? 'An exact copy was refused, as a retry under a new credential must be. Another amount ran as a payment of its own.'
+          : 'It ran as a payment of its own.',
+      )
     return fault(
       "It got the first caller's response.",
       "One customer reads another's payment, and its own is never made.",
     )
   }
-  return finding('tenants', "The first request's key and body, with the second credential.", [reply], judge())
+  const sent = `The first request's key and body, with the second credential${other ? '; then another amount' : ''}.`
+  return finding('tenants', sent, other ? [copy, other] : [copy], judge())
 }

@@ -30,6 +30,8 @@ function endpoint(flaw, { respond = () => ({ id: randomUUID() }), marks = true, 
     if (!admits(req, body)) return res.writeHead(401).end()
     if (!/^\S{1,255}$/.test(key)) return res.writeHead(400).end()
     const name = flaw === 'a shared key space' ? key : req.headers.authorization + key
+    const isOthers = [...records.keys()].some((taken) => taken !== name && taken.endsWith(key))
+    if (flaw === 'keys that block other tenants' && isOthers) return res.writeHead(409).end()
     const print =
       flaw === 'no fingerprint'
         ? ''
@@ -73,6 +75,7 @@ test.each([
   ['no fingerprint', {}, ['changed-amount']],
   ['a raw-text fingerprint', {}, ['reordered-json']],
   ['a shared key space', { marks: false }, ['tenants']],
+  ['keys that block other tenants', {}, ['tenants']],
   ['a key freed on hang-up', {}, ['hang-up']],
   ['a key freed on hang-up', { marks: false }, ['hang-up']],
   ['a key stuck on hang-up', {}, ['hang-up']],
@@ -106,7 +109,7 @@ test('anything but loopback needs --yes, and is told how many requests it would 
   const upstream = await startUpstream()
   const refused = await unavez(['check', upstream.url.replace('127.0.0.1', '[::ffff:127.0.0.1]'), ...SAMPLE])
   expect([refused, upstream.calls]).toMatchObject([
-    { code: 2, stderr: expect.stringMatching(/up to 40 real POST.*--yes/) },
+    { code: 2, stderr: expect.stringMatching(/up to 41 real POST.*--yes/) },
     [],
   ])
 })
