@@ -10,10 +10,7 @@ export interface Parsed {
   readonly rawBody?: unknown
 }
 
-/**
- * A class, because V8 may come to allocate an object literal that outlives a store call in its old space. Pointing at
- * the request from there would keep every request alive until a full collection.
- */
+/** Node's request, as the flow reads it. */
 export class NodeRequest implements GuardedRequest {
   readonly method: string
 

@@ -122,6 +122,7 @@ export class Attempt<Client = unknown> {
       durationMs: this.lease.elapsedMs,
     })
     this.onStop(saved)
+    this.timeoutListeners.length = 0
     return conclusion
   }
 
