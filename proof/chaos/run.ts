@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createKeys, openStore } from 'unavez'
+import { createKeys, type KeyInfo, openStore } from 'unavez'
 import { PaymentsClient } from '../../apps/payments/client.js'
 import { lossy, startLink } from '../../harness/link.js'
 import {
@@ -135,12 +135,18 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
     (url) => url !== undefined,
   )
   const opened = await Promise.all(urls.map((url) => openStore(url)))
-  const held = async (): Promise<string[]> => {
+  const openKeys = async (): Promise<KeyInfo[]> => {
     const pages = opened.flatMap((store) =>
       (['running', 'unknown', 'paused'] as const).map((state) => createKeys({ store }).list({ state })),
     )
-    return (await Promise.all(pages)).flatMap((page) => page.keys.map(({ key, state }) => `${key} is ${state}`))
+    return (await Promise.all(pages)).flatMap((page) => page.keys)
   }
+  // After a loss, a late result may find a record that has gone on without it, and only a person can settle that.
+  const needsPerson = ({ cause }: KeyInfo): boolean => aftermath !== undefined && cause === 'contradiction'
+  const held = async (): Promise<string[]> =>
+    (await openKeys())
+      .filter((key) => !needsPerson(key))
+      .map(({ key, state, cause }) => `${key} is ${state} (${cause})`)
   await until('every key is settled', async () => (await held()).length === 0).catch(() => {})
   const ledgerAt = stores.env.DATABASE_URL ?? join(shared.DATA_DIR, 'ledger.db')
   const audit = async (): Promise<string[]> => (await auditLedger(ledgerAt, await bookAt(env.PROVIDER_URL))).problems
@@ -161,6 +167,7 @@ export async function runChaos(stores: Stores, plan: Plan, progress: (line: stri
   const losses = aftermath && {
     'keys forgotten': aftermath.forgotten.size,
     'of those paid again after the acceptance': compare([...aftermath.forgotten], book).paidTwice.length,
+    'keys left to a person': (await openKeys()).filter(needsPerson).length,
     'ledger lines left to a person': ledger.length,
   }
   await Promise.all(opened.map((store) => store.close()))
