@@ -10,7 +10,7 @@ import { cleanUp, scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { redis, startCluster } from '../../harness/redis.js'
 import { initStore, isInstalled, STORE_KINDS, startServers } from '../../harness/stores.js'
-import { openStore } from '../../src/index.js'
+import { createKeys, createOnce, openStore } from '../../src/index.js'
 import { guarded } from '../support/guarded.js'
 import { latch, post, silent, startGateway, startUpstream, unavez } from '../support/http.js'
 import { acceptLoss, opened, readinessOf, row, untilReady } from '../support/stores.js'
@@ -115,6 +115,55 @@ for (const kind of STORE_KINDS) {
         replay: 'late',
         runs: 3,
       })
+    })
+
+    test('restored from a backup, it puts in doubt each step that a paused operation may have run since', async () => {
+      const store = await opened(started.url)
+      const once = createOnce({ store, logger: silent, name: 'payouts', tenant: 'shop' })
+      onTestFinished(() => once.close())
+      const [keys, effects] = [createKeys({ store }), []]
+      const [manual, asked] = [randomUUID(), randomUUID()]
+      let isBankDown = true
+      const payOut = once.define(
+        'pay-out',
+        async (_input, { key, step }) => {
+          const send = (name) => () => {
+            if (isBankDown) throw new Error('refused')
+            return effects.push(`${key} ${name}`)
+          }
+          const reconcile = key === asked ? () => ({ outcome: 'executed', value: 0 }) : undefined
+          await step('send', send('send'), { classifyError: () => true, reconcile })
+          await step('notify', send('notify'), { reconcile })
+        },
+        { backoff: 50, maxBackoff: 50, maxAttempts: Infinity },
+      )
+      const info = (key) => keys.get({ tenant: 'shop', key })
+      const reaches = (key, wanted) => until(`it is ${wanted}`, async () => (await info(key))?.state === wanted)
+      for (const key of [manual, asked]) await payOut(key, {}).catch(() => {})
+      const restore = await backUp(started)
+      isBankDown = false
+      for (const key of [manual, asked]) await reaches(key, 'completed')
+      await restore()
+      await until('it is stopped', async () => (await store.status()).stopped)
+      await acceptLoss(started.url)
+
+      await reaches(asked, 'completed')
+      await reaches(manual, 'unknown')
+      const resolve = (verdict, options) =>
+        keys.resolve({ tenant: 'shop', key: manual }, verdict, { by: 'Ana', reason: 'asked the bank', ...options })
+      expect(await resolve({ outcome: 'not-executed' }, { step: 'send' })).toMatchObject({ refusal: 'too-early' })
+      await resolve({ outcome: 'executed', value: 1 }, { step: 'send' })
+      await until('the next step is in doubt', async () => {
+        const { state, steps } = await info(manual)
+        return state === 'unknown' && steps.length === 2
+      })
+      expect({ cause: (await info(manual)).cause, effects: effects.length }).toEqual({
+        cause: 'lost-writes',
+        effects: 4,
+      })
+      await resolve({ outcome: 'not-executed' }, { step: 'notify', force: true })
+      await reaches(manual, 'completed')
+      expect(effects.slice(4)).toEqual([`${manual} notify`])
     })
 
     test.skipIf(kind === 'redis')('emptied while no process ran, it opens stopped', async () => {

@@ -1,3 +1,4 @@
+import { doubtStep } from '../model/losses.js'
 import { type ErrorKind, isRunBy, type KeyRecord, type Outcome, type Reason, type StepRecord } from '../model/record.js'
 import {
   finishStep,
@@ -139,6 +140,8 @@ export class StepRunner<Client = unknown> {
       if (next.move === 'mismatch') return this.haltAsMismatch(next.step, work.terms)
       if (next.move === 'start') {
         if (await this.start(work.terms)) return this.perform(work)
+      } else if (next.move === 'doubt') {
+        await this.doubt(work.terms)
       } else if (!work.reconcile || hasAsked) {
         return this.haltWith(
           hasAsked ? 'doubt' : 'unsettled',
@@ -246,6 +249,17 @@ export class StepRunner<Client = unknown> {
     const saved = await this.lease.save((record, now) => finishStep(record, this.lease.owner, result, now))
     if (saved) this.unsaved = undefined
     return saved?.record
+  }
+
+  private async doubt(terms: StepTerms): Promise<void> {
+    const { position } = this
+    try {
+      await this.lease.writeIfOwned((latest, at) =>
+        nextMove(latest, position, terms, at).move === 'doubt' ? doubtStep(latest, position, terms, at) : undefined,
+      )
+    } catch {
+      this.haltWith('store', `The store did not take the doubt about the step "${terms.name}", so it did not run`)
+    }
   }
 
   private async ask(work: StepWork<Client>, { doubt }: KeyRecord, askedAt: number): Promise<void> {

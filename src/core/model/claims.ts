@@ -114,6 +114,7 @@ export function claim(
     verdicts: previous?.verdicts ?? [],
     followUp: undefined,
     steps: [],
+    lostRun: undefined,
     input: undefined,
     payload: undefined,
     labels: request.labels,

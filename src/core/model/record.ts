@@ -25,6 +25,7 @@ export type Cause =
   | 'steps-changed'
   | 'keeps-failing'
   | 'queued'
+  | 'lost-writes'
   | 'verdict'
   | `status-${number}`
 
@@ -113,6 +114,14 @@ export interface StepRecord {
   readonly error?: ErrorKind | undefined
 }
 
+/** The time in which a resumable operation may have run, although its store has no record of that. */
+export interface LostRun {
+  readonly from: number
+  readonly until: number
+  /** The steps on which a verdict has been given since. */
+  readonly cleared: readonly string[]
+}
+
 /** The settings that shaped a record's tenant and fingerprint, so that it is still recognised after they change. */
 export interface Rules {
   readonly naming: string
@@ -170,6 +179,7 @@ export interface KeyRecord extends KeyId {
   readonly followUp: { readonly times: number; readonly notBefore: number } | undefined
 
   readonly steps: readonly StepRecord[]
+  readonly lostRun: LostRun | undefined
   /** A defined operation's input, sealed. */
   readonly input: Uint8Array | undefined
   /** The response or value, sealed. On an unknown key it is the error that the first caller got. */

@@ -1,5 +1,6 @@
 /** The steps of a resumable operation. Each runs at most once, unless it had no effect or is repeatable. */
 import { backOff } from './follow-up.js'
+import { mayHaveRunUnseen } from './losses.js'
 import { type ErrorKind, type KeyRecord, type Owner, type Reason, type StepRecord, stepInDoubt } from './record.js'
 import { hold, keepHeld, pause, release } from './states.js'
 import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
@@ -26,18 +27,21 @@ export type NextMove =
   /** The step is in doubt, and its options cannot make it run again. */
   | { readonly move: 'ask'; readonly step: StepRecord }
   | { readonly move: 'mismatch'; readonly step: StepRecord }
+  /** The store has lost writes, and one of them may have been this step's. */
+  | { readonly move: 'doubt' }
 
 /** `position` counts the steps that the run has passed. */
 export function nextMove(record: KeyRecord, position: number, wanted: StepTerms, now: number): NextMove {
   const step = record.steps[position]
-  if (!step) return { move: 'start' }
+  const begin = { move: mayHaveRunUnseen(record, wanted) ? 'doubt' : 'start' } as const
+  if (!step) return begin
   const isLast = position === record.steps.length - 1
   // Nothing came of this step and nothing followed it, so the run is free to go another way.
-  if (isLast && leftNoTrace(step)) return { move: 'start' }
+  if (isLast && leftNoTrace(step)) return begin
   if (step.name !== wanted.name || step.inputHash !== wanted.inputHash) return { move: 'mismatch', step }
   if (step.state === 'done') return { move: 'recall', step }
   // Later steps were chosen because this one failed, so it must fail for every later run too.
-  if (step.state === 'no-effect') return isLast ? { move: 'start' } : { move: 'recall', step }
+  if (step.state === 'no-effect') return isLast ? begin : { move: 'recall', step }
   return mayRepeatStep(step, wanted, now) ? { move: 'start' } : { move: 'ask', step }
 }
 

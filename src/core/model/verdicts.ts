@@ -54,20 +54,22 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
     followUp: undefined,
     verdicts: [...withoutVerdictOn(record, attemptId), ...remembered].slice(-MOST_VERDICTS),
   }
-  if (step !== undefined) return settleStep(settled, verdict, now)
+  if (step !== undefined) return settleStep(settled, step, verdict, now)
   if (outcome === 'executed') return complete(settled, payload, now)
   // No verdict forgets a finished step, or the input that a defined operation needs.
   if (record.steps.length > 0 || record.input) return pause(settled, { cause: 'verdict' }, now)
   return release({ ...settled, pinned: true, keepsId: true }, now)
 }
 
-function settleStep(record: KeyRecord, { step: name, outcome, payload }: Verdict, now: number): KeyRecord {
+function settleStep(record: KeyRecord, name: string, { outcome, payload }: Verdict, now: number): KeyRecord {
   const change =
     outcome === 'executed'
       ? ({ state: 'done', value: payload } as const)
       : ({ state: 'no-effect', wasFreed: true } as const)
   const steps = record.steps.map((step) => (step.name === name ? { ...step, ...change, repeats: false } : step))
-  return record.state === 'running' ? { ...record, steps } : pause({ ...record, steps }, { cause: 'verdict' }, now)
+  const lostRun = record.lostRun && { ...record.lostRun, cleared: [...record.lostRun.cleared, name] }
+  const settled = { ...record, steps, lostRun }
+  return record.state === 'running' ? settled : pause(settled, { cause: 'verdict' }, now)
 }
 
 /** What a verdict said of this owner's attempt, unless the owner has been heard from since. */

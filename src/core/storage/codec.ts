@@ -11,6 +11,7 @@ import { crc32 } from 'node:zlib'
 import { asBuffer, uuidOf } from '../bytes.js'
 import { brokenInvariant } from '../model/invariants.js'
 import { afterLeap } from '../model/leaps.js'
+import { afterLoss } from '../model/losses.js'
 import { type AttemptRecord, type KeyRecord, type Rules, STATES, type StepRecord, type Terms } from '../model/record.js'
 import { decodeTextV1 } from './codec-v1.js'
 import { UnreadableRecordError } from './errors.js'
@@ -92,7 +93,8 @@ export function decodeRecord(row: Row): KeyRecord {
   }
   if (!record) throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
   if (broken) throw new UnreadableRecordError(`The stored record is damaged: it breaks the rule that ${broken}`)
-  return row.leap ? afterLeap(record, row.leap) : record
+  if (row.leap) record = afterLeap(record, row.leap)
+  return row.lossAcceptedAt === undefined ? record : afterLoss(record, row.lossAcceptedAt)
 }
 
 /** Undefined for a format that this version does not know. */
@@ -135,6 +137,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     followUp: details.followUp,
     input: take(details.input),
     steps: details.steps?.map((step) => ({ ...step, value: take(step.value) })) ?? [],
+    lostRun: details.lostRun,
     payload: take(body.length - at),
     labels: details.labels ?? {},
     history: details.history ?? [],
@@ -158,6 +161,7 @@ function detailsText(record: KeyRecord): string {
   if (record.effectReported) details.effectReported = true
   if (verdicts.length > 0) details.verdicts = verdicts
   if (record.followUp) details.followUp = record.followUp
+  if (record.lostRun) details.lostRun = record.lostRun
   if (record.input) details.input = record.input.length
   if (steps.length > 0) details.steps = steps.map((step) => ({ ...step, value: step.value?.length }))
   if (Object.keys(labels).length > 0) details.labels = labels

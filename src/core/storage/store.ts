@@ -17,6 +17,8 @@ export interface Row extends KeyId {
   readonly expiresAt: number
   /** Set on an open row for a while after the store's clock has leapt. It is not stored. */
   readonly leap?: ClockLeap | undefined
+  /** Set on an open row that was last written before a loss was accepted, and so may be out of date. It is not stored. */
+  readonly lossAcceptedAt?: number | undefined
 }
 
 /** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */

@@ -14,6 +14,7 @@ const CAUSES: Record<string, string> = {
   'steps-changed': 'The code has changed',
   'keeps-failing': 'It keeps failing',
   verdict: 'A verdict was given',
+  'lost-writes': 'The store lost writes',
   queued: 'Waiting for its turn',
 } satisfies Record<Exclude<Cause, `status-${number}`>, string>
 

@@ -1,5 +1,6 @@
 import { Events } from '../../core/events.js'
 import {
+  type Row,
   type RowPage,
   type RowQuery,
   type Store,
@@ -56,7 +57,7 @@ export async function storeOn<Client = unknown>(
     try {
       const { answers } = await watch.commit(partition, calls, alone)
       heartbeat.sawBatch(partition)
-      return watch.hold ? answers.map((answer) => (answer === LATER ? answer : underHold(answer))) : answers
+      return answers.map((answer) => (answer === LATER ? answer : resultAsItCounts(answer)))
     } catch (error) {
       if (calls.length === 1 || !driver.isContention?.(error)) throw error
       // One locked row must not fail its whole batch, nor hold up the next.
@@ -64,18 +65,22 @@ export async function storeOn<Client = unknown>(
     }
   }
 
-  function underHold(result: WriteResult): WriteResult {
-    const hold = inForce(watch.hold, result.now)
-    return hold && !result.written && result.row ? { ...result, row: held(result.row, hold) } : result
+  /** Allows for a leap of the clock, and for a loss of writes. */
+  function asItCounts<Found extends Row>(row: Found, now: number): Found {
+    const hold = inForce(watch.hold, now)
+    const counted = hold ? held(row, hold) : row
+    const lossAcceptedAt = watch.state?.lossAcceptedAt
+    return row.open && row.writtenAt < (lossAcceptedAt ?? 0) ? { ...counted, lossAcceptedAt } : counted
+  }
+
+  function resultAsItCounts(result: WriteResult): WriteResult {
+    if (result.written || !result.row) return result
+    const row = asItCounts(result.row, result.now)
+    return row === result.row ? result : { ...result, row }
   }
 
   function pageForCallers({ now, rows, next }: RowPage): RowPage {
-    const hold = inForce(watch.hold, now)
-    return {
-      now,
-      next,
-      rows: rows.filter(({ tenant }) => tenant !== OWN_TENANT).map((row) => (hold ? held(row, hold) : row)),
-    }
+    return { now, next, rows: rows.filter(({ tenant }) => tenant !== OWN_TENANT).map((row) => asItCounts(row, now)) }
   }
 
   async function list(query: RowQuery): Promise<RowPage> {
@@ -96,7 +101,7 @@ export async function storeOn<Client = unknown>(
     await driver.close()
   }
 
-  const unwatched = batched(async (call) => underHold(await callUnwatched(driver, call)))
+  const unwatched = batched(async (call) => resultAsItCounts(await callUnwatched(driver, call)))
   const store: Store<Client> = { ...watched, list, purge, close, ...(driver.begin && { begin: driver.begin }) }
   const identity = (): string => watch.state?.id ?? ''
   return {

@@ -25,6 +25,8 @@ export interface State {
   readonly stopped?: Stop | undefined
   /** The latest acceptance of a loss. */
   readonly accepted?: Acceptance | undefined
+  /** When a loss of writes was last accepted. A clock that leapt loses none. */
+  readonly lossAcceptedAt?: number | undefined
   readonly hold?: Hold | undefined
 }
 

@@ -92,10 +92,13 @@ export class Watch {
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       const copies = await readCopies(this.driver, this.stateIds)
       const note = await callUnwatched(this.driver, { id: this.timeNoteId })
-      const found = newestState(copies) ?? { id: randomUUID(), revision: 0 }
+      const found: State = newestState(copies) ?? { id: randomUUID(), revision: 0 }
       const leap = leapAtStart(note.row?.claimedAt, note.now, localTime())
       const hold = leap ? holdAfter(leap, found.hold) : found.hold
-      const next = changed(found, { stopped: undefined, accepted: { by, reason, at: note.now }, hold }, note.now)
+      const accepted = { by, reason, at: note.now }
+      const cause = (this.stopped ?? found.stopped)?.cause
+      const lossAcceptedAt = cause === 'clock-leap' ? found.lossAcceptedAt : note.now
+      const next = changed(found, { stopped: undefined, accepted, lossAcceptedAt, hold }, note.now)
       // The time goes first, or a process that resumes would find the same leap again.
       await this.noteTime(note, note.now)
       if (await writeCopies(this.driver, copies, next)) return this.reviewUntilSettled()
