@@ -71,7 +71,9 @@ export class Run<Client = unknown> {
     const classified = classify && (await this.#classify(classify, response))
     const judgement = this.#judge(response, author, isHandlers, classified)
 
-    const conclusion = await attempt.finish(this.#endingOf(judgement, response, author, isHandlers))
+    // An API can give any other status before it looks at the credential.
+    const acceptsCaller = response.status < 300 || response.status === 402
+    const conclusion = await attempt.finish(this.#endingOf(judgement, response, author, isHandlers), acceptsCaller)
     const { exchange } = this.#origin
     const given = { status: response.status, error: author.by === 'error-handler' ? author.error : undefined }
     const instead = conclusion.withheld && (await this.#answers.inPlaceOf(exchange, given, conclusion, attempt.claimed))

@@ -21,6 +21,9 @@ export interface Conclusion {
 /** An ending whose payload is sealed. If that refers to chunks, they must be saved before it. */
 type Sealed = Ending & { readonly saveChunks?: (() => Promise<void>) | undefined }
 
+/** A refusal of a credential that the work has never accepted is stored in full only if it is small. */
+const STRANGERS = { keptBytes: 512, brieflyKeptBytes: 4096, brieflyMs: 86_400_000 } as const
+
 const FINAL: Conclusion = { held: undefined, withheld: undefined }
 
 /** One claim on a key, from its owner's side: it runs from the claim until the work's ending is saved. */
@@ -29,6 +32,8 @@ export class Attempt<Client = unknown> {
   readonly steps: StepRunner<Client> | undefined
   /** Only in the mode `transaction`. */
   transaction: Transaction<Client> | undefined
+  /** The tenant is a credential that only the work checks, so anybody could have made it up. */
+  isUnverified = false
   private readonly lease: Lease<Client>
   /** The owner's latest word. A save that is still being retried writes this, so an old word never follows a new one. */
   private word: Transition = () => undefined
@@ -71,10 +76,11 @@ export class Attempt<Client = unknown> {
 
   /**
    * Saves how the work ended. It resolves once that is durable, or the store has had its time, and never rejects.
-   * Only the first call counts. Its payload is not sealed yet.
+   * Only the first call counts. Its payload is not sealed yet. `acceptsCaller` is whether the work's answer shows that
+   * it took the caller's credential.
    */
-  finish(ending: Ending): Promise<Conclusion> {
-    this.concluded ??= this.end(ending)
+  finish(ending: Ending, acceptsCaller?: boolean): Promise<Conclusion> {
+    this.concluded ??= this.end(ending, this.isUnverified ? acceptsCaller : undefined)
     return this.concluded
   }
 
@@ -97,9 +103,11 @@ export class Attempt<Client = unknown> {
     for (const listener of this.timeoutListeners) listener(saved)
   }
 
-  private async end(given: Ending): Promise<Conclusion> {
+  private async end(given: Ending, acceptsCaller?: boolean): Promise<Conclusion> {
     this.lease.stop()
-    const wanted = this.seal(this.steps ? reviewSteps(this.steps, given) : given)
+    const reviewed = this.steps ? reviewSteps(this.steps, given) : given
+    if (acceptsCaller) void this.parts.credentials.accept(this.claimed.tenant)
+    const wanted = acceptsCaller === false ? await this.sealRefusal(reviewed) : this.seal(reviewed)
     const { saved, conclusion, ending } = this.transaction
       ? await this.endTransaction(this.transaction, wanted)
       : await this.endWork(wanted)
@@ -195,6 +203,16 @@ export class Attempt<Client = unknown> {
     if (record.state !== 'completed' || ending.outcome !== 'executed') return false
     if (!record.payload || !ending.payload) return record.attempt?.id === this.lease.owner.attemptId
     return record.operationId === this.claimed.operationId && Buffer.compare(record.payload, ending.payload) === 0
+  }
+
+  /** The key itself stays for its whole retention, since no status proves that the work had no effect. */
+  private async sealRefusal(ending: Ending): Promise<Sealed> {
+    const { credentials, results } = this.parts
+    const payload = ending.outcome === 'not-executed' ? undefined : ending.payload
+    if (ending.outcome === 'not-executed' || !payload || payload.length <= STRANGERS.keptBytes) return this.seal(ending)
+    if (await credentials.wasAccepted(this.claimed.tenant)) return this.seal(ending)
+    if (payload.length > STRANGERS.brieflyKeptBytes) return { ...ending, payload: undefined }
+    return { ...ending, ...results.sealInChunks(this.claimed, payload, STRANGERS.brieflyMs) }
   }
 
   private seal(ending: Ending): Sealed {

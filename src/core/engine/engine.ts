@@ -230,6 +230,7 @@ export class Engine<Client = unknown> {
     const attempt = this.own(claimed, request.wait, (record) => {
       if (marked && marked !== 'taken') void this.sweeper.track(shorten(records, marked, record))
     })
+    attempt.isUnverified = request.rotation?.isLasting === false
     const giveWay = async <Instead>(instead: Instead): Promise<Instead> => attempt.withdraw().then(() => instead)
     try {
       if (claimed.steps.length === 0) {

@@ -5,6 +5,7 @@ import { Records } from '../storage/records.js'
 import { Results } from '../storage/results.js'
 import { Vault } from '../storage/vault.js'
 import { Backlog } from './backlog.js'
+import { Credentials } from './credentials.js'
 import { type EngineOptions, type Settings, settingsOf } from './settings.js'
 
 /** What an engine is built from. Each of its pieces names, with `Pick`, the ones that it uses. */
@@ -15,6 +16,7 @@ export interface Parts<Client = unknown> {
   readonly records: Records<Client>
   readonly vault: Vault
   readonly results: Results
+  readonly credentials: Credentials
   readonly backlog: Backlog
 }
 
@@ -35,6 +37,7 @@ export function createParts<Client>(options: EngineOptions<Client>): Parts<Clien
     records,
     vault,
     results: new Results(records, vault),
+    credentials: new Credentials(records),
     backlog: new Backlog(runtime),
   }
 }

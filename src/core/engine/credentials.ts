@@ -1,0 +1,39 @@
+import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
+import type { Records } from '../storage/records.js'
+import type { KeyId } from '../storage/store.js'
+
+const MOST_REMEMBERED = 10_000
+
+/**
+ * Where the tenant is a credential that only the work itself checks, anybody can make one up. A note for each says
+ * that the work has once accepted it.
+ */
+export class Credentials {
+  private readonly accepted = new Set<string>()
+
+  constructor(private readonly records: Records) {}
+
+  /** Writes the note, unless this process knows that it is there. */
+  async accept(tenant: string): Promise<void> {
+    if (this.accepted.has(tenant)) return
+    this.remember(tenant)
+    await this.records.writeNote(idOf(tenant), 1, NOTE_LIFETIME, undefined).catch(() => this.accepted.delete(tenant))
+  }
+
+  /** True also if the store cannot say, so that no real caller loses a response to an outage. */
+  async wasAccepted(tenant: string): Promise<boolean> {
+    if (this.accepted.has(tenant)) return true
+    const note = await this.records.readNote(idOf(tenant)).catch(() => undefined)
+    if (note?.value) this.remember(tenant)
+    return !note || note.value !== undefined
+  }
+
+  private remember(tenant: string): void {
+    if (this.accepted.size === MOST_REMEMBERED) this.accepted.clear()
+    this.accepted.add(tenant)
+  }
+}
+
+function idOf(tenant: string): KeyId {
+  return { tenant: noteTenant('accepted'), key: tenant }
+}

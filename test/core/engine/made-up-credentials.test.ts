@@ -1,0 +1,56 @@
+import { expect, test } from 'vitest'
+import { HANDLER } from '../../../src/http/author.js'
+import { guarded } from '../../support/guarded.js'
+
+const DAY = 86_400_000
+
+/** A guard whose tenant is a credential. Each call says how the API would answer it. */
+function byCredential(options = {}) {
+  const { guard, store, clock } = guarded(options)
+  const route = guard.route({})
+  async function send(key, status, bytes) {
+    const header = (name) => (name === 'idempotency-key' ? key : undefined)
+    const request = { method: 'POST', url: '/pay', header, body: () => Buffer.from('{}') }
+    const run = await route.begin(request, { tenant: 'key-1', identity: 'rotating' }, 'POST *')
+    if ('status' in run) return run.status
+    await run.finish({ status, headers: {}, body: Buffer.alloc(bytes, 'x') }, HANDLER)
+    return 'ran'
+  }
+  async function storedBytes() {
+    await store.purge(1000)
+    return (await store.list({ limit: 1000 })).rows.reduce((sum, { body }) => sum + body.length, 0)
+  }
+  return { send, store, clock, storedBytes }
+}
+
+test.each([404, 400, 301, 500])(
+  'a long %i to a credential never accepted is not stored, and does not run twice',
+  async (status) => {
+    const { send, clock, storedBytes } = byCredential()
+    await send('k', status, 42_000)
+    expect(await storedBytes()).toBeLessThan(700)
+    clock.ahead = 89 * DAY
+    expect(await send('k', 201, 1)).toBe(409)
+  },
+)
+
+test('a shorter one is replayed for a day, and a very short one for good', async () => {
+  const { send, store, clock, storedBytes } = byCredential()
+  await send('short', 404, 3000)
+  await send('tiny', 404, 100)
+  // This process may keep its copy, so another one asks today.
+  const sameDay = await byCredential({ store }).send('short', 201, 1)
+  clock.ahead = DAY + 60_000
+  expect(await storedBytes()).toBeLessThan(700)
+  const later = { short: await send('short', 201, 1), tiny: await send('tiny', 201, 1) }
+  expect({ sameDay, later }).toEqual({ sameDay: 404, later: { short: 409, tiny: 404 } })
+})
+
+test('once any process has seen the credential accepted, its refusals are stored in full', async () => {
+  const first = byCredential()
+  await first.send('paid', 201, 10)
+  const { send } = byCredential({ store: first.store })
+  await send('k', 404, 42_000)
+  first.clock.ahead = 89 * DAY
+  expect(await send('k', 201, 1)).toBe(404)
+})
