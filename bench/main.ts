@@ -1,4 +1,4 @@
-// npm run bench -- [--rounds 5] [--seconds 3] [--stored 10000000] [--chart FILE] [PART…]
+// npm run bench -- [--rounds 5] [--seconds 3] [--stored 10000000] [--unknown 1000000] [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
@@ -11,12 +11,14 @@ import { besideRelease } from './released.js'
 import type { Verdict } from './rounds.js'
 import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
+import { manyUnknown } from './unknown.js'
 
 const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
 const options = {
   rounds: number(5),
   seconds: number(3),
   stored: number(10_000_000),
+  unknown: number(1_000_000),
   chart: { type: 'string' },
 } as const
 const { values, positionals } = parseArgs({ allowPositionals: true, options })
@@ -31,6 +33,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   commit: () => groupCommit(timing),
   gateway: () => gateway(timing),
   full: () => fullStore(timing, Number(values.stored)),
+  unknown: () => manyUnknown(Number(values.unknown)),
   size: bytesPerKey,
   memory: gatewayMemory,
 }

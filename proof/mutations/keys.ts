@@ -23,8 +23,8 @@ export const mutations: Mutation[] = [
   {
     name: 'answering before the commit',
     file: 'core/engine/attempt.ts',
-    right: 'const saved = await this.say(this.transitionFor(ending))',
-    wrong: `const saving = this.say(this.transitionFor(ending))
+    right: 'const saved = await this.say(this.transitionFor(ending), ending.saveChunks)',
+    wrong: `const saving = this.say(this.transitionFor(ending), ending.saveChunks)
       const saved = this.steps || this.transaction ? await saving : undefined`,
     caughtAs: 'changed answer',
   },

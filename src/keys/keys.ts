@@ -11,6 +11,7 @@ import { noteTenant } from '../core/storage/notes.js'
 import type { KeyId } from '../core/storage/store.js'
 import type { StoredResponse } from '../http/response.js'
 import { decodeValue } from '../work/values.js'
+import { type Census, takeCensus } from './census.js'
 import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
 import { reencrypted, responseIn } from './payloads.js'
 import { checkSignature, type KeyVerdict, type ResolveOptions, type Signature, sealedVerdict } from './verdict.js'
@@ -75,6 +76,11 @@ export class Keys {
 
   list(filter: KeyFilter = {}): Promise<KeyPage> {
     return listKeys(this.#parts.records, filter)
+  }
+
+  /** @internal Counts the open keys, and how many have reached each of these ages. */
+  census(agesMs: readonly number[]): Promise<Census> {
+    return takeCensus(this.#parts.records, agesMs)
   }
 
   /** Settles an unknown key, or its step that is in doubt. Of two verdicts, or a verdict and a late result, one wins. */

@@ -40,7 +40,7 @@ export interface KeyPage {
 
 const STORE_PAGE = 500
 /** A record that version 0.1.0 wrote holds its response, however large. So a listing starts with a small page. */
-const FIRST_STORE_PAGE = 8
+export const FIRST_PAGE_SIZE = 8
 const STORE_PAGE_BYTES = 4 * 1024 * 1024
 const MOST_READ_FOR_A_PAGE = 50_000
 
@@ -52,7 +52,7 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
   const keys: KeyInfo[] = []
   const unreadable: KeyId[] = []
   let { after } = filter
-  let size = Math.min(limit + 1, FIRST_STORE_PAGE)
+  let size = Math.min(limit + 1, FIRST_PAGE_SIZE)
   for (let read = size; ; read += size) {
     const { now, rows, next } = await records.list({ open, tenant, key, after, limit: size, keysOnly: true })
     for (const row of rows) {
@@ -70,12 +70,12 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
     }
     if (next === undefined || read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next }
     after = next
-    size = nextSize(size, rows)
+    size = nextPageSize(size, rows)
   }
 }
 
 /** Pages grow for as long as their rows are small. */
-function nextSize(size: number, rows: readonly Row[]): number {
+export function nextPageSize(size: number, rows: readonly Row[]): number {
   const largest = Math.max(1, ...rows.map(({ body }) => body.length))
   return Math.min(4 * size, STORE_PAGE, Math.ceil(STORE_PAGE_BYTES / largest))
 }

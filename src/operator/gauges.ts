@@ -7,8 +7,8 @@ import { RESUMERS, type Summary, summarize } from './summary.js'
 
 export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels): void {
   const registers = [registry]
-  // One walk serves the gauges of one scrape. If the store is down there is no summary, and the counters still get out.
-  let walk: Promise<Summary | undefined> | undefined
+  // One count serves the gauges of one scrape. If the store is down there is no summary, and the counters still get out.
+  let counting: Promise<Summary | undefined> | undefined
 
   function gauge(name: string, help: string, labelNames: string[], fill: Fill): void {
     new Gauge({
@@ -17,10 +17,10 @@ export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels
       labelNames,
       registers,
       async collect() {
-        walk ??= summarize(keys, stepLabels)
+        counting ??= summarize(keys, stepLabels)
           .catch(() => undefined)
-          .finally(() => (walk = undefined))
-        const summary = await walk
+          .finally(() => (counting = undefined))
+        const summary = await counting
         this.reset()
         fill(this, summary)
       },

@@ -52,33 +52,25 @@ export function resumerOf({ attempt }: KeyInfo): Resumer {
   return attempt?.isDefined ? 'background' : 'retry'
 }
 
-/** Reads each open key once. */
 export async function summarize(keys: Keys, stepLabels = new StepLabels()): Promise<Summary> {
   const unknown = { count: 0, oldestMs: 0 }
   const paused = { retry: { count: 0, oldestMs: 0 }, background: { count: 0, oldestMs: 0 } }
   const ages = AGES.map(([label]) => ({ label, count: 0 }))
   const causes = new Tally<{ state: string; cause: string }>()
   const steps = new Tally<{ route: string; step: string }>()
-  let [overdueMs, unreadable] = [0, 0]
 
-  for await (const { now, keys: open, unreadable: damaged } of pagesOf(keys, { state: 'open' })) {
-    unreadable += damaged.length
-    for (const key of open) {
-      const { state, cause = '', stepInDoubt, resumesAt = now } = key
-      const route = key.attempt?.route ?? ''
-      // A step stays in doubt while a new run is on its way to it.
-      if (stepInDoubt !== undefined) steps.add({ route, step: stepLabels.labelOf(route, stepInDoubt, key) })
-      if (state === 'running') continue
+  const { groups, overdueMs, unreadable } = await keys.census(AGES.slice(0, -1).map(([, belowMs]) => belowMs))
+  for (const { state, cause, queue, route, step, count, oldestMs, reached } of groups) {
+    // A step stays in doubt while a new run is on its way to it.
+    if (step) steps.add({ route, step: stepLabels.admit(route, step) }, count)
+    if (state === 'running') continue
 
-      const age = now - key.claimedAt
-      const group = state === 'unknown' ? unknown : paused[resumerOf(key)]
-      group.count++
-      group.oldestMs = Math.max(group.oldestMs, age)
-      overdueMs = Math.max(overdueMs, now - resumesAt)
-      causes.add({ state, cause })
-      const bucket = state === 'unknown' && ages[AGES.findIndex(([, belowMs]) => age < belowMs)]
-      if (bucket) bucket.count++
-    }
+    const total = state === 'unknown' ? unknown : paused[queue ? 'background' : 'retry']
+    total.count += count
+    total.oldestMs = Math.max(total.oldestMs, oldestMs)
+    causes.add({ state, cause }, count)
+    if (state !== 'unknown') continue
+    for (const [index, age] of ages.entries()) age.count += (reached[index - 1] ?? count) - (reached[index] ?? 0)
   }
   return {
     unknown: unknown.count,
@@ -95,9 +87,9 @@ export async function summarize(keys: Keys, stepLabels = new StepLabels()): Prom
 class Tally<Group extends object> {
   private readonly groups = new Map<string, Counted<Group>>()
 
-  add(group: Group): void {
+  add(group: Group, count: number): void {
     const name = JSON.stringify(group)
-    this.groups.set(name, { ...group, count: (this.groups.get(name)?.count ?? 0) + 1 })
+    this.groups.set(name, { ...group, count: (this.groups.get(name)?.count ?? 0) + count })
   }
 
   all(): Counted<Group>[] {

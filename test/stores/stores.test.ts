@@ -9,7 +9,7 @@ import { has } from '../../harness/programs.js'
 import { clusterIsUp, keysInSlot, redis, startCluster, startRedis } from '../../harness/redis.js'
 import { isInstalled, STORE_KINDS, startStore } from '../../harness/stores.js'
 import { openMemory, openStore } from '../../src/index.js'
-import { listClauses } from '../../src/stores/kit/sql.js'
+import { listSelect } from '../../src/stores/kit/sql.js'
 import { storeSuite } from '../../src/stores/kit/suite.js'
 import { openPostgres, postgresMigrations } from '../../src/stores/postgres/index.js'
 import { bucketOf, indexName, rowName } from '../../src/stores/redis/layout.js'
@@ -69,11 +69,10 @@ describe('SQLite', () => {
   test('lists open keys through their index', async () => {
     const file = newFile()
     await opened(openStore(`sqlite:${file}`))
-    const { text } = listClauses({ open: true, tenant: 't', limit: 9 }, '0')
-    const plan = new Database(file)
-      .prepare(`explain query plan select * from unavez_keys ${text}`)
-      .all({ 1: 't', 2: 9 })
-    expect(plan.map(({ detail }) => detail)).toEqual([expect.stringContaining('USING INDEX unavez_keys_open')])
+    const { text } = listSelect('unavez_keys', { open: true, tenant: 't', limit: 9 }, '0')
+    const plan = new Database(file).prepare(`explain query plan ${text}`).all({ 1: 't', 2: 9 })
+    const reads = plan.map(({ detail }) => detail).filter((detail) => detail.includes('unavez_keys'))
+    expect(reads).toEqual(Array(2).fill(expect.stringMatching(/SEARCH .* USING INDEX unavez_keys_open/)))
   })
 })
 
@@ -200,10 +199,12 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
     const store = await opened(openPostgres(url))
     await Promise.all(Array.from({ length: 5000 }, (_, index) => store.insert(row(`k${index}`, { open: index < 5 }))))
     await sql(url, 'analyze')
-    const { text, values } = listClauses({ open: true, limit: 500 })
-    expect(JSON.stringify(await sql(url, `explain select * from unavez_keys ${text}`, values))).toContain(
-      'unavez_keys_open',
-    )
+    const { text, values } = listSelect('unavez_keys', { open: true, limit: 500 })
+    expect(
+      JSON.stringify(await sql(url, `explain ${text}`, values)).match(
+        /using unavez_keys_open|on unavez_keys_open|Seq Scan/g,
+      ),
+    ).toEqual(Array(2).fill(expect.stringContaining('unavez_keys_open')))
   })
 })
 

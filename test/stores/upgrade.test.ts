@@ -127,7 +127,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
           'delete from unavez_keys',
           'truncate unavez_keys',
           'delete from unavez_migrations',
-          `select unavez_batch(${read})`,
+          `select unavez_batch(${read}, '{}')`,
           "select unavez_apply('{null,null,0,0,0,1,1,0}', 'kt')",
         ])
           await expect(sql(url, `set role ${role}; ${statement}`), `${role}: ${statement}`).rejects.toThrow(

@@ -20,6 +20,7 @@ export function lazyStore<Client>(open: () => Promise<Store<Client>>): Store<Cli
     list: async (query) => (await opened()).list(query),
     // A build that only imports the guard must not touch the store.
     purge: async (limit) => (await opening)?.purge(limit) ?? 0,
+    countTallies: async (times) => (await opened()).countTallies?.(times),
     begin: async () => (await opened()).begin?.() ?? Promise.reject(new NoTransactionsError()),
     close: async () => (await opening?.catch(() => undefined))?.close(),
   }

@@ -2,10 +2,11 @@ import type { Events, StoreCall } from '../events.js'
 import { dueAt } from '../model/follow-up.js'
 import { isOpen, type KeyRecord, type Snapshot } from '../model/record.js'
 import { type Runtime, within } from '../runtime.js'
+import { tallyOf } from '../standing.js'
 import { decodeRecord, encodeRecord } from './codec.js'
 import { NoTransactionsError } from './errors.js'
 import { decodeNote, encodeNote } from './notes.js'
-import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, Transaction, WriteResult } from './store.js'
+import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, TallyCount, Transaction, WriteResult } from './store.js'
 import { Turns } from './turns.js'
 
 /** A result of more bytes than this is kept out of its record. */
@@ -49,6 +50,11 @@ export class Records<Client = unknown> {
 
   list(query: RowQuery): Promise<RowPage> {
     return this.call('list', this.store.list(query))
+  }
+
+  /** Undefined for a store that keeps no tallies. */
+  async countTallies(times: readonly number[]): Promise<readonly TallyCount[] | undefined> {
+    return this.store.countTallies && this.call('list', this.store.countTallies(times))
   }
 
   purge(limit: number): Promise<number> {
@@ -163,6 +169,7 @@ export class Records<Client = unknown> {
       body: this.encode(next, isClaim),
       claimedAt: isFirstClaim ? undefined : next.claimedAt,
       lifetime: next.expiresAt - next.claimedAt,
+      tally: tallyOf(next),
       due: due === undefined ? undefined : { queue, inMs: Math.max(0, Math.ceil(due - seen.now)) },
     }
     const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)

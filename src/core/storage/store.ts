@@ -35,6 +35,17 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   readonly lifetime: number
   /** Puts the row in a queue of background work. A write without it takes the row out of any queue. */
   readonly due?: Due | undefined
+  /** Counts an open row under this name, of up to 1,000 bytes with no NUL. A write without it ends that. */
+  readonly tally?: string | undefined
+}
+
+/** The rows that have one tally, or some of them. Expired ones may be counted until they are purged. */
+export interface TallyCount {
+  readonly tally: string
+  readonly count: number
+  readonly oldestClaim: number
+  /** For each of the times asked for, how many were claimed by then. */
+  readonly claimedBy: readonly number[]
 }
 
 export interface Due {
@@ -55,6 +66,8 @@ export type WriteResult = { readonly written: true; readonly now: number } | ({ 
 export interface RowQuery {
   /** Open rows alone, oldest claim first. Otherwise all rows, in an order of the store's choice. */
   readonly open?: boolean | undefined
+  /** With `open`, only the rows that have no tally, from an index. A store with no `countTallies` ignores it. */
+  readonly untallied?: boolean | undefined
   /** Only the rows of this queue that have fallen due, earliest first, from an index. It comes with no other filter. */
   readonly due?: string | undefined
   readonly tenant?: string | undefined
@@ -89,6 +102,8 @@ export interface Store<Client = unknown> {
   /** Deletes up to `limit` expired rows, and says how many. */
   purge(limit: number): Promise<number>
   close(): Promise<void>
+  /** Counts from an index. If a store has none, or gives undefined, each count reads every open row. */
+  countTallies?(times: readonly number[]): Promise<readonly TallyCount[] | undefined>
   /** Only where the user's own writes can commit together with a row. */
   begin?(): Promise<Transaction<Client>>
   /** The identity that a durable store was given when it was created. */

@@ -3,7 +3,7 @@ import { get } from './api.js'
 import { card, h } from './dom.js'
 import { ageOf } from './words.js'
 
-/** Shown at once and filled in later, since counting reads every open key. */
+/** Shown at once and filled in later, so that the list need not wait for the counts. */
 export function overview(): HTMLElement {
   const count = h('p', { className: 'figure' }, '…')
   const oldest = h('p', { className: 'figure' }, '…')

@@ -1,5 +1,5 @@
 /** What a durable store has to provide. `storeOn` adds group commit and the watch for lost writes and clock leaps. */
-import type { KeyId, RowPage, RowQuery, RowWrite, WriteResult } from '../../core/storage/store.js'
+import type { KeyId, RowPage, RowQuery, RowWrite, TallyCount, WriteResult } from '../../core/storage/store.js'
 
 /** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
 export const SERVER_TIMEOUT_MS = 3000
@@ -52,6 +52,8 @@ export interface Driver {
   /** Whether a batch failed because of one row's lock. Its calls are then tried one by one. */
   isContention?(error: unknown): boolean
   list(query: RowQuery): Promise<RowPage>
+  /** Without it, each count reads every open row. With it, `list` must obey `untallied`. */
+  countTallies?(times: readonly number[]): Promise<readonly TallyCount[]>
   /** Deletes up to `limit` rows whose `expiresAt` is at most `until`. Nothing else may delete a row. */
   purge(limit: number, until: number): Promise<number>
   close(): Promise<void>

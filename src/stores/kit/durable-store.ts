@@ -102,7 +102,14 @@ export async function storeOn<Client = unknown>(
   }
 
   const unwatched = batched(async (call) => resultAsItCounts(await callUnwatched(driver, call)))
-  const store: Store<Client> = { ...watched, list, purge, close, ...(driver.begin && { begin: driver.begin }) }
+  const store: Store<Client> = {
+    ...watched,
+    list,
+    purge,
+    close,
+    ...(driver.begin && { begin: driver.begin }),
+    countTallies: async (times) => driver.countTallies?.(times),
+  }
   const identity = (): string => watch.state?.id ?? ''
   return {
     ...store,

@@ -6,6 +6,7 @@ export type {
   RowPage,
   RowQuery,
   RowWrite,
+  TallyCount,
   Transaction,
   WriteResult,
 } from '../../core/storage/store.js'
@@ -23,5 +24,5 @@ export { type DurableStore, reporterFor, type StoreStatus, storeOn } from './dur
 export { cannotOpen, checkSchemaVersion, mayCreate, NoStoreError, type OpenOptions } from './opening.js'
 export { packKey, packQueue, unpackKey } from './packed-key.js'
 export { decodeCursor, encodeCursor, type Listed, pageOf, positionOf } from './paging.js'
-export { listClauses, rowOf, type SqlRow, sqlPage } from './sql.js'
+export { IS_TALLIED, listClauses, listSelect, rowOf, type SqlRow, sqlPage } from './sql.js'
 export { createIdentity, hasIdentity, identityRow } from './state.js'

@@ -64,3 +64,17 @@ export function listClauses(query: RowQuery, now: string): { text: string; value
   }
   return { text: `where ${conditions.join(' and ')} order by ${order} limit ${bind(limit)}`, values }
 }
+
+/** The first column of the index of open rows, for a store with tallies: 1 for a row that has one, and else 0. */
+export const IS_TALLIED = '(case when tally is null then 0 else 1 end)'
+
+/** The whole statement of a listing, for a table with tallies. Open rows come from the two halves of their index. */
+export function listSelect(table: string, query: RowQuery, now: string): { text: string; values: unknown[] } {
+  const { text, values } = listClauses(query, now)
+  if (!query.open) return { text: `select * from ${table} ${text}`, values }
+  const half = (isTallied: number): string =>
+    `select * from (select * from ${table} where ${IS_TALLIED} = ${isTallied}) half ${text}`
+  if (query.untallied) return { text: half(0), values }
+  const both = `select * from (${half(0)}) untallied union all select * from (${half(1)}) tallied`
+  return { text: `${both} order by claimed_at, key, tenant limit $${values.length}`, values }
+}

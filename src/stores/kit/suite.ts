@@ -228,6 +228,39 @@ const cases: Record<string, StoreCase['run']> = {
     assert.deepEqual(await listAll(store, { due: queue, limit: 9 }), [])
   },
 
+  async 'tallies, if the store keeps them, follow every write and purge'(store) {
+    const [tenant, one, two] = [randomUUID(), `${randomUUID()} ñ`, randomUUID()]
+    const { now } = await store.get(newRow())
+    const times = [now - 30 * HOUR, now - HOUR, now - HOUR - 1]
+    const counted = async (name: string): Promise<number[] | undefined> => {
+      const parts = (await store.countTallies?.(times))?.filter(({ tally }) => tally === name)
+      const numbers = parts?.map(({ count, claimedBy }) => [count, ...claimedBy])
+      const sums = numbers && [0, 1, 2, 3].map((at) => numbers.reduce((sum, part) => sum + (part[at] ?? 0), 0))
+      return parts && sums && [...sums, Math.max(0, ...parts.map(({ oldestClaim }) => (now - oldestClaim) / HOUR))]
+    }
+    if (!(await counted(one))) return
+    const aged = (hours: number, tally?: string): RowWrite =>
+      newRow({ tenant, key: `${hours}`, claimedAt: now - hours * HOUR, lifetime: 99 * HOUR, tally })
+    const [oldest, older, plain, newest] = [aged(40, one), aged(3, one), aged(2), aged(1, one)]
+    for (const write of [oldest, older, plain, newest]) await store.insert(write)
+    // Each is the count, those claimed by each of the times, and the age of the oldest in hours.
+    assert.deepEqual(await counted(one), [3, 1, 3, 2, 40])
+    assert.deepEqual(keysOf(await listAll(store, { open: true, tenant, limit: 3 })), ['40', '3', '2', '1'])
+    assert.deepEqual(keysOf(await listAll(store, { open: true, untallied: true, tenant, limit: 3 })), ['2'])
+
+    await store.swap(aged(40, two), oldest.revision)
+    await store.swap(aged(3), older.revision)
+    await store.swap({ ...aged(2, two), lifetime: 0 }, plain.revision)
+    await store.swap(aged(1, two), newest.revision + 1)
+    while ((await store.purge(1000)) === 1000);
+    assert.deepEqual(await counted(one), [1, 0, 1, 0, 1])
+    assert.deepEqual(await counted(two), [1, 1, 1, 1, 40])
+    assert.deepEqual(keysOf(await listAll(store, { open: true, untallied: true, tenant, limit: 3 })), ['3'])
+    await store.swap({ ...aged(1), open: false }, newest.revision)
+    assert.deepEqual(await counted(one), [0, 0, 0, 0, 0])
+    assert.deepEqual(keysOf(await listAll(store, { open: true, tenant, limit: 3 })), ['40', '3'])
+  },
+
   async 'a purge removes expired rows, in steps, and no others'(store) {
     const tenant = randomUUID()
     const { now } = await store.get(newRow())

@@ -24,6 +24,7 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
   const rows = new Map<string, Row>()
   /** The index of rows that are in a queue. */
   const queued = new Map<string, { readonly queue: string; readonly at: number; readonly row: Row }>()
+  const tallies = new WeakMap<Row, string>()
 
   async function write(next: RowWrite, expected: number | undefined): Promise<WriteResult> {
     const at = now()
@@ -32,15 +33,17 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
     if (found?.revision !== expected) return { written: false, now: at, row: found }
     const row = stamp(next, at)
     rows.set(name, row)
+    if (next.tally) tallies.set(row, next.tally)
     if (next.due) queued.set(name, { queue: next.due.queue, at: at + next.due.inMs, row })
     else queued.delete(name)
     return { written: true, now: at }
   }
 
-  function matching({ open, due, tenant, key }: RowQuery): Listed[] {
+  function matching({ open, untallied, due, tenant, key }: RowQuery): Listed[] {
     if (due !== undefined) return [...queued.values()].filter(({ queue, at }) => queue === due && at <= now())
     return [...rows.values()]
       .filter((row) => (!open || row.open) && row.tenant === (tenant ?? row.tenant) && row.key === (key ?? row.key))
+      .filter((row) => !(untallied && tallies.has(row)))
       .map((row) => ({ row, at: open ? row.claimedAt : 0 }))
   }
 
@@ -54,6 +57,13 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
         .filter((listed) => !from || compare(listed, { at: from.at, row: from }) > 0)
         .sort(compare)
       return pageOf(now(), found.slice(0, query.limit), query.limit)
+    },
+    async countTallies(times) {
+      return [...rows.values()].flatMap((row) => {
+        const tally = tallies.get(row)
+        const claimedBy = times.map((time) => Number(row.claimedAt <= time))
+        return tally && row.expiresAt > now() ? [{ tally, count: 1, oldestClaim: row.claimedAt, claimedBy }] : []
+      })
     },
     async purge(limit) {
       let purged = 0

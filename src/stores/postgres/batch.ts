@@ -7,7 +7,7 @@ interface Unwritten extends SqlRow {
   readonly call: string
 }
 
-const PARAMETERS = Array.from({ length: 14 }, (_, index) => `$${index + 1}`).join(', ')
+const PARAMETERS = Array.from({ length: 15 }, (_, index) => `$${index + 1}`).join(', ')
 const BYTEA_TYPE = 17
 
 /** Any number of calls as one statement, so one round trip and one commit. With a `name`, the server keeps its plan. */
@@ -37,6 +37,8 @@ export async function commitBatch(
     byteaArray(column(({ write }) => write?.body)),
     byteaArray(column(({ write }) => write?.due && packQueue(write.due.queue))),
     plainArray(column(({ write }) => write?.due?.inMs)),
+    // A place past an array's end reads as null, so most batches need send none.
+    calls.some(({ write }) => write?.tally) ? column(({ write }) => write?.tally) : '{}',
   ]
   const text = `select * from ${schema}.unavez_batch(${PARAMETERS})`
   const { rows } = await via.query<Unwritten>(name ? { name, text, values } : { text, values })

@@ -3,7 +3,7 @@ import { messageOf } from '../../core/events.js'
 import {
   cannotOpen,
   type DurableStore,
-  listClauses,
+  listSelect,
   mayCreate,
   NoStoreError,
   type OpenOptions,
@@ -11,6 +11,7 @@ import {
   type SqlRow,
   sqlPage,
   storeOn,
+  type TallyCount,
 } from '../kit/index.js'
 import { commitBatch } from './batch.js'
 import { prepareDatabase } from './schema.js'
@@ -78,11 +79,11 @@ export async function openPostgres(
           }),
         isContention: (error) => CONTENTION.has(codeOf(error)),
         async list(query) {
-          const { text, values } = listClauses(query, NOW)
+          const { text, values } = listSelect(table, query, NOW)
           // The join brings the time even when no row is found.
           const { rows } = await chores.query<SqlRow & { now: string }>(
             `select clock.now, found.* from (select ${NOW} as now) clock
-             left join (select * from ${table} ${text}) found on true`,
+             left join (${text}) found on true`,
             values,
           )
           return sqlPage(
@@ -90,6 +91,15 @@ export async function openPostgres(
             rows.filter((row) => row.key),
             query,
           )
+        },
+        async countTallies(times) {
+          const claimedBy = times.map((_, index) => `count(*) filter (where claimed_at <= $${index + 1})`)
+          const { rows } = await chores.query<TallyCount>(
+            `select tally, count(*)::int, min(claimed_at)::float8 as "oldestClaim", array[${claimedBy}]::int[] as "claimedBy"
+             from ${table} where tally is not null group by tally`,
+            [...times],
+          )
+          return rows
         },
         async purge(limit, until) {
           const expired = `select ctid from ${table} where expires_at <= $2 order by expires_at limit $1 for update skip locked`

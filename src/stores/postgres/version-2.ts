@@ -1,6 +1,12 @@
-/** The second migration: the store's identity, queues, batches with conditions, and no access for a data API. */
-export const VERSION_2 = `alter table unavez_keys add column if not exists due_queue bytea, add column if not exists due_at bigint;
+import { IS_TALLIED } from '../kit/index.js'
+
+/** The second migration: the store's identity, queues, tallies, batches with conditions, and no access for a data API. */
+export const VERSION_2 = `alter table unavez_keys add column if not exists due_queue bytea, add column if not exists due_at bigint,
+  add column if not exists tally text collate "C";
 create index if not exists unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;
+create index if not exists unavez_keys_tally on unavez_keys (tally, claimed_at) where tally is not null;
+create index if not exists unavez_keys_open_halves on unavez_keys (${IS_TALLIED}, claimed_at, key, tenant) where open;
+drop index unavez_keys_open;
 
 -- The store's identity. A table without this row has been emptied.
 insert into unavez_keys (revision, claimed_at, written_at, expires_at, open, key, tenant, body)
@@ -17,7 +23,7 @@ select set_config('search_path', relnamespace::regnamespace::text, true) from pg
 create function unavez_batch(
   required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
   keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
-  claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[]
+  claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[], tallies text[]
 ) returns table (
   call bigint, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
 ) language plpgsql
@@ -43,20 +49,20 @@ begin
   return next;
 
   for asked in
-    select * from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays)
-    with ordinality as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, number)
+    select * from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays, tallies)
+    with ordinality as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, tally, number)
   loop
     if asked.expected is not null then
       update unavez_keys
       set revision = asked.revision, open = asked.open, body = asked.body, written_at = now_ms,
           claimed_at = coalesce(asked.claimed_at, now_ms), expires_at = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
-          due_queue = asked.queue, due_at = now_ms + asked.delay
+          due_queue = asked.queue, due_at = now_ms + asked.delay, tally = asked.tally
       where key = asked.key and tenant = asked.tenant and revision = asked.expected;
       continue when found;
     elsif asked.revision is not null then
-      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at)
+      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at, tally)
       values (asked.key, asked.tenant, asked.revision, asked.open, asked.body, now_ms, coalesce(asked.claimed_at, now_ms),
-              coalesce(asked.claimed_at, now_ms) + asked.lifetime, asked.queue, now_ms + asked.delay)
+              coalesce(asked.claimed_at, now_ms) + asked.lifetime, asked.queue, now_ms + asked.delay, asked.tally)
       on conflict do nothing;
       continue when found;
     end if;

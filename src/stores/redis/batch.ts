@@ -13,7 +13,7 @@ interface Item {
   readonly write: Call['write']
 }
 
-const HEAD = 39
+const HEAD = 41
 const NOTHING = new Uint8Array()
 
 /** With `touch`, it also writes something that a WAIT can wait for. */
@@ -64,11 +64,11 @@ export async function readRows(link: Link, ids: readonly KeyId[]): Promise<{ now
 
 /**
  * Each item is `kind 1 | expected 6 | revision 6 | open 1 | claimedAt 6, or 0 for now | lifetime 6 | delay 6`, then
- * the lengths of its queue, name and body in 1, 2 and 4 bytes, and then those three.
+ * the lengths of its queue, tally, name and body in 1, 2, 2 and 4 bytes, and then those four.
  */
 function pack(items: readonly Item[]): Buffer {
   const sizeOf = ({ name, write }: Item): number =>
-    HEAD + (write?.due ? 16 : 0) + name.length + (write?.body.length ?? 0)
+    HEAD + (write?.due ? 16 : 0) + tallyLength(write) + name.length + (write?.body.length ?? 0)
   const packed = Buffer.allocUnsafe(items.reduce((size, item) => size + sizeOf(item), 0))
   let at = 0
   for (const { kind, name, expected = 0, revision = 0, write } of items) {
@@ -77,19 +77,26 @@ function pack(items: readonly Item[]): Buffer {
     at = packed.writeUInt8(kind, at)
     at = packed.writeUIntBE(expected, at, 6)
     at = packed.writeUIntBE(revision, at, 6)
-    at = packed.writeUInt8(write?.open ? 1 : 0, at)
+    at = packed.writeUInt8(write?.tally ? 2 : write?.open ? 1 : 0, at)
     at = packed.writeUIntBE(write?.claimedAt ?? 0, at, 6)
     at = packed.writeUIntBE(write?.lifetime ?? 0, at, 6)
     at = packed.writeUIntBE(write?.due?.inMs ?? 0, at, 6)
     at = packed.writeUInt8(queue.length, at)
+    at = packed.writeUInt16BE(tallyLength(write), at)
     at = packed.writeUInt16BE(name.length, at)
     at = packed.writeUInt32BE(body.length, at)
     if (write?.due) packed.set(queue, at)
-    at += queue.length + name.copy(packed, at + queue.length)
+    at += queue.length
+    if (write?.tally) at += packed.write(write.tally, at)
+    at += name.copy(packed, at)
     packed.set(body, at)
     at += body.length
   }
   return packed
+}
+
+function tallyLength(write: Item['write']): number {
+  return write?.tally ? Buffer.byteLength(write.tally) : 0
 }
 
 /** `now 6`, then for each call `W` (written), `N` (no row), `L` (later), or `R | length 4 | the row that is there`. */

@@ -11,7 +11,7 @@ import {
 } from '../kit/index.js'
 import { applyBatch } from './batch.js'
 import { BUCKETS, bucketGroups, bucketOf, indexName } from './layout.js'
-import { listRows } from './list.js'
+import { countTallies, listRows } from './list.js'
 import { Replicas } from './replicas.js'
 import { prepareLayout, removeTtls } from './schema.js'
 import { evaluate, PURGE } from './scripts.js'
@@ -73,6 +73,7 @@ function driverOn(session: Session, replicas: Replicas, cluster: boolean): Omit<
         return committed
       }),
     list: (query) => session.use((link) => listRows(link, query)),
+    countTallies: (times) => session.use((link) => countTallies(link, times)),
     async purge(limit, until) {
       let purged = 0
       for (const indexes of bucketGroups(cluster)) {

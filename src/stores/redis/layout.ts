@@ -8,7 +8,11 @@
  *     expiry list   unavez:{bucket}expiry TIME         a list of  tenant NUL key,  for rows that expire by that time
  *     due index     unavez:{bucket}due                 a sorted set, all scores 0, of  queue 16 | dueAt 6 | the row's name
  *     due entry     unavez:due:{bucket}tenant NUL key  queue 16 | dueAt 6,  for a row that is in a queue
+ *     held index    unavez:{bucket}held                as the open index, for the open rows that have a tally
+ *     tally index   unavez:{bucket}tally               a sorted set, all scores 0, of  tally NUL | claimedAt 6 | the row's name
+ *     tally entry   unavez:tally:{bucket}tenant NUL key   the tally of a row that has one
  *
+ * `open` is 0, 1 for a row in the open index, or 2 for one in the held index.
  * No row has a TTL, since Redis would then delete it by a clock that nobody has checked.
  */
 import { crc32 } from 'node:zlib'
@@ -56,7 +60,7 @@ export function rowIn(id: KeyId, value: Buffer): Row {
     tenant: id.tenant,
     key: id.key,
     revision: head.readUIntBE(0, 6),
-    open: head[6] === 1,
+    open: head[6] !== 0,
     claimedAt: head.readUIntBE(7, 6),
     writtenAt: head.readUIntBE(13, 6),
     expiresAt: head.readUIntBE(19, 6),

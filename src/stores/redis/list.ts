@@ -7,11 +7,12 @@ import {
   type Row,
   type RowPage,
   type RowQuery,
+  type TallyCount,
 } from '../kit/index.js'
 import { readRows } from './batch.js'
 import { BUCKETS, bucketGroups, idIn, rowPattern } from './layout.js'
 import type { Link } from './link.js'
-import { evaluate, RANGE } from './scripts.js'
+import { COUNT, evaluate, RANGE } from './scripts.js'
 
 /** A row's name, and how to resume after it. */
 interface Entry {
@@ -47,14 +48,41 @@ export async function listRows(link: Link, query: RowQuery): Promise<RowPage> {
   return { now, rows, next: names.next }
 }
 
-/** Merges a little of every bucket's open index, or of its due index. */
-async function fromIndexes(link: Link, { due, after, limit }: RowQuery): Promise<Names> {
+/** One script counts no more tallies than this, so that it does not hold the server. */
+const TALLIES_AT_ONCE = 50
+
+/** Each bucket gives its own counts. */
+export async function countTallies(link: Link, times: readonly number[]): Promise<TallyCount[]> {
+  async function countIn(index: string, after: string): Promise<TallyCount[]> {
+    const args = [after, `${TALLIES_AT_ONCE}`, ...times.map(String)]
+    const found = await evaluate<[Buffer, number, number, ...number[]][]>(link, COUNT, [`${index}tally`], args)
+    const counts = found.map(([tally, count, oldestClaim, ...claimedBy]) => ({
+      tally: `${tally}`,
+      count,
+      oldestClaim,
+      claimedBy,
+    }))
+    const last = counts[TALLIES_AT_ONCE - 1]
+    return last ? [...counts, ...(await countIn(index, last.tally))] : counts
+  }
+  return (
+    await Promise.all(
+      bucketGroups(false)
+        .flat()
+        .map((index) => countIn(index, '')),
+    )
+  ).flat()
+}
+
+/** Merges a little of every bucket's open and held indexes, or of its due index. */
+async function fromIndexes(link: Link, { due, untallied, after, limit }: RowQuery): Promise<Names> {
   const [last] = after === undefined ? [''] : decodeCursor<[string]>(after, '')
   const queue = due === undefined ? '' : packQueue(due)
+  const endings = due !== undefined ? ['due'] : untallied ? [''] : ['', 'held']
   const share = 2 * Math.ceil(limit / BUCKETS) + 6
   const groups = await Promise.all(
     bucketGroups(link.cluster).map((indexes) => {
-      const keys = due === undefined ? indexes : indexes.map((index) => `${index}due`)
+      const keys = indexes.flatMap((index) => endings.map((ending) => index + ending))
       return evaluate<Buffer[][]>(link, RANGE, keys, [queue, Buffer.from(last, 'hex'), `${share}`])
     }),
   )

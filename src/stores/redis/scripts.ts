@@ -45,19 +45,29 @@ local function listForExpiry(index, name, time)
   if redis.call('RPUSH', list, name:sub(#index + 1)) == 1 then redis.call('ZADD', index .. 'expiry', time, list) end
 end`
 
+/** Takes a row that has a tally out of the two indexes that it is in. */
+const UNTALLY = `
+local function untally(index, name, head)
+  local entry = head:sub(8, 13) .. name
+  local tally = redis.call('GETDEL', 'unavez:tally:' .. name:sub(8))
+  redis.call('ZREM', index .. 'held', entry)
+  if tally then redis.call('ZREM', index .. 'tally', tally .. '\\0' .. entry) end
+end`
+
 export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, revision: 4 }
 
 /**
  * Applies a packed batch, whose conditions come first, and returns nil if one fails. `batch.ts` has the formats.
  * If WAIT will follow, the second argument names an index to touch.
  */
-export const APPLY = script(`${NOW}${EXPIRY}
+export const APPLY = script(`${NOW}${EXPIRY}${UNTALLY}
 local call, batch = redis.call, ARGV[1]
 local answers, at, size = { struct.pack('>I6', now) }, 1, 0
 while at <= #batch do
-  local kind, expected, revision, open, claimedAt, lifetime, delay, queueLength, nameLength, bodyLength, queueAt =
-    struct.unpack('>BI6I6BI6I6I6BI2I4', batch, at)
-  local nameAt = queueAt + queueLength
+  local kind, expected, revision, open, claimedAt, lifetime, delay, queueLength, tallyLength, nameLength, bodyLength, queueAt =
+    struct.unpack('>BI6I6BI6I6I6BI2I2I4', batch, at)
+  local tallyAt = queueAt + queueLength
+  local nameAt = tallyAt + tallyLength
   local name = batch:sub(nameAt, nameAt + nameLength - 1)
   at = nameAt + nameLength + bodyLength
   local old, oldDue
@@ -94,9 +104,17 @@ while at <= #batch do
     if openBefore and openBefore ~= openAfter then call('ZREM', index, openBefore .. name) end
     if openAfter then call('ZADD', index, '0', openAfter .. name) end
 
+    if old and old:byte(7) == 2 then untally(index, name, old) end
+    if open == 2 then
+      local tally, entry = batch:sub(tallyAt, nameAt - 1), head:sub(8, 13) .. name
+      call('SET', 'unavez:tally:' .. name:sub(8), tally)
+      call('ZADD', index .. 'held', '0', entry)
+      call('ZADD', index .. 'tally', '0', tally .. '\\0' .. entry)
+    end
+
     if oldDue then call('ZREM', index .. 'due', oldDue .. name) end
     if queueLength > 0 then
-      local due = batch:sub(queueAt, nameAt - 1) .. struct.pack('>I6', now + delay)
+      local due = batch:sub(queueAt, tallyAt - 1) .. struct.pack('>I6', now + delay)
       call('SET', 'unavez:due:' .. name:sub(8), due)
       call('ZADD', index .. 'due', '0', due .. name)
     elseif oldDue then
@@ -131,8 +149,26 @@ for _, index in ipairs(KEYS) do
 end
 return parts`)
 
+/**
+ * Counts the tallies of one index that follow the given one, up to a limit. The other arguments are times. For each
+ * tally it gives its name, its count, its oldest claim, and the count of those claimed by each time.
+ */
+export const COUNT = script(`
+local index, after, counts = KEYS[1], ARGV[1], {}
+while #counts < tonumber(ARGV[2]) do
+  local first = redis.call('ZRANGEBYLEX', index, '[' .. after .. '\\1', '+', 'LIMIT', '0', '1')[1]
+  if not first then break end
+  local tally, oldestClaim = struct.unpack('>sI6', first)
+  local function countBelow(bound) return redis.call('ZLEXCOUNT', index, '[' .. first, '(' .. tally .. bound) end
+  local count = { tally, countBelow('\\1'), oldestClaim }
+  for i = 3, #ARGV do count[#count + 1] = countBelow(struct.pack('>BI6', 0, ARGV[i] + 1)) end
+  counts[#counts + 1] = count
+  after = tally
+end
+return counts`)
+
 /** Deletes expired rows from the buckets whose open indexes it is given, up to a limit, and returns how many. */
-export const PURGE = script(`${EXPIRY}
+export const PURGE = script(`${EXPIRY}${UNTALLY}
 local call, limit, untilTime = redis.call, tonumber(ARGV[1]), tonumber(ARGV[2])
 -- Entries whose rows are gone or not yet expired are work too, and one script must not hold the server for long.
 local purged, steps = 0, 4 * limit + 1000
@@ -144,6 +180,7 @@ local function purge(index, name)
     -- A process of version 0.1.0 may have rewritten the row, and it knows nothing of these lists.
     if expiresAt > untilTime then return listForExpiry(index, name, time) end
     if head:byte(7) == 1 then call('ZREM', index, head:sub(8, 13) .. name) end
+    if head:byte(7) == 2 then untally(index, name, head) end
   end
   local dueName = 'unavez:due:' .. name:sub(8)
   local due = call('GETDEL', dueName)

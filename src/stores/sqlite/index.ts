@@ -1,5 +1,5 @@
 import { resolve } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import Database from 'better-sqlite3'
 import {
   cannotOpen,
@@ -57,7 +57,9 @@ function driverFor(path: string, create: boolean): Driver {
   return {
     lanes: 1,
     commit: (batch) => whenFree(() => current().commit(batch)),
-    list: (query) => whenFree(() => current().list(query)),
+    // Payments get a turn between the pages of a long listing.
+    list: (query) => nextTurn().then(() => whenFree(() => current().list(query))),
+    countTallies: (times) => whenFree(() => current().countTallies(times)),
     purge: (limit, until) => whenFree(() => current().purge(limit, until)),
     async close() {
       closed = true

@@ -1,5 +1,6 @@
 import type Database from 'better-sqlite3'
-import { checkSchemaVersion, identityRow, NoStoreError, packKey } from '../kit/index.js'
+import { checkSchemaVersion, IS_TALLIED, identityRow, NoStoreError, packKey } from '../kit/index.js'
+import { TALLY_SCHEMA } from './tallies.js'
 
 /** The schema's version is its number of migrations. Add to the end; never edit. */
 const MIGRATIONS: readonly ((db: Database.Database) => void)[] = [
@@ -21,7 +22,11 @@ const MIGRATIONS: readonly ((db: Database.Database) => void)[] = [
   (db) => {
     db.exec(`alter table unavez_keys add column due_queue blob;
       alter table unavez_keys add column due_at integer;
-      create index unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;`)
+      create index unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;
+      alter table unavez_keys add column tally text;
+      drop index unavez_keys_open;
+      create index unavez_keys_open_halves on unavez_keys (${IS_TALLIED}, claimed_at, key, tenant) where open;
+      ${TALLY_SCHEMA}`)
     const { key, tenant, revision, lifetime, body } = identityRow()
     db.prepare(
       `insert into unavez_keys (key, tenant, revision, open, claimed_at, written_at, expires_at, body)

@@ -4,7 +4,7 @@ import {
   type Call,
   type Committed,
   type Condition,
-  listClauses,
+  listSelect,
   packKey,
   packQueue,
   type RowPage,
@@ -12,13 +12,16 @@ import {
   rowOf,
   type SqlRow,
   sqlPage,
+  type TallyCount,
   type WriteResult,
 } from '../kit/index.js'
+import { prepareCount } from './tallies.js'
 
 /** A driver's work on one connection, done at once. */
 export interface Statements {
   commit(batch: Batch): Committed | 'refused'
   list(query: RowQuery): RowPage
+  countTallies(times: readonly number[]): TallyCount[]
   purge(limit: number, until: number): number
 }
 
@@ -31,11 +34,12 @@ export function prepareStatements(db: Database.Database): Statements {
     `insert into unavez_keys (revision, open, claimed_at, written_at, expires_at, body, due_queue, due_at, key, tenant)
      values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing`,
   )
-  const update = db.prepare(
-    `update unavez_keys
-     set revision = ?, open = ?, claimed_at = ?, written_at = ?, expires_at = ?, body = ?, due_queue = ?, due_at = ?
-     where key = ? and tenant = ? and revision = ?`,
-  )
+  const change = `revision = ?, open = ?, claimed_at = ?, written_at = ?, expires_at = ?, body = ?, due_queue = ?, due_at = ?
+     where key = ? and tenant = ? and revision = ?`
+  // Most rows never have a tally, and this statement spares them the trigger.
+  const updatePlain = db.prepare(`update unavez_keys set ${change} and tally is null`)
+  const update = db.prepare(`update unavez_keys set tally = ?, ${change}`)
+  const addTally = db.prepare('update unavez_keys set tally = ? where key = ? and tenant = ?')
   const updateRevision = db.prepare('update unavez_keys set revision = ? where key = ? and tenant = ? and revision = ?')
   const purge = db.prepare(
     'delete from unavez_keys where rowid in (select rowid from unavez_keys where expires_at <= ? limit ?)',
@@ -53,11 +57,16 @@ export function prepareStatements(db: Database.Database): Statements {
     if (write && revisionOnly) {
       if (updateRevision.run(write.revision, key, id.tenant, expected).changes === 1) return { written: true, now }
     } else if (write) {
-      const { revision, open, body, lifetime, due, claimedAt = now } = write
+      const { revision, open, body, lifetime, due, tally = null, claimedAt = now } = write
       const [queue, dueAt] = due ? [packQueue(due.queue), now + due.inMs] : [null, null]
       const values = [revision, +open, claimedAt, now, claimedAt + lifetime, body, queue, dueAt, key, id.tenant]
-      const { changes } = expected === undefined ? insert.run(values) : update.run(values, expected)
-      if (changes === 1) return { written: true, now }
+      if (expected !== undefined) {
+        const isPlain = !tally && updatePlain.run(values, expected).changes === 1
+        if (isPlain || update.run(tally, values, expected).changes === 1) return { written: true, now }
+      } else if (insert.run(values).changes === 1) {
+        if (tally) addTally.run(tally, key, id.tenant)
+        return { written: true, now }
+      }
     }
     const found = select.get(key, id.tenant)
     return { written: false, now, row: found && rowOf(found, id.key, id.tenant) }
@@ -73,10 +82,11 @@ export function prepareStatements(db: Database.Database): Statements {
     commit: (batch) => (batch.calls.some(({ write }) => write) ? applyAll.immediate(batch) : applyAll.deferred(batch)),
     list(query) {
       const now = readClock()
-      const { text, values } = listClauses(query, `${now}`)
+      const { text, values } = listSelect('unavez_keys', query, `${now}`)
       const named = Object.fromEntries(values.map((value, index) => [index + 1, value]))
-      return sqlPage(now, db.prepare<[object], SqlRow>(`select * from unavez_keys ${text}`).all(named), query)
+      return sqlPage(now, db.prepare<[object], SqlRow>(text).all(named), query)
     },
+    countTallies: prepareCount(db),
     purge: (limit, until) => purge.run(until, limit).changes,
   }
 }

@@ -1,0 +1,33 @@
+/** Faults in the bounds on load. `file` is under src/, and `caughtBy` goes to vitest. */
+const large = (name: string): string[] => ['test/core/storage/large-results.test.ts', '-t', name]
+
+export const mutations = [
+  {
+    name: 'a record written though its chunks were not',
+    file: 'core/engine/lease.ts',
+    right: 'if (first) await this.renewDuring(first())\n      return',
+    wrong: 'if (first) await first().catch(() => {})\n      return',
+    caughtBy: large('no record names chunks'),
+  },
+  {
+    name: 'a transaction committed without its chunks',
+    file: 'core/engine/attempt.ts',
+    right: '(await this.hasSavedChunks(wanted))',
+    wrong: 'true',
+    caughtBy: large('a transaction'),
+  },
+  {
+    name: 'a chunk that landed sent again',
+    file: 'core/storage/results.ts',
+    right: 'if (!hasLanded) await',
+    wrong: 'await',
+    caughtBy: large('landed without an answer'),
+  },
+  {
+    name: 'large saves with no turns',
+    file: 'core/storage/turns.ts',
+    right: 'if (this.bytesUnderWay >= MOST_BYTES_UNDER_WAY) return',
+    wrong: '',
+    caughtBy: large('behind large saves'),
+  },
+]
