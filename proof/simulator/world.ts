@@ -64,7 +64,10 @@ export class World {
 
     const isHttp = this.work !== 'once' && this.work !== 'defined'
     const settings: Change = isHttp ? random.pick(['namespace', 'account header', 'credential']) : 'namespace'
-    this.change = random.pick(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
+    const change = random.pick<Change>(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
+    // A key that verdicts free under two names has two operation ids, so only the grace period stops a straggler.
+    const needsGrace = change === 'namespace' || change === 'account header'
+    this.change = needsGrace && this.mode === 'operation-id' ? 'nothing' : change
 
     this.hasOperator = this.mode === 'operation-id' || random.chance(0.7)
 
