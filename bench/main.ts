@@ -1,13 +1,16 @@
-// npm run bench -- [--rounds 5] [--seconds 3] [--stored 10000000] [--unknown 1000000] [--chart FILE] [PART…]
+// npm run bench -- [--rounds 5] [--seconds 3] [--stored 10000000] [--unknown 1000000] [--times 1]
+//   [--load NAME]… [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
 import { cleanUp } from '../harness/processes.js'
+import { bounded } from './bounded.js'
 import { chartOf } from './chart.js'
 import { bytesPerKey, fullStore } from './growth.js'
 import { fastifyOnRedis, gateway } from './http.js'
 import { gatewayMemory } from './memory.js'
 import { besideRelease } from './released.js'
+import { restarts } from './restarts.js'
 import type { Verdict } from './rounds.js'
 import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
@@ -19,6 +22,8 @@ const options = {
   seconds: number(3),
   stored: number(10_000_000),
   unknown: number(1_000_000),
+  times: number(1),
+  load: { type: 'string', multiple: true },
   chart: { type: 'string' },
 } as const
 const { values, positionals } = parseArgs({ allowPositionals: true, options })
@@ -36,6 +41,8 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   unknown: () => manyUnknown(Number(values.unknown)),
   size: bytesPerKey,
   memory: gatewayMemory,
+  bounded: () => bounded(Number(values.times), values.load),
+  restarts: () => restarts(timing),
 }
 
 console.log(

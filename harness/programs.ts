@@ -12,6 +12,7 @@ export const PACKAGES = {
   python3: 'python3',
   curl: 'curl',
   faketime: 'faketime',
+  nginx: 'nginx-light',
 } as const
 
 export function findProgram(name: string): string | undefined {

@@ -29,7 +29,7 @@ export function idempotent<Params = Request['params']>(
 
   return (req, res, next) => {
     if (isSafeMethod(req.method)) return runUnguarded(handlers, req, res, next)
-    begin(req, new NodeRequest(req, req, req.originalUrl), req.route && `${req.route.path}`)
+    begin(req, new NodeRequest(req, req, req.originalUrl, res), req.route && `${req.route.path}`)
       .then((run) => {
         if (!(run instanceof Run)) send(res, run)
         else if (mayStart(run, res)) runGuarded(new SharedResponse(run, res), handlers, req, res, next)

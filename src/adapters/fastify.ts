@@ -1,8 +1,11 @@
+import type { IncomingMessage } from 'node:http'
 import type { Readable } from 'node:stream'
 import type { FastifyReply, FastifyRequest, RouteGenericInterface, RouteShorthandOptions } from 'fastify'
 import { type HeldReply, holdReply, sendError, sendReply } from './fastify-reply.js'
 import {
+  Collector,
   checkHandlers,
+  chunkPacer,
   type Guard,
   isSafeMethod,
   mayStart,
@@ -24,23 +27,22 @@ class Notes {
   held: HeldReply | undefined
   answer: StoredResponse | undefined
   private readonly payload: Readable | undefined
-  private readonly chunks: Buffer[] = []
+  private readonly overheard = new Collector()
 
-  constructor(payload: Readable, limit: number) {
+  constructor(raw: IncomingMessage, payload: Readable, limit: number) {
     this.payload = payload.readableDidRead ? undefined : payload
-    let size = 0
+    const pace = raw.headers['transfer-encoding'] ? chunkPacer(raw) : undefined
     // Unlike `on`, this does not start the flow: it only overhears the parser.
     payload.prependListener('data', (data: Buffer | string) => {
       const chunk = typeof data === 'string' ? Buffer.from(data, payload.readableEncoding ?? 'utf8') : data
-      if (size <= limit) this.chunks.push(chunk)
-      size += chunk.length
+      if (this.overheard.size <= limit) this.overheard.add(chunk)
+      pace?.()
     })
   }
 
   /** Undefined unless all of it was overheard. */
   get rawBody(): Buffer | undefined {
-    if (!this.payload?.readableEnded) return undefined
-    return this.chunks.length === 1 ? this.chunks[0] : Buffer.concat(this.chunks)
+    return this.payload?.readableEnded ? this.overheard.bytes : undefined
   }
 }
 
@@ -75,7 +77,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     preParsing: [
       ...[preParsing].flat(),
       (request, _reply, payload, done) => {
-        ;(request as Noted)[NOTES] = new Notes(payload, requestBytes)
+        ;(request as Noted)[NOTES] = new Notes(request.raw, payload, requestBytes)
         done(null, payload)
       },
     ],
@@ -110,7 +112,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
       }
 
       const { rawBody } = notes
-      const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl)
+      const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl, reply.raw)
       const run = await begin(request, translated, request.routeOptions.url)
       if (!(run instanceof Run)) {
         notes.answer = run

@@ -38,7 +38,11 @@ export function idempotent<Ctx extends Context = Context>(
       index < middleware.length ? middleware[index]?.(ctx, () => unguarded(index + 1)) : next()
     if (isSafeMethod(ctx.method)) return unguarded(0)
 
-    const run = await begin(ctx, new NodeRequest(ctx.req, ctx.request as Parsed, ctx.originalUrl), ctx.routerPath)
+    const run = await begin(
+      ctx,
+      new NodeRequest(ctx.req, ctx.request as Parsed, ctx.originalUrl, ctx.res),
+      ctx.routerPath,
+    )
     if (!(run instanceof Run)) return send(ctx.res, run)
     if (!mayStart(run, ctx.res)) return
     const held = new SharedResponse(run, ctx.res)

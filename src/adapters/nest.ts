@@ -46,7 +46,7 @@ export function idempotent<Request extends object>(guard: Guard, options: RouteO
       if (isSafeMethod(raw.method)) return next.handle()
 
       const pattern = request.routeOptions?.url ?? request.route?.path
-      const run = await begin(request, new NodeRequest(raw, request, request.originalUrl), pattern)
+      const run = await begin(request, new NodeRequest(raw, request, request.originalUrl, res), pattern)
       if (run instanceof Run) {
         if (mayStart(run, res)) {
           const held = 'raw' in response ? new SharedReply(run, response) : new SharedResponse(run, res)

@@ -47,7 +47,7 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
     let run: Run
     try {
       if (isSafeMethod(req.method)) return void (await handler(req, res))
-      const begun = await begin(req, new NodeRequest(req, req as Parsed, req.url))
+      const begun = await begin(req, new NodeRequest(req, req as Parsed, req.url, res))
       if (!(begun instanceof Run)) return send(res, begun)
       run = begun
     } catch (error) {

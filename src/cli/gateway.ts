@@ -54,12 +54,16 @@ export function addGateway(program: Command): void {
     .option('--auth-forward-body', 'POST the body to forward-auth')
     .option('--trust-proxy', 'keep the X-Forwarded-Proto and -Host that arrive')
     .option('--preserve-host', "send the caller's Host upstream")
+    .option('--upstream-keep-alive', 'reuse connections for guarded requests: faster, but a restart can strand keys')
     .option('--max-request <size>', 'default 10MiB')
     .option('--max-response <size>', 'the largest that is stored; default 10MiB')
-    .option('--max-buffered <size>', 'all request bodies held at once; default 128MiB')
+    .option('--max-buffered <size>', 'all requests and responses over 16KiB held at once; default 128MiB')
     .option('--max-json-depth <n>', 'default 200')
     .option('--max-waiters <n>', 'default 10000')
-    .option('--request-timeout <duration>', "for a request's headers, and a guarded one's body; default 30s")
+    .option(
+      '--request-timeout <duration>',
+      "for a request's headers, a guarded one's body, and a stalled reader; default 30s",
+    )
     .option('--admin-port <port>', 'serves the console, /metrics, /healthz and /readyz')
     .option('--admin-host <address>', 'default 127.0.0.1')
     .option('--admin-allowed-host <name>', 'a name by which a proxy reaches the console (repeatable)', collect)

@@ -10,7 +10,7 @@ export interface Reading {
 
 /** Errors with which unavez says that nothing was passed on. */
 const NO_EFFECT =
-  /^(IDEMPOTENCY_STORE_UNAVAILABLE|IDEMPOTENCY_REQUEST_INCOMPLETE|UPSTREAM_UNREACHABLE|GATEWAY_BUSY|AUTH_UNAVAILABLE)$/i
+  /^(IDEMPOTENCY_STORE_UNAVAILABLE|IDEMPOTENCY_REQUEST_INCOMPLETE|UPSTREAM_UNREACHABLE|(IDEMPOTENCY|GATEWAY)_BUSY|AUTH_UNAVAILABLE)$/i
 /** Errors with which unavez says that the key is taken, and that no retry just now can tell more. */
 const TAKEN = /^(IDEMPOTENCY_CONFLICT|IDEMPOTENCY_OTHER_SERVICE)$/i
 const NEVER_CONNECTED =

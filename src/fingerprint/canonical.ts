@@ -4,6 +4,8 @@
  */
 import { sha256 } from './hash.js'
 import type { Ignored } from './ignored.js'
+import { atOnce, type Paced, STRETCH } from './paced.js'
+import { SortedLines } from './sorted-lines.js'
 
 export class NestingError extends RangeError {
   override readonly name = 'NestingError'
@@ -11,39 +13,67 @@ export class NestingError extends RangeError {
 
 /** Undefined for text that is not JSON, or that repeats a name. */
 export function canonicalJson(text: string, maxDepth: number, ignored?: Ignored): string | undefined {
-  const parser = new Parser(text, maxDepth)
-  const canonical = parser.value(0, ignored?.size ? ignored : undefined)
-  return parser.atEnd() ? canonical : undefined
+  return atOnce(spellJson(text, maxDepth, ignored))
+}
+
+export function spellJson(text: string, maxDepth: number, ignored?: Ignored): Paced<string | undefined> {
+  return new Parser(text, maxDepth).whole(ignored?.size ? ignored : undefined)
+}
+
+/** Whether the text is JSON that nests no deeper than the limit. A name may be repeated. */
+export function* checkJson(text: string, maxDepth: number): Paced<boolean> {
+  try {
+    return (yield* new Parser(text, maxDepth, true).whole(undefined)) !== undefined
+  } catch (error) {
+    if (error instanceof NestingError) return false
+    throw error
+  }
 }
 
 /** The same spelling for a parsed value. What JSON would lose in silence is kept apart or refused. */
 export function canonicalValue(value: unknown, maxDepth: number, ignored?: Ignored): string {
+  return spellScalar(value) ?? atOnce(spellValue(value, maxDepth, ignored))
+}
+
+export function* spellValue(given: unknown, maxDepth: number, ignored?: Ignored, seen = { items: 0 }): Paced<string> {
+  const scalar = spellScalar(given)
+  if (scalar !== undefined) return scalar
+  const value = given as Record<string, unknown>
+  if (maxDepth === 0) throw new NestingError('The value is nested too deeply, or contains itself')
+  if (typeof value.toJSON === 'function') return yield* spellValue(value.toJSON(), maxDepth - 1, ignored, seen)
+
+  const members = Array.isArray(value) ? undefined : new SortedLines()
+  if (members) refuseInstance(value)
+  let items = '['
+  for (const name of Array.isArray(value) ? value.keys() : Object.keys(value)) {
+    if (++seen.items % STRETCH.items === 0) yield
+    const item = value[name]
+    if (members && item === undefined) continue
+    const below = ignored?.get(`${name}`)
+    const spelled = below === true ? '' : (spellScalar(item) ?? (yield* spellValue(item, maxDepth - 1, below, seen)))
+    if (members) members.add(`${JSON.stringify(name)}:${spelled}`)
+    else items = append(items, spelled)
+  }
+  return members ? ((yield* joinMembers(members)) as string) : `${items}]`
+}
+
+/** Undefined for an array or an object. */
+function spellScalar(value: unknown): string | undefined {
   if (value === null || value === undefined) return 'null'
   if (typeof value === 'string' || typeof value === 'boolean') return JSON.stringify(value)
   if (typeof value === 'bigint' || typeof value === 'number') return new Parser(`${value}`, 0).number() ?? `${value}`
   if (typeof value !== 'object') throw new TypeError(`A ${typeof value} cannot be compared between retries`)
-  if (value instanceof Uint8Array) return `bytes(${sha256(value)})`
-  if (maxDepth === 0) throw new NestingError('The value is nested too deeply, or contains itself')
-  if ('toJSON' in value && typeof value.toJSON === 'function') {
-    return canonicalValue(value.toJSON(), maxDepth - 1, ignored)
-  }
-  const child = (name: string, item: unknown): string => {
-    const below = ignored?.get(name)
-    return below === true ? '' : canonicalValue(item, maxDepth - 1, below)
-  }
-  if (Array.isArray(value))
-    return `${Array.from(value).reduce((all, item, at) => append(all, child(`${at}`, item)), '[')}]`
-  // An instance may have private fields, and two that differ only there would look alike.
+  return value instanceof Uint8Array ? `bytes(${sha256(value)})` : undefined
+}
+
+/** An instance may have private fields, and two that differ only there would look alike. */
+function refuseInstance(value: object): void {
   const prototype = Object.getPrototypeOf(value)
   if (prototype && Object.getPrototypeOf(prototype) && prototype.constructor) {
     throw new TypeError(
       `A ${prototype.constructor.name} cannot be compared between retries: pass plain data, or give it toJSON`,
     )
   }
-  const members = Object.entries(value).filter(([, item]) => item !== undefined)
-  return joinMembers(
-    members.map(([name, item]) => ({ name: JSON.stringify(name), value: child(name, item) })),
-  ) as string
 }
 
 /** Where the string that opens at `start` ends, past its quote; 0 if it never does. */
@@ -65,49 +95,39 @@ function append(all: string, item: string): string {
   return longer.length > 4096 ? `#${sha256(longer)}` : longer
 }
 
-/** An ignored member has an empty value. */
-interface Member {
-  readonly name: string
-  readonly value: string
-}
-
-/** Undefined if a name is repeated. */
-function joinMembers(members: Member[]): string | undefined {
+/**
+ * Each member is a line, `"name":value`, and an ignored one has no value. No quoted name is the start of another, so
+ * the lines are in the order of their names. Undefined if a name is repeated.
+ */
+function* joinMembers(members: SortedLines): Paced<string | undefined> {
   let all = '{'
   let previous = ''
-  for (const { name, value } of members.sort(byName)) {
+  let count = 0
+  for (const member of members.inOrder()) {
+    if (++count % STRETCH.items === 0) yield
+    const name = member.slice(0, endOfString(member, 0))
     if (name === previous) return undefined
-    if (value) all = append(all, `${name}:${value}`)
+    if (member.length > name.length + 1) all = append(all, member)
     previous = name
   }
   return `${all}}`
 }
 
-function byName(a: Member, b: Member): number {
-  return a.name < b.name ? -1 : Number(a.name > b.name)
-}
-
 /** Each method returns the canonical text of what it read, or undefined where the input is not JSON. */
 class Parser {
   private at = 0
+  private nextStop: number = STRETCH.characters
 
+  /** A parser that only checks keeps no members, so what it returns is no spelling. */
   constructor(
     private readonly text: string,
     private readonly maxDepth: number,
+    private readonly onlyChecks = false,
   ) {}
 
-  atEnd(): boolean {
-    return this.peek() === undefined
-  }
-
-  value(depth: number, ignored: Ignored | true | undefined): string | undefined {
-    if (ignored === true) return this.value(depth, undefined) && ''
-    const first = this.peek()
-    if (first === '"') return this.string()
-    if (first !== '{' && first !== '[') return this.number() ?? this.word()
-    if (depth === this.maxDepth) throw new NestingError(`The JSON is nested more than ${depth} levels deep`)
-    this.at++
-    return first === '{' ? this.object(depth + 1, ignored) : this.array(depth + 1, ignored)
+  *whole(ignored: Ignored | undefined): Paced<string | undefined> {
+    const canonical = this.atContainer() ? yield* this.container(0, ignored) : this.scalar()
+    return this.peek() === undefined ? canonical : undefined
   }
 
   /** Significant digits and a power of ten: 5000, 5000.0 and 5e3 all give `5e3`. */
@@ -129,29 +149,54 @@ class Parser {
     return `${match[1]}${digits.slice(start, end)}e${exponent - fraction.length + digits.length - end}`
   }
 
-  private object(depth: number, ignored: Ignored | undefined): string | undefined {
-    const members: Member[] = []
+  private atContainer(): boolean {
+    const first = this.peek()
+    return first === '{' || first === '['
+  }
+
+  private scalar(): string | undefined {
+    return this.peek() === '"' ? this.string() : (this.number() ?? this.word())
+  }
+
+  private container(depth: number, ignored: Ignored | true | undefined): Paced<string | undefined> {
+    if (depth === this.maxDepth) throw new NestingError(`The JSON is nested more than ${depth} levels deep`)
+    const below = ignored === true ? undefined : ignored
+    return this.text[this.at++] === '{' ? this.object(depth + 1, below) : this.array(depth + 1, below)
+  }
+
+  private *object(depth: number, ignored: Ignored | undefined): Paced<string | undefined> {
     if (this.take('}')) return '{}'
+    const members = new SortedLines()
     do {
       const name = this.peek() === '"' ? this.string() : undefined
       if (name === undefined || !this.take(':')) return undefined
-      const value = this.value(depth, ignored?.get(JSON.parse(name)))
+      const below = ignored?.get(JSON.parse(name))
+      const value = this.atContainer() ? yield* this.container(depth, below) : this.scalar()
       if (value === undefined) return undefined
-      members.push({ name, value })
+      if (!this.onlyChecks) members.add(`${name}:${below === true ? '' : value}`)
+      if (this.isTimeToStop()) yield
     } while (this.take(','))
-    return this.take('}') ? joinMembers(members) : undefined
+    return this.take('}') ? yield* joinMembers(members) : undefined
   }
 
-  private array(depth: number, ignored: Ignored | undefined): string | undefined {
+  private *array(depth: number, ignored: Ignored | undefined): Paced<string | undefined> {
     let all = '['
     let index = 0
     if (this.take(']')) return '[]'
     do {
-      const item = this.value(depth, ignored?.get(`${index++}`))
+      const below = ignored?.get(`${index++}`)
+      const item = this.atContainer() ? yield* this.container(depth, below) : this.scalar()
       if (item === undefined) return undefined
-      all = append(all, item)
+      if (!this.onlyChecks) all = append(all, below === true ? '' : item)
+      if (this.isTimeToStop()) yield
     } while (this.take(','))
     return this.take(']') ? `${all}]` : undefined
+  }
+
+  private isTimeToStop(): boolean {
+    if (this.at < this.nextStop) return false
+    this.nextStop = this.at + STRETCH.characters
+    return true
   }
 
   private string(): string | undefined {

@@ -1,6 +1,7 @@
 /** Reading and editing JSON as text, so that no number is rounded on the way. */
 import { endOfString } from './canonical.js'
 import { stepsOf } from './ignored.js'
+import { atOnce, type Paced, STRETCH } from './paced.js'
 
 export interface Member {
   /** An array's items are named by their index. */
@@ -55,11 +56,47 @@ export function objectOf(members: Iterable<Member>): string {
 
 /** The source text of the value that a pointer names in valid JSON. */
 export function sourceAt(json: string, pointer: string): string | undefined {
+  return atOnce(findSource(json, pointer))
+}
+
+export function* findSource(json: string, pointer: string): Paced<string | undefined> {
   let source: string | undefined = json.trim()
   for (const step of stepsOf(pointer)) {
     const parent: string = source ?? ''
     source = undefined
-    for (const member of membersOf(parent)) if (member.name === step) source = member.source
+    let count = 0
+    for (const member of membersOf(parent)) {
+      if (member.name === step) source = member.source
+      if (++count % STRETCH.items === 0 || member.source.length > STRETCH.items) yield
+    }
   }
   return source
+}
+
+/** What `JSON.parse` gives for valid JSON. */
+export function* parseJson(json: string): Paced<unknown> {
+  const root: unknown[] = []
+  const open: (unknown[] | Record<string, unknown>)[] = [root]
+  const tokens = /[{}[\]"]|[\w.+-]+/g
+  let name: string | undefined
+  for (let count = 1, token = tokens.exec(json); token; token = tokens.exec(json)) {
+    if (++count % STRETCH.items === 0) yield
+    const [first] = token
+    if (first === '}' || first === ']') {
+      open.pop()
+      continue
+    }
+    if (first === '"') tokens.lastIndex = endOfString(json, token.index)
+    const value = first === '{' ? {} : first === '[' ? [] : JSON.parse(json.slice(token.index, tokens.lastIndex))
+    const parent = open.at(-1)
+    if (Array.isArray(parent)) parent.push(value)
+    else if (name === undefined) name = value
+    else {
+      // An assignment to `__proto__` would set the prototype.
+      Object.defineProperty(parent, name, { value, enumerable: true, writable: true, configurable: true })
+      name = undefined
+    }
+    if (first === '{' || first === '[') open.push(value)
+  }
+  return root[0]
 }

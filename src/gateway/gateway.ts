@@ -17,7 +17,7 @@ import { Turns } from './tenants/turns.js'
 export interface Gateway {
   readonly url: string
   readonly guard: Guard
-  /** Stops listening, and waits for the running attempts. */
+  /** Stops listening, and waits for the running attempts and for late answers. */
   close(): Promise<void>
 }
 
@@ -64,7 +64,10 @@ export async function startGateway(settings: Settings, store: Store, logger: Log
     repeatable: settings.repeatable,
     sweepInterval: settings.sweepInterval,
     reconcile: settings.reconcileUrl && reconcilerAt(settings.reconcileUrl),
+    sendTimeout: settings.requestTimeout,
+    busyCode: 'GATEWAY_BUSY',
     limits: {
+      bufferedBytes: settings.maxBuffered,
       requestBytes: settings.maxRequest,
       responseBytes: settings.maxResponse,
       jsonDepth: settings.maxJsonDepth,
@@ -119,6 +122,7 @@ export async function startGateway(settings: Settings, store: Store, logger: Log
     async close() {
       const closed = once(server.close(), 'close')
       await guard.close()
+      await proxy.lateAnswers()
       const sweep = setInterval(() => server.closeIdleConnections(), 20)
       await Promise.race([closed, sleep(LINGER_MS, undefined, { ref: false })])
       clearInterval(sweep)

@@ -13,6 +13,15 @@ export function endToEnd(headers: IncomingHttpHeaders): HeaderMap {
   return lengthLast(without(headers, FOR_ONE_HOP))
 }
 
+/** With a list for a repeated name, where Node's own `headers` would join the values or drop some. */
+export function headersOf({ headersDistinct }: IncomingMessage): HeaderMap {
+  const headers: HeaderMap = {}
+  for (const [name, values = []] of Object.entries(headersDistinct)) {
+    headers[name] = values.length === 1 ? (values[0] as string) : values
+  }
+  return headers
+}
+
 /** Also without those that the `Connection` header names. */
 function without(headers: IncomingHttpHeaders, dropped: ReadonlySet<string>): HeaderMap {
   const named = namedByConnection(headers.connection)

@@ -1,20 +1,25 @@
+import { hash } from 'node:crypto'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Logger } from '../core/events.js'
 import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
+import type { Holder } from '../http/budget.js'
 import type { Guard } from '../http/guard.js'
+import { chunkPacer } from '../http/intake.js'
 import type { Profile } from '../http/profiles.js'
 import type { StoredResponse } from '../http/response.js'
 import type { Labeller } from '../http/route.js'
 import { Run } from '../http/run.js'
-import { askForBody, Bodies, BusyError } from './bodies.js'
+import { Acquaintances } from './acquaintances.js'
+import { askForBody, Upload } from './bodies.js'
 import { Cors } from './cors.js'
 import { GuardedCall } from './guarded-call.js'
-import { forwarder } from './headers.js'
+import { forwarder, type HeaderMap } from './headers.js'
+import { labelsIn } from './labels.js'
 import { originForm } from './paths.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
 import { hasBody, Relay } from './relay.js'
 import { Reply, type ReplyParts } from './reply.js'
-import { labelsIn, overrideOf, Router, type Rule } from './router.js'
+import { overrideOf, Router, type Rule } from './router.js'
 import type { Settings } from './settings.js'
 import { identifier } from './tenants/identify.js'
 import type { Visit } from './tenants/identity.js'
@@ -25,20 +30,21 @@ import { Upstream } from './upstream.js'
 export class ReverseProxy {
   private readonly router: Router
   private readonly upstream: Upstream
-  private readonly bodies: Bodies
+  private readonly acquaintances = new Acquaintances()
+  /** The guarded requests whose answers may still come. */
+  private readonly calls = new Set<Promise<unknown>>()
   private readonly identify: ReturnType<typeof identifier>
   private readonly forwarded: ReturnType<typeof forwarder>
   private readonly replyParts: ReplyParts
 
   constructor(
-    guard: Guard,
+    private readonly guard: Guard,
     private readonly turns: Turns,
-    settings: Settings,
+    private readonly settings: Settings,
     private readonly logger: Logger,
   ) {
     this.router = new Router(guard, settings)
-    this.upstream = new Upstream(settings.upstream)
-    this.bodies = new Bodies(settings.maxBuffered, guard.limits.requestBytes, settings.requestTimeout)
+    this.upstream = new Upstream(settings.upstream, settings.upstreamKeepAlive)
     this.identify = identifier(settings, this.upstream, this.router.keyHeaders, logger)
     this.forwarded = forwarder(settings)
     this.replyParts = { upstream: this.upstream, cors: new Cors(this.upstream, this.forwarded), logger }
@@ -50,16 +56,23 @@ export class ReverseProxy {
 
   handle(req: IncomingMessage, res: ServerResponse, upgrade?: string): void {
     const url = originForm(req.url ?? '')
+    if (req.headers['transfer-encoding']) req.prependListener('data', chunkPacer(req))
     let reply = new Reply(this.replyParts, req, res, url, this.profile)
     try {
       if (!url.startsWith('/')) return reply.refuse(GATEWAY_REFUSALS.malformed)
       const rule = this.router.ruleFor(req, url)
       if (!rule) return this.passThrough(req, url, reply, upgrade)
       reply = new Reply(this.replyParts, req, res, url, rule.route.profile)
-      this.guard(req, url, reply, rule).catch((error) => reply.abandon(error))
+      this.passGuarded(req, url, reply, rule).catch((error) => reply.abandon(error))
     } catch (error) {
       reply.abandon(error as Error)
     }
+  }
+
+  /** Resolves when no answer can still come. One that follows a 504 completes its key, within the grace period. */
+  async lateAnswers(): Promise<void> {
+    if (this.calls.size > 0) this.logger.info({ requests: this.calls.size }, 'waiting for the upstream to answer')
+    await Promise.all(this.calls)
   }
 
   close(): Promise<void> {
@@ -78,32 +91,41 @@ export class ReverseProxy {
     this.upstream.dispatch(options, new Relay(reply))
   }
 
-  private async guard(req: IncomingMessage, url: string, reply: Reply, rule: Rule): Promise<void> {
-    const body = this.bodies.of(req, reply.res)
+  private async passGuarded(req: IncomingMessage, url: string, reply: Reply, rule: Rule): Promise<void> {
     const headers = this.forwarded(req)
-    const run = await this.begin({ req, url, headers, body: body.read }, rule).catch((error: Error) => {
-      if (error instanceof BusyError) return rule.route.refuse(rule.name, GATEWAY_REFUSALS.busy)
+    const upload = new Upload(req, reply.res, this.guard, this.settings.requestTimeout)
+    const visit = { req, url, headers, busy: this.guard.memory.busy, body: () => upload.read(this.holderAt(headers)) }
+    const run = await this.begin(visit, upload, rule).catch((error: Error) => {
       this.logger.error({ route: rule.name, cause: error.name }, 'gateway fault')
       return rule.route.refuse(rule.name, GATEWAY_REFUSALS.fault)
     })
     if (!(run instanceof Run)) {
-      body.free()
+      upload.hold?.release()
       return reply.send(run)
     }
     headers['idempotency-operation-id'] = run.operation.id
-    const options = {
-      path: url,
-      method: req.method ?? '',
-      headers,
-      body: (await body.read()) as Buffer,
-      // Undici may send an idempotent request again by itself.
-      idempotent: false,
-    }
-    this.upstream.dispatch(options, new GuardedCall(run, reply, rule.graceMs, body.free))
+    const outgoing = { method: req.method ?? '', path: url, headers, body: await upload.take() }
+    this.track(new GuardedCall(run, reply, rule.graceMs).send(this.upstream, outgoing), reply, upload.tenant)
+  }
+
+  private track(call: Promise<number | undefined>, reply: Reply, tenant: string): void {
+    const ended: Promise<void> = call
+      .then((status = 500) => {
+        if (status < 300 && this.settings.tenant.kind === 'api-key') this.acquaintances.add(tenant)
+      })
+      .catch((error) => reply.abandon(error))
+      .then(() => void this.calls.delete(ended))
+    this.calls.add(ended)
+  }
+
+  /** Forward-auth needs the body to name its sender, who until then is known only by its address. */
+  private holderAt(headers: HeaderMap): Holder {
+    const name = addressOf(headers)
+    return { name, isStranger: !this.acquaintances.has(name) }
   }
 
   /** Either the request may go upstream, or here is its answer. */
-  private async begin(visit: Visit, { name, route, labels }: Rule): Promise<Run | StoredResponse> {
+  private async begin(visit: Visit, upload: Upload, { name, route, labels }: Rule): Promise<Run | StoredResponse> {
     const { req, url } = visit
     const identified = await this.identify(visit)
     if ('refusal' in identified) {
@@ -111,6 +133,13 @@ export class ReverseProxy {
       return identified.relayed && suits(route.profile, identified.relayed) ? identified.relayed : own
     }
     Object.assign(visit.headers, identified.forUpstream)
+    const { kind } = this.settings.tenant
+    if (kind === 'forward-auth') this.acquaintances.add(addressOf(visit.headers))
+    const tenant = `${identified.caller.tenant}`
+    const isStranger = kind === 'api-key' && !this.acquaintances.has(tenant)
+    const caller = isStranger ? { ...identified.caller, isStranger } : identified.caller
+    const holder = { name: tenant, isStranger }
+    if (!upload.passTo(holder)) return route.refuse(name, visit.busy)
 
     const turn = await this.turns.take()
     if ('refusal' in turn) return route.refuse(name, turn.refusal)
@@ -120,10 +149,13 @@ export class ReverseProxy {
       method: override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? ''),
       url,
       header: (header: string) => req.headers[header]?.toString(),
-      body: visit.body,
+      body: () => upload.read(holder),
+      res: upload.res,
+      hold: upload.hold,
     }
-    const labeller: Labeller | undefined = labels && ((body) => labelsIn(body, req.headers['content-type'], labels))
-    const run = await route.begin(request, identified.caller, name, labeller)
+    const labeller: Labeller | undefined =
+      labels && ((body, pace) => pace(labelsIn(body, req.headers['content-type'], labels, this.guard.limits.jsonDepth)))
+    const run = await route.begin(request, caller, name, labeller)
     if (!(run instanceof Run)) return run
 
     // The body and the claim may have taken so long that a gateway with other tenants' names has missed this key.
@@ -132,6 +164,11 @@ export class ReverseProxy {
     await run.cancel()
     return route.refuse(name, refusal)
   }
+}
+
+/** A caller can put anything at the start of this header, so it is hashed to a fixed size. */
+function addressOf(headers: HeaderMap): string {
+  return `address ${hash('sha256', `${headers['x-forwarded-for']}`, 'base64url')}`
 }
 
 /** Stripe's SDK takes any JSON without an `error` object for a success. */

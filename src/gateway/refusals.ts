@@ -24,12 +24,6 @@ export const GATEWAY_REFUSALS = {
     message: 'The API did not answer in time. The request may still take effect: retry with the same key.',
     headers: HELD,
   },
-  busy: {
-    status: 503,
-    code: 'GATEWAY_BUSY',
-    message: 'The gateway is holding too many requests, so this attempt had no effect. Retry with the same key.',
-    headers: RETRY_SOON,
-  },
   authUnavailable: {
     status: 503,
     code: 'AUTH_UNAVAILABLE',

@@ -26,6 +26,8 @@ export class Relay implements Dispatcher.DispatchHandler {
   onResponseStart(_controller: Controller, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return
     this.res.writeHead(status, this.reply.headersFrom(status, headers))
+    // Its Content-Length is that of a body which is not sent, and undici takes that for a fault.
+    if (status === 204 || status === 304) return void this.res.end()
     // An event stream may have nothing to say for a while.
     if (headers['content-length'] === undefined) this.res.flushHeaders()
   }
@@ -37,10 +39,11 @@ export class Relay implements Dispatcher.DispatchHandler {
   }
 
   onResponseEnd(): void {
-    this.res.end()
+    if (!this.res.writableEnded) this.res.end()
   }
 
   onResponseError(_controller: Controller, error: Error): void {
+    if (this.res.writableEnded) return
     if (this.res.headersSent || this.res.destroyed) this.res.destroy()
     else this.reply.refuse(this.controller ? GATEWAY_REFUSALS.broken : GATEWAY_REFUSALS.unreachable, error)
   }

@@ -1,8 +1,4 @@
 import type { IncomingMessage } from 'node:http'
-import type { LabelsInput } from '../core/labels.js'
-import { stepsOf } from '../fingerprint/ignored.js'
-import { isJson, sourceAt, textOf } from '../fingerprint/json-text.js'
-import { type Body, FORM, mediaTypeOf } from '../fingerprint/request.js'
 import type { Guard } from '../http/guard.js'
 import type { Profile } from '../http/profiles.js'
 import type { Route } from '../http/route.js'
@@ -82,22 +78,4 @@ function methodsOf({ method = '', headers }: IncomingMessage, url: string): stri
   const inQuery = method === 'POST' ? /[?&]_method=(\w+)/.exec(url)?.[1] : undefined
   const overrides = [...METHOD_OVERRIDES.map((name) => headers[name]), inQuery].filter((value) => value !== undefined)
   return [method, ...overrides.flatMap((value) => `${value}`.toUpperCase().split(/\s*,\s*/))]
-}
-
-/** Values are taken from the text, so a long account number is not rounded. `/a/b` is the form field `a[b]`. */
-export function labelsIn(
-  body: Body,
-  contentType: string | undefined,
-  pointers: Readonly<Record<string, string>>,
-): LabelsInput {
-  const text = (body instanceof Uint8Array && textOf(body)) || ''
-  const json = isJson(text)
-  const form = new URLSearchParams(!json && mediaTypeOf(contentType) === FORM ? text : '')
-  const valueAt = (pointer: string): unknown => {
-    if (!json) return form.get(stepsOf(pointer).reduce((field, step) => `${field}[${step}]`))
-    const source = sourceAt(text, pointer)
-    // An object would put part of the body in the store.
-    return source && /^["{[n]/.test(source) ? JSON.parse(source) : source
-  }
-  return Object.fromEntries(Object.entries(pointers).map(([name, pointer]) => [name, valueAt(pointer)]))
 }

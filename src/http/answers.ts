@@ -1,14 +1,18 @@
+import { randomUUID } from 'node:crypto'
 import type { Conclusion } from '../core/engine/attempt.js'
 import type { Decision, Engine } from '../core/engine/engine.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import type { KeyRecord } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
-import type { KeyId } from '../core/storage/store.js'
+import { type KeyId, nameOf } from '../core/storage/store.js'
 import { otherServiceAdvice } from '../work/services.js'
 import { StepError } from '../work/steps.js'
+import { type Hold, SMALL_BYTES } from './budget.js'
+import type { Exchange } from './exchange.js'
+import type { Memory } from './memory.js'
 import type { Profile } from './profiles.js'
 import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
-import { replayOf } from './replay.js'
+import { quickReplayOf, replayOf } from './replay.js'
 import {
   type ResponseHeaders,
   type ResponseInput,
@@ -25,12 +29,6 @@ export const HELD: ResponseHeaders = { 'idempotency-status': 'unknown' }
 /** The same, and that a retry goes on from where this attempt stopped. */
 const PAUSED: ResponseHeaders = { ...HELD, 'idempotency-paused': 'true' }
 
-/** The request that is being answered. */
-export interface Exchange extends KeyId {
-  readonly route: string
-  readonly acceptEncoding: string | undefined
-}
-
 export function provisionalHeaders(held: Conclusion['held']): ResponseHeaders | undefined {
   return held && (held === 'paused' ? PAUSED : HELD)
 }
@@ -39,6 +37,7 @@ export function provisionalHeaders(held: Conclusion['held']): ResponseHeaders | 
 export class Answers {
   constructor(
     private readonly engine: Engine,
+    private readonly memory: Memory,
     private readonly profile: Profile,
     private readonly lookup: Lookup | undefined,
   ) {}
@@ -51,6 +50,12 @@ export class Answers {
       id: id && { tenant: id.tenant, key: id.key },
     })
     return renderRefusal(this.profile, refusal)
+  }
+
+  /** The answer to a request that got no room in memory. */
+  refuseAsBusy(route: string, id?: KeyId): StoredResponse {
+    this.engine.events.emit({ type: 'limited', limit: 'bufferedBytes', route })
+    return this.refuse(route, this.memory.busy, id)
   }
 
   /** The answer to a request whose work may not run. */
@@ -107,7 +112,7 @@ export class Answers {
     const found = lookup && record.attempt?.terms.mode !== 'steps' && (await this.engine.lookUp(record, ask))
     const savedError = profile.replaysErrors ? record.payload : undefined
     const response = found
-      ? this.replay(exchange, found)
+      ? this.replay(exchange, randomUUID(), found.body.length, async () => found)
       : savedError
         ? this.replayStored(exchange, record, savedError)
         : this.refuse(exchange.route, REFUSALS.unknown, exchange)
@@ -116,23 +121,48 @@ export class Answers {
 
   private async replayStored(exchange: Exchange, record: KeyRecord, payload: Uint8Array): Promise<StoredResponse> {
     const refuse = (refusal: Refusal): StoredResponse => this.refuse(exchange.route, refusal, exchange)
-    let response: StoredResponse
     try {
-      const packed = await this.engine.locate(record, payload).load()
-      if (!packed) return refuse(record.state === 'completed' ? REFUSALS.completed : REFUSALS.unknown)
-      response = unpackResponse(packed)
+      const stored = this.engine.locate(record, payload)
+      const load = async (): Promise<StoredResponse> => {
+        const packed = await stored.load()
+        if (!packed) throw new NoLongerStored()
+        return unpackResponse(packed)
+      }
+      const quick = stored.size <= SMALL_BYTES && quickReplayOf(this.profile, await load())
+      if (quick) return this.replayed(exchange, quick)
+      return await this.replay(exchange, `${nameOf(record)} ${record.revision}`, stored.size, load)
     } catch (error) {
+      if (error instanceof NoLongerStored)
+        return refuse(record.state === 'completed' ? REFUSALS.completed : REFUSALS.unknown)
       return refuse(error instanceof UnreadableRecordError ? REFUSALS.unreadable : REFUSALS.notLoaded)
     }
-    return this.replay(exchange, response)
   }
 
-  private replay(exchange: Exchange, response: StoredResponse): StoredResponse | Promise<StoredResponse> {
-    const { route, tenant, key, acceptEncoding } = exchange
+  /** Room is found before the response is loaded, and the retries that are being answered at one time share it. */
+  private async replay(
+    exchange: Exchange,
+    name: string,
+    bytes: number,
+    load: () => Promise<StoredResponse>,
+  ): Promise<StoredResponse> {
+    const { memory, profile } = this
+    const { route, holder, res, acceptEncoding } = exchange
+    const make = async (hold: Hold): Promise<StoredResponse | 'busy'> =>
+      replayOf(profile, await load(), acceptEncoding, hold, memory)
+    const response = await memory.share(JSON.stringify([name, route, acceptEncoding]), holder, bytes, res, make)
+    // The key has been used, so this refusal must not read as "nothing has happened".
+    return response === 'busy'
+      ? withHeaders(this.refuseAsBusy(route, exchange), HELD)
+      : this.replayed(exchange, response)
+  }
+
+  private replayed({ route, tenant, key }: Exchange, response: StoredResponse): StoredResponse {
     this.engine.events.emit({ type: 'answered', route, answer: 'replayed', id: { tenant, key } })
-    return replayOf(this.profile, response, acceptEncoding)
+    return response
   }
 }
+
+class NoLongerStored extends Error {}
 
 function refusalFor(withheld: NonNullable<Conclusion['withheld']>, held: Conclusion['held']): Refusal {
   if (withheld === 'mismatch') return REFUSALS.stepsChanged

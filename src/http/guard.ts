@@ -1,3 +1,4 @@
+import { type Duration, toMilliseconds } from '../core/duration.js'
 import { Engine } from '../core/engine/engine.js'
 import { ENGINE_OPTION_NAMES, type EngineOptions, type Settings } from '../core/engine/settings.js'
 import type { Listener, UnavezEvent } from '../core/events.js'
@@ -8,6 +9,7 @@ import { findingOf } from '../work/declaration.js'
 import { namingOf } from '../work/naming.js'
 import type { Operation } from '../work/operation.js'
 import type { Lookup } from './answers.js'
+import { Memory } from './memory.js'
 import { POLICY_NAMES, type Policy, resolveRoutePolicy, USUAL_NAMINGS } from './policy.js'
 import { packResponse, type ResponseInput, toResponse } from './response.js'
 import { Route } from './route.js'
@@ -25,9 +27,16 @@ export interface GuardOptions<Client = unknown> extends EngineOptions<Client>, P
   readonly lookup?: Lookup | undefined
   /** Settles unknown keys in the background, in one process at a time. It needs `name`. */
   readonly reconcile?: Reconcile | undefined
+  /** How long a caller may take no byte of a response over 16 KiB before it is cut off. Default 30 s. */
+  readonly sendTimeout?: Duration | undefined
+  /**
+   * The gateway has its own code for a request that gets no room.
+   * @internal
+   */
+  readonly busyCode?: string | undefined
 }
 
-const OPTION_NAMES = [...ENGINE_OPTION_NAMES, ...POLICY_NAMES, 'lookup', 'reconcile']
+const OPTION_NAMES = [...ENGINE_OPTION_NAMES, ...POLICY_NAMES, 'lookup', 'reconcile', 'sendTimeout', 'busyCode']
 
 /** Where an adapter leaves the operation, on the object that its framework hands to the handler. */
 export const OPERATION: unique symbol = Symbol('unavez.operation')
@@ -36,6 +45,7 @@ export class Guard<Client = unknown> {
   /** These are true private members, so that logging a guard shows none of its secrets. */
   readonly #options: GuardOptions<Client>
   readonly #engine: Engine<Client>
+  readonly #memory: Memory
 
   /** @internal */
   constructor(options: GuardOptions<Client>) {
@@ -45,6 +55,7 @@ export class Guard<Client = unknown> {
     checkFunction('reconcile', reconcile)
     // A wrong option should fail now, and before the engine's timers start.
     resolveRoutePolicy({}, options, undefined, true)
+    const sendTimeoutMs = toMilliseconds('sendTimeout', options.sendTimeout ?? '30s')
     this.#options = options
     this.#engine = new Engine(
       {
@@ -54,6 +65,7 @@ export class Guard<Client = unknown> {
       },
       options,
     )
+    this.#memory = new Memory(this.limits.bufferedBytes, sendTimeoutMs, options.busyCode)
   }
 
   /**
@@ -91,11 +103,16 @@ export class Guard<Client = unknown> {
   }
 
   /** @internal */
+  get memory(): Memory {
+    return this.#memory
+  }
+
+  /** @internal */
   route(policy: Policy): Route<Client> {
     const engine = this.#engine
     checkOptionNames('a route', policy, POLICY_NAMES)
     const resolved = resolveRoutePolicy(this.#options, policy, engine.service.namespace, engine.hasTransactions)
-    return new Route(engine, resolved, this.#options.lookup)
+    return new Route(engine, this.#memory, resolved, this.#options.lookup)
   }
 
   /** @internal */

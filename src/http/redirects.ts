@@ -3,7 +3,7 @@
  * it completes its key like any other answer. The request that follows it is guarded under a key of its own.
  */
 import type { Engine } from '../core/engine/engine.js'
-import { isSameRequest, type WorkRequest } from '../core/engine/request.js'
+import { isSameRequest, preparation, type WorkRequest } from '../core/engine/request.js'
 import type { KeyRecord } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { sha256 } from '../fingerprint/hash.js'
@@ -32,6 +32,7 @@ export async function keyAfterRedirects(
     if (typeof fingerprint !== 'string') return undefined
     // No built-in profile lets a caller's key have an arrow.
     const key: string = `${request.key.slice(0, 200).toWellFormed()} → ${sha256(`${fingerprint} ${request.key}`).slice(0, 32)}`
+    await preparation(request, { fingerprint, rules: record.rules })
     if (isSameRequest(request, { fingerprint, rules: record.rules })) return key
     record = (await engine.peek({ tenant: request.tenant, key })) ?? (await engine.peek({ tenant: record.tenant, key }))
   }

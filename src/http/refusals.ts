@@ -32,6 +32,12 @@ export const REFUSALS = {
     code: 'IDEMPOTENCY_REQUEST_TOO_LARGE',
     message: `The request body is larger than ${limit} bytes.`,
   }),
+  busy: (limit: number, code = 'IDEMPOTENCY_BUSY'): Refusal => ({
+    status: 503,
+    code,
+    message: `Your share of the ${limit} bytes for large requests and responses is in use, so this attempt had no effect. Retry with the same key.`,
+    headers: RETRY_SOON,
+  }),
   incomplete: {
     status: 408,
     code: 'IDEMPOTENCY_REQUEST_INCOMPLETE',

@@ -1,6 +1,11 @@
-import { isJson, type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
-import { accepts, codingsIn, decode } from './codings.js'
+import { checkJson } from '../fingerprint/canonical.js'
+import { type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
+import { atOnce, type Paced, STRETCH } from '../fingerprint/paced.js'
+import type { Hold } from './budget.js'
+import { accepts, codingsIn } from './codings.js'
+import type { Memory } from './memory.js'
 import type { Profile } from './profiles.js'
+import { decodeWithin } from './reading.js'
 import { MARKS, type StoredResponse } from './response.js'
 
 /** They describe the stored bytes, and would be false of other bytes. */
@@ -13,40 +18,60 @@ const OF_THE_EXCHANGE =
 /** A body that grows past this when it is decoded is replayed as it was stored. */
 const MOST_DECODED_BYTES = 128 * 1024 * 1024
 
-/** A stored response as a retry gets it. Only a compressed one takes any time. */
-export function replayOf(
+/** The check recurses, and the stack has an end. */
+const DEEPEST_JSON = 1000
+
+/** A small stored response as a retry gets it. Undefined if it is compressed, and so may turn out to be large. */
+export function quickReplayOf(profile: Profile, stored: StoredResponse): StoredResponse | undefined {
+  if (stored.headers['content-encoding'] !== undefined) return undefined
+  const response = asReplay(stored)
+  return profile.successReplay ? atOnce(asSuccessReplay(profile, response)) : response
+}
+
+/** Any stored response as a retry gets it, if the hold gets the room to decode it. */
+export async function replayOf(
   profile: Profile,
   stored: StoredResponse,
   acceptEncoding: string | undefined,
-): StoredResponse | Promise<StoredResponse> {
-  const headers: Record<string, string | string[]> = {}
-  for (const [name, value] of Object.entries(stored.headers)) {
-    if (!OF_THE_EXCHANGE.test(name) && name !== MARKS.follow && name !== MARKS.negotiated) headers[name] = value
-  }
-  headers['idempotent-replayed'] = 'true'
-  const response = { status: stored.status, headers, body: stored.body }
-  const codings = codingsIn(headers['content-encoding'])
-  if (codings.length === 0) return asSuccessReplay(profile, response)
-
+  hold: Hold,
+  memory: Memory,
+): Promise<StoredResponse | 'busy'> {
+  let response = asReplay(stored)
+  const codings = codingsIn(response.headers['content-encoding'])
   // A retry that names no coding takes what a first request that named none was given.
   const isAccepted =
     acceptEncoding === undefined
       ? !stored.headers[MARKS.negotiated]
       : codings.every((coding) => accepts(acceptEncoding, coding))
-  if (isAccepted && !(profile.successReplay && stored.status < 300)) return response
-  return decode(stored.body, codings, MOST_DECODED_BYTES).then((body) =>
-    asSuccessReplay(profile, body instanceof Uint8Array ? withBody(response, body) : response),
-  )
+  if (codings.length > 0 && (!isAccepted || (profile.successReplay && stored.status < 300))) {
+    const body = await decodeWithin(stored.body, codings, MOST_DECODED_BYTES, hold)
+    if (body === 'busy') return body
+    if (body instanceof Uint8Array) response = withBody(response, body)
+  }
+  return memory.pace(hold.holder, response.body.length, asSuccessReplay(profile, response))
+}
+
+function asReplay(stored: StoredResponse): StoredResponse {
+  const headers: Record<string, string | string[]> = {}
+  for (const [name, value] of Object.entries(stored.headers)) {
+    if (!OF_THE_EXCHANGE.test(name) && name !== MARKS.follow && name !== MARKS.negotiated) headers[name] = value
+  }
+  headers['idempotent-replayed'] = 'true'
+  return { status: stored.status, headers, body: stored.body }
 }
 
 /** Some APIs give a replayed success another status, and say so in its JSON. */
-function asSuccessReplay({ successReplay }: Profile, response: StoredResponse): StoredResponse {
+function* asSuccessReplay({ successReplay }: Profile, response: StoredResponse): Paced<StoredResponse> {
   if (!successReplay || response.status >= 300) return response
   const replay = { ...response, status: successReplay.status }
+  if (response.body.length > STRETCH.characters) yield
   const json = textOf(response.body)?.trim()
-  if (!json?.startsWith('{') || !isJson(json)) return replay
+  if (!json?.startsWith('{') || !(yield* checkJson(json, DEEPEST_JSON))) return replay
 
-  const members = new Map<string, Member>(Array.from(membersOf(json), (member) => [member.name, member]))
+  const members = new Map<string, Member>()
+  for (const member of membersOf(json)) {
+    if (members.set(member.name, member).size % STRETCH.items === 0) yield
+  }
   for (const [name, value] of Object.entries(successReplay.members)) {
     members.set(name, { name, source: JSON.stringify(value) })
   }

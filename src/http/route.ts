@@ -4,37 +4,34 @@ import { type LabelsInput, toLabels } from '../core/labels.js'
 import type { Rules } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'
 import { NestingError } from '../fingerprint/canonical.js'
-import { hasSameFields, ignoredUnder } from '../fingerprint/ignored.js'
-import { type Body, fingerprinter, fingerprintRequest } from '../fingerprint/request.js'
+import type { Paced } from '../fingerprint/paced.js'
+import { type Body, fingerprinter } from '../fingerprint/request.js'
 import { accountOf, aliasesOf, type HeaderOf, storedTenant } from '../work/naming.js'
 import { Work } from '../work/work.js'
 import { Answers, type Lookup } from './answers.js'
-import { codingsIn, decode } from './codings.js'
+import { type Hold, SMALL_BYTES } from './budget.js'
+import { Exchange } from './exchange.js'
+import { FormerPrints } from './former-prints.js'
 import { parseKey } from './key.js'
+import type { Memory } from './memory.js'
 import type { RoutePolicy } from './policy.js'
 import type { Profile } from './profiles.js'
+import { type GuardedRequest, receive } from './reading.js'
 import { keyAfterRedirects } from './redirects.js'
 import { REFUSALS, type Refusal } from './refusals.js'
 import type { StoredResponse } from './response.js'
+import { Room } from './room.js'
 import { Run } from './run.js'
 import { type Caller, tenantNameOf } from './tenant.js'
 
 export type { Policy } from './policy.js'
 
-export type BodyReading = Body | 'too-large' | 'incomplete'
+export type { BodyReading, GuardedRequest } from './reading.js'
 
-/** A request, as an adapter translates it. */
-export interface GuardedRequest {
-  readonly method: string
-  /** The path and the query. */
-  readonly url: string
-  /** By lower-case name. Repeated values are joined by ", ". */
-  header(name: string): string | undefined
-  /** Called only once the tenant and the key are in order. */
-  body(limit: number): BodyReading | Promise<BodyReading>
-}
+/** Runs work on the body, in turns with other requests if it is long. */
+export type Pace = <Result>(work: Paced<Result>) => Result | Promise<Result>
 
-export type Labeller = (body: Body) => LabelsInput | undefined | Promise<LabelsInput | undefined>
+export type Labeller = (body: Body, pace: Pace) => LabelsInput | undefined | Promise<LabelsInput | undefined>
 
 /** The first half of the one HTTP flow, which every adapter and the gateway call. `Run` is the second. */
 export class Route<Client = unknown> {
@@ -45,13 +42,14 @@ export class Route<Client = unknown> {
 
   constructor(
     private readonly engine: Engine<Client>,
+    private readonly memory: Memory,
     private readonly policy: RoutePolicy,
     lookup: Lookup | undefined,
   ) {
     this.profile = policy.profile
     this.keyHeader = policy.profile.header.toLowerCase()
     this.rules = { naming: policy.naming, ignore: policy.ignore }
-    this.answers = new Answers(engine, policy.profile, lookup)
+    this.answers = new Answers(engine, memory, policy.profile, lookup)
   }
 
   /**
@@ -64,8 +62,7 @@ export class Route<Client = unknown> {
     route: string,
     labels?: Labeller,
   ): Promise<Run<Client> | StoredResponse> {
-    const { profile, engine, policy } = this
-    const { requestBytes, jsonDepth } = engine.limits
+    const { profile, policy } = this
     const header: HeaderOf = (name) => request.header(name)
 
     const name = tenantNameOf(caller.tenant)
@@ -75,53 +72,81 @@ export class Route<Client = unknown> {
     if (spelledKey === undefined) return this.refuse(route, REFUSALS.keyRequired(profile))
     const key = parseKey(profile, spelledKey)
     if (key === undefined) return this.refuse(route, REFUSALS.keyInvalid(profile))
-    const exchange = { tenant, key, route, acceptEncoding: header('accept-encoding') }
+    const holder = { name, isStranger: caller.isStranger }
+    const exchange = new Exchange(tenant, key, route, holder, request.res, header('accept-encoding'))
 
-    const sent = Number(header('content-length')) > requestBytes ? 'too-large' : await request.body(requestBytes)
-    if (sent === 'incomplete') return this.refuse(route, REFUSALS.incomplete, exchange)
-    const codings = codingsIn(header('content-encoding'))
-    // A body that does not decode is compared as it came. A parser before the guard may have decoded it already.
-    const body =
-      (codings.length > 0 && sent instanceof Uint8Array && (await decode(sent, codings, requestBytes))) || sent
-    if (sent === 'too-large' || body === 'too-large' || (sent instanceof Uint8Array && sent.length > requestBytes)) {
-      return this.refuse(route, REFUSALS.tooLarge(requestBytes), exchange)
+    const hold = request.hold ?? this.memory.budget.holdFor(holder)
+    let begun: Run<Client> | StoredResponse | undefined
+    try {
+      begun = await this.claim(request, caller, exchange, hold, labels)
+      return begun
+    } finally {
+      if (!(begun instanceof Run)) hold.release()
     }
+  }
 
+  refuse(route: string, refusal: Refusal, id?: KeyId): StoredResponse {
+    return refusal === this.memory.busy ? this.answers.refuseAsBusy(route, id) : this.answers.refuse(route, refusal, id)
+  }
+
+  private async claim(
+    request: GuardedRequest,
+    caller: Caller,
+    exchange: Exchange,
+    hold: Hold,
+    labels: Labeller | undefined,
+  ): Promise<Run<Client> | StoredResponse> {
+    const { profile, engine, memory, policy } = this
+    const { tenant, key, route, holder } = exchange
+    const { requestBytes, jsonDepth } = engine.limits
+    const header: HeaderOf = (name) => request.header(name)
+
+    const mustWait = memory.budget.isOverdrawnBy(holder) && !(await hold.ask(1))
+    const received = mustWait ? 'busy' : await receive(request, requestBytes, hold)
+    if (received === 'busy') return this.answers.refuseAsBusy(route, exchange)
+    if (received === 'incomplete') return this.refuse(route, REFUSALS.incomplete, exchange)
+    if (received === 'too-large') return this.refuse(route, REFUSALS.tooLarge(requestBytes), exchange)
+
+    const { body, size } = received
+    const pace: Pace = (work) => memory.pace(holder, size, work)
     const hashed = { method: request.method, url: request.url, contentType: header('content-type'), body }
     let fingerprintAt: (url: string) => string
     try {
-      fingerprintAt = fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored })
+      const compared = pace(fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored }))
+      fingerprintAt = compared instanceof Promise ? await compared : compared
     } catch (error) {
       if (error instanceof NestingError) return this.refuse(route, REFUSALS.tooDeep(jsonDepth), exchange)
       throw error
     }
-    const tenants = [name, ...(caller.formerTenants ?? []).flatMap((former) => tenantNameOf(former) ?? [])]
+    const former = new FormerPrints(hashed, received, policy.ignore, jsonDepth)
+    const tenants = [holder.name, ...(caller.formerTenants ?? []).flatMap((other) => tenantNameOf(other) ?? [])]
 
     const decision = await this.decide({
       tenant,
       key,
       fingerprint: fingerprintAt(request.url),
       rules: this.rules,
-      // Version 0.1.0, whose records have no rules, hashed a compressed body as it came.
-      fingerprintsUnder: (rules) => this.fingerprintsUnder(rules, rules ? hashed : { ...hashed, body: sent }),
+      fingerprintsUnder: (rules) => former.under(rules),
+      prepareFor: size < SMALL_BYTES ? undefined : async (rules) => void (await pace(former.find(rules))),
       aliasesUnder: (namings) => aliasesOf(tenants, policy.naming, [...policy.nearNamings, ...namings], header),
       rotation: caller.identity && {
         isLasting: caller.identity === 'lasting',
         account: accountOf(policy.naming, header),
       },
       route,
-      labels: toLabels(labels && (await labels(body))),
+      labels: toLabels(labels && (await labels(body, pace))),
       wait: profile.waits,
       terms: policy.terms,
     })
-    if (decision.kind !== 'run') return this.answers.toDecision(exchange, decision)
+    if (decision.kind !== 'run') {
+      // The answer may need this room.
+      hold.release()
+      return this.answers.toDecision(exchange, decision)
+    }
     const work = new Work(decision.attempt, engine.events, policy.classifyError)
     const responseLimit = engine.limits.responseBytes
-    return new Run(work, policy, this.answers, { exchange, url: request.url, fingerprintAt, responseLimit })
-  }
-
-  refuse(route: string, refusal: Refusal, id?: KeyId): StoredResponse {
-    return this.answers.refuse(route, refusal, id)
+    const room = new Room(memory, holder, hold, request.res)
+    return new Run(work, policy, this.answers, room, { exchange, url: request.url, fingerprintAt, responseLimit })
   }
 
   private async decide(request: WorkRequest): Promise<Decision<Client>> {
@@ -135,17 +160,5 @@ export class Route<Client = unknown> {
       return { kind: 'unavailable' }
     }
     return key === undefined ? decision : engine.decide({ ...request, key })
-  }
-
-  private fingerprintsUnder(rules: Rules | undefined, request: Parameters<typeof fingerprintRequest>[0]): string[] {
-    const { ignore } = this.policy
-    if (hasSameFields(rules, ignore)) return []
-    const maxDepth = this.engine.limits.jsonDepth
-    try {
-      return ignoredUnder(rules, ignore).map((ignored) => fingerprintRequest(request, { maxDepth, ignored }))
-    } catch {
-      // A field that is ignored today may hold what cannot be compared, and then the stored request had no such field.
-      return []
-    }
   }
 }

@@ -3,12 +3,16 @@ import type { Ending } from '../core/model/endings.js'
 import { type Cause, isOutcome, type Outcome } from '../core/model/record.js'
 import type { Operation } from '../work/operation.js'
 import type { Work } from '../work/work.js'
-import { type Answers, type Exchange, HELD, provisionalHeaders } from './answers.js'
+import { type Answers, HELD, provisionalHeaders } from './answers.js'
 import { type Author, speaksForHandler } from './author.js'
+import { SMALL_BYTES } from './budget.js'
+import type { Exchange } from './exchange.js'
+import { Intake } from './intake.js'
 import type { Classify, RoutePolicy } from './policy.js'
 import { isFinalRejection, outcomeOfStatus } from './profiles.js'
 import { redirectOf } from './redirects.js'
 import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from './response.js'
+import type { Room } from './room.js'
 
 export { HELD } from './answers.js'
 
@@ -39,16 +43,20 @@ export class Run<Client = unknown> {
   readonly #work: Work<Client>
   readonly #policy: RoutePolicy
   readonly #answers: Answers
+  readonly #room: Room
   readonly #origin: Origin
+  #saving: Promise<void> | undefined
 
   /** @internal */
-  constructor(work: Work<Client>, policy: RoutePolicy, answers: Answers, origin: Origin) {
+  constructor(work: Work<Client>, policy: RoutePolicy, answers: Answers, room: Room, origin: Origin) {
     this.operation = work.operation
     this.responseLimit = origin.responseLimit
     this.#work = work
     this.#policy = policy
     this.#answers = answers
+    this.#room = room
     this.#origin = origin
+    work.attempt.onTimeout(() => room.timeOut())
   }
 
   /** Whether the attempt has run past its timeout. */
@@ -61,8 +69,51 @@ export class Run<Client = unknown> {
     this.#work.attempt.onTimeout((saved) => void saved.then(listener))
   }
 
+  /** Where to gather the response, whose Content-Length is `declared` if it has one. */
+  intakeFor(declared?: unknown): Intake {
+    return new Intake(declared, this.responseLimit, (bytes) => this.#room.grow(bytes))
+  }
+
   /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
-  async finish(response: StoredResponse, author: Author): Promise<Delivery> {
+  finish(response: StoredResponse, author: Author): Promise<Delivery> {
+    const { length } = response.body
+    const save = (): Promise<Delivery> => this.#save(response, author)
+    if (this.#saving) return this.#saving.then(save)
+    if (length <= SMALL_BYTES) {
+      this.#room.end()
+      return save()
+    }
+    const saved = this.#room.save(length, save)
+    this.#saving = saved.then(ignore, ignore)
+    return saved
+  }
+
+  /** The work ended with no whole response. If its steps stopped it, this gives the answer that says why. */
+  async fail(cause: Cause, error?: unknown): Promise<StoredResponse | undefined> {
+    const { attempt } = this.#work
+    this.#room.end()
+    // The first ending counts, though a large one may still be waiting for its turn.
+    if (this.#saving) await this.#saving
+    const conclusion = await attempt.finish(this.#work.endingOfFailure(cause, error))
+    return this.#answers.inPlaceOf(this.#origin.exchange, { status: 500, error }, conclusion, attempt.claimed)
+  }
+
+  /** The work never started. */
+  async cancel(): Promise<void> {
+    this.#room.end()
+    if (this.#saving) await this.#saving
+    await this.#work.attempt.withdraw()
+  }
+
+  /**
+   * No late response will come after all. The key stays as its timeout left it.
+   * @internal
+   */
+  giveUp(): void {
+    this.#room.end()
+  }
+
+  async #save(response: StoredResponse, author: Author): Promise<Delivery> {
     const { attempt } = this.#work
     const { profile, classify } = this.#policy
     // No throw may commit half of a transaction.
@@ -81,18 +132,6 @@ export class Run<Client = unknown> {
     // The key is completed, but this answer is not its result.
     if (judgement.outcome === 'executed' && !isHandlers) return { headers: HELD }
     return { headers: provisionalHeaders(conclusion.held) }
-  }
-
-  /** The work ended with no whole response. If its steps stopped it, this gives the answer that says why. */
-  async fail(cause: Cause, error?: unknown): Promise<StoredResponse | undefined> {
-    const { attempt } = this.#work
-    const conclusion = await attempt.finish(this.#work.endingOfFailure(cause, error))
-    return this.#answers.inPlaceOf(this.#origin.exchange, { status: 500, error }, conclusion, attempt.claimed)
-  }
-
-  /** The work never started. */
-  async cancel(): Promise<void> {
-    await this.#work.attempt.withdraw()
   }
 
   /** The work's own word comes first, then a throw, then `classify`, then the profile. */
@@ -156,6 +195,8 @@ export class Run<Client = unknown> {
     return 'failed'
   }
 }
+
+function ignore(): void {}
 
 /** A header that says something else is taken for a doubt. */
 function outcomeInHeader({ headers }: StoredResponse): Outcome | undefined {

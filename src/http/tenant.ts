@@ -4,6 +4,8 @@ export type TenantName = string | number | bigint | null | undefined
 
 /** Who sent a request. */
 export interface Caller {
+  /** Set for a tenant that anybody could have made up. All such have one share of the memory. */
+  readonly isStranger?: boolean | undefined
   readonly tenant: TenantName
   /** The names that this same caller had under earlier settings. The keys that it used then still count. */
   readonly formerTenants?: readonly TenantName[] | undefined

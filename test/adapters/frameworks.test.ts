@@ -24,6 +24,16 @@ describe.each(Object.entries(frameworks))('%s', (name, framework) => {
 
   for (const { name, run } of cases) test(name, () => run(served.server))
 
+  test('gives back the room of a large request, its response and its replay', async () => {
+    const { send } = payment(() => ({ json: { text: 'x'.repeat(50_000) } }))
+    const body = JSON.stringify({ text: 'x'.repeat(30_000) })
+    expect({ first: (await send(body)).status, retry: (await send(body)).replayed }).toEqual({
+      first: 201,
+      retry: true,
+    })
+    await expect.poll(() => guard.memory.budget.held).toBe(0)
+  })
+
   test.runIf(name === 'Hono')('compares a body that earlier middleware has read', async () => {
     const { send } = payment(() => ({ json: {} }))
     await send()

@@ -178,7 +178,7 @@ describe('a guarded request', () => {
 })
 
 test('idle upstream connections are dropped', async () => {
-  const { send, upstream } = await guarding()
+  const { send, upstream } = await guarding(undefined, ['--upstream-keep-alive'])
   upstream.server.keepAliveTimeout = 600_000
   const connected = once(upstream.server, 'connection')
   await send('k')

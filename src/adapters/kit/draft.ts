@@ -85,7 +85,7 @@ export class Draft extends ServerResponse {
     if (callback) this.once('finish', callback as () => void)
     if (this.finished) return this
     const [chunk, encoding] = args
-    const bytes = chunk && chunk !== callback ? bytesOf(chunk as string | Uint8Array, encoding) : undefined
+    const bytes = chunk && chunk !== callback ? lastBytesOf(chunk as string | Uint8Array, encoding) : undefined
     this.flushHeaders()
     this.finished = true
     if (bytes) this.reader.onData(bytes)
@@ -145,6 +145,11 @@ export class Draft extends ServerResponse {
       },
     })
   }
+}
+
+/** Node too sends a large buffer from where it lies, so its writer cannot use it again before 'finish'. */
+function lastBytesOf(chunk: string | Uint8Array, encoding: unknown): Buffer {
+  return Buffer.isBuffer(chunk) && chunk.length > 1024 * 1024 ? chunk : bytesOf(chunk, encoding)
 }
 
 /** Always a copy, since the writer may use its buffer again. */

@@ -1,9 +1,11 @@
+import type { ServerResponse } from 'node:http'
 import type { Author } from '../../http/author.js'
+import type { MakeRoom } from '../../http/intake.js'
 import type { StoredResponse } from '../../http/response.js'
 import type { BodyReading, GuardedRequest } from '../../http/route.js'
 import type { Run } from '../../http/run.js'
+import { bodyOf, type Reader, readInto } from './fetch-body.js'
 import { wasReset } from './node-request.js'
-import { unseenBody } from './prepare.js'
 
 /**
  * `bindings` is what the server passes beside the request: on Node, `@hono/node-server` puts Node's own request there.
@@ -12,15 +14,16 @@ import { unseenBody } from './prepare.js'
 export function fromFetchRequest(
   request: Request,
   bindings?: unknown,
-  readBody = (limit: number): Promise<BodyReading> => bodyOf(request, limit),
+  readBody = (limit: number, makeRoom: MakeRoom): Promise<BodyReading> => bodyOf(request, limit, makeRoom),
 ): GuardedRequest {
   const { pathname, search } = new URL(request.url)
   return {
     method: request.method,
     url: pathname + search,
+    res: (bindings as { outgoing?: ServerResponse } | undefined)?.outgoing,
     header: (name) => request.headers.get(name) ?? undefined,
-    async body(limit) {
-      const body = await readBody(limit)
+    async body(limit, makeRoom) {
+      const body = await readBody(limit, makeRoom)
       // A body that was cut short may have ended with no error.
       const callerLeft = request.signal.aborted || wasReset((bindings as { incoming?: unknown } | undefined)?.incoming)
       return callerLeft ? 'incomplete' : body
@@ -42,7 +45,9 @@ export function toFetchResponse({ status, headers, body }: StoredResponse, outer
 /** Saves the handler's response and returns the one to send. `outer` headers are sent with it, and not stored. */
 export async function finishFetch(run: Run, response: Response, author: Author, outer?: Headers): Promise<Response> {
   const reader = response.body?.getReader()
-  const { bytes, whole } = await readUpTo(reader, run.responseLimit)
+  const intake = run.intakeFor(response.headers.get('content-length'))
+  const whole = (await readInto(intake, reader)) === 'whole'
+  const bytes = intake.take()
   const own = [...response.headers].filter(([name, value]) => outer?.get(name) !== value)
   const delivery = await run.finish({ status: response.status, headers: Object.fromEntries(own), body: bytes }, author)
   if ('instead' in delivery) {
@@ -56,32 +61,6 @@ export async function finishFetch(run: Run, response: Response, author: Author, 
   for (const name in delivery.headers) headers.set(name, `${delivery.headers[name]}`)
   const body = !reader ? null : whole ? (bytes as BufferSource) : resume(bytes, reader)
   return new Response(body, { status: response.status, statusText: response.statusText, headers })
-}
-
-async function bodyOf(request: Request, limit: number): Promise<BodyReading> {
-  if (request.bodyUsed) throw unseenBody('read a clone of the request before idempotent()')
-  const reader = request.clone().body?.getReader()
-  try {
-    const { bytes, whole } = await readUpTo(reader, limit)
-    return whole ? bytes : 'too-large'
-  } catch {
-    return 'incomplete'
-  }
-}
-
-type Reader = ReadableStreamDefaultReader<Uint8Array>
-
-async function readUpTo(reader: Reader | undefined, limit: number): Promise<{ bytes: Buffer; whole: boolean }> {
-  const chunks: Uint8Array[] = []
-  let size = 0
-  while (reader && size <= limit) {
-    const { done, value } = await reader.read()
-    if (done) break
-    const chunk = Buffer.from(value)
-    chunks.push(chunk)
-    size += chunk.length
-  }
-  return { bytes: Buffer.concat(chunks), whole: size <= limit }
 }
 
 function resume(head: Uint8Array, reader: Reader): ReadableStream<Uint8Array> {

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
-import { joined } from '../../core/bytes.js'
+import type { Intake } from '../../http/intake.js'
 import type { ResponseHeaders, StoredResponse } from '../../http/response.js'
 import { type Delivery, HELD, type Run } from '../../http/run.js'
 import { Draft } from './draft.js'
@@ -34,8 +34,8 @@ export class HeldResponse {
   /** `saving` holds the bytes back, `passing` streams the rest of an answer over the limit, and `over` drops them. */
   protected phase: 'drafting' | 'saving' | 'passing' | 'over' = 'drafting'
   protected readonly own: Draft
-  private chunks: Buffer[] = []
-  private size = 0
+  private readonly intake: Intake
+  private isWaitingForRoom = false
   private onDelivered!: () => void
 
   /** `outer` are the headers from before the handler. They are not stored, so that a replay gets fresh ones. */
@@ -44,6 +44,7 @@ export class HeldResponse {
     protected readonly res: ServerResponse,
     protected readonly outer: OuterHeaders = res.getHeaders(),
   ) {
+    this.intake = run.intakeFor()
     // The reader is no object literal, for the reason that `NodeRequest` gives.
     this.own = new Draft(res, this)
     this.draft = this.own
@@ -82,11 +83,23 @@ export class HeldResponse {
   onData(bytes: Buffer): boolean {
     if (this.phase === 'over') return true
     if (this.phase === 'passing') return this.onWire(() => this.res.write(bytes))
-    this.chunks.push(bytes)
-    this.size += bytes.length
+    this.intake.add(bytes)
     // Past the limit nothing will be stored, so the key completes now and the rest streams through.
-    if (this.size > this.run.responseLimit) this.save()
-    return this.phase === 'drafting'
+    if (this.intake.isTooLarge) this.save()
+    return this.phase === 'drafting' && (this.own.writableEnded || this.hasRoom())
+  }
+
+  /** If there is none, a handler that heeds back-pressure waits for 'drain'. */
+  private hasRoom(): boolean {
+    if (this.isWaitingForRoom) return false
+    const room = this.intake.mayGoOn()
+    if (typeof room === 'boolean') return true
+    this.isWaitingForRoom = true
+    void room.then(() => {
+      this.isWaitingForRoom = false
+      if (this.phase === 'drafting') this.own.emit('drain')
+    })
+    return false
   }
 
   /** @internal */
@@ -110,8 +123,7 @@ export class HeldResponse {
       const value = all[name]
       if (`${value}` !== `${this.outer[name]}`) headers[name] = Array.isArray(value) ? value : `${value}`
     }
-    const body = joined(this.chunks)
-    this.chunks = [body]
+    const body = this.intake.bytes
     this.run
       .finish({ status, headers, body }, this.testimony.authorOf(status))
       .then((delivery) => this.onWire(() => this.deliver(status, delivery)))
@@ -121,8 +133,7 @@ export class HeldResponse {
 
   private deliver(status: number, delivery: Delivery): void {
     const { res, own } = this
-    const body = joined(this.chunks)
-    this.chunks = []
+    const body = this.intake.take()
     this.phase = 'over'
     if (this.isAnsweredByOthers() || this.isClosed()) return own.close()
 

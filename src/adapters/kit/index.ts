@@ -1,6 +1,8 @@
 // `unavez/adapter`: all that an adapter needs. Our own adapters import nothing else of unavez.
 export { type Author, deliberateStatusOf, HANDLER } from '../../http/author.js'
+export { Collector } from '../../http/collector.js'
 export type { Guard } from '../../http/guard.js'
+export { chunkPacer } from '../../http/intake.js'
 export type { StoredResponse } from '../../http/response.js'
 export type { BodyReading, GuardedRequest } from '../../http/route.js'
 export { type Delivery, HELD, Run } from '../../http/run.js'

@@ -1,6 +1,7 @@
-import type { IncomingMessage } from 'node:http'
+import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
 import { mediaTypeOf } from '../../fingerprint/request.js'
+import { chunkPacer, Intake, type MakeRoom } from '../../http/intake.js'
 import type { BodyReading, GuardedRequest } from '../../http/route.js'
 import { unseenBody } from './prepare.js'
 
@@ -18,6 +19,7 @@ export class NodeRequest implements GuardedRequest {
     private readonly raw: IncomingMessage,
     private readonly parsed: Parsed,
     readonly url = '',
+    readonly res?: ServerResponse,
   ) {
     this.method = raw.method ?? ''
   }
@@ -26,8 +28,8 @@ export class NodeRequest implements GuardedRequest {
     return this.raw.headers[name]?.toString()
   }
 
-  body(limit: number): BodyReading | Promise<BodyReading> {
-    return bodyOf(this.raw, this.parsed, limit)
+  body(limit: number, makeRoom?: MakeRoom): BodyReading | Promise<BodyReading> {
+    return bodyOf(this.raw, this.parsed, limit, makeRoom)
   }
 }
 
@@ -40,9 +42,15 @@ export function wasReset(request: unknown): boolean {
   return httpVersionMajor === 2 && aborted === true
 }
 
-function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number): BodyReading | Promise<BodyReading> {
+function bodyOf(
+  raw: IncomingMessage,
+  { body, rawBody }: Parsed,
+  limit: number,
+  makeRoom: MakeRoom | undefined,
+): BodyReading | Promise<BodyReading> {
   if (wasReset(raw)) return 'incomplete'
-  if (!raw.readableDidRead) return raw.readableEnded ? Buffer.alloc(0) : peek(raw, limit)
+  if (!raw.readableDidRead)
+    return raw.readableEnded ? Buffer.alloc(0) : peek(raw, new Intake(raw.headers['content-length'], limit, makeRoom))
   if (rawBody instanceof Uint8Array) return rawBody
   if (typeof rawBody === 'string') return Buffer.from(rawBody)
   if (body instanceof Uint8Array) return body
@@ -60,31 +68,43 @@ function bodyOf(raw: IncomingMessage, { body, rawBody }: Parsed, limit: number):
 }
 
 /** Reads the whole body and puts it back, so that the handler or a parser can still read it. */
-function peek(stream: IncomingMessage, limit: number): Promise<BodyReading> {
+function peek(stream: IncomingMessage, intake: Intake): Promise<BodyReading> {
   // No public property tells "all has arrived" before 'end', and after 'end' nothing can be put back.
   const arrived = (): boolean =>
     (stream as IncomingMessage & { _readableState: { ended: boolean } })._readableState.ended
   return new Promise((resolve) => {
-    const chunks: Buffer[] = []
-    let size = 0
+    const pace = chunkPacer(stream)
+    let isWaiting = false
+    let isDone = false
     const done = (reading: BodyReading): void => {
+      isDone = true
       stream.off('readable', read).off('close', hungUp)
       resolve(reading)
     }
     const hungUp = (): void => done('incomplete')
+    const refuse = (reading: BodyReading): void => {
+      done(reading)
+      stream.on('data', pace).resume()
+    }
+    const goOn = (hasRoom: boolean): void => {
+      isWaiting = false
+      if (!isDone) hasRoom ? read() : refuse('busy')
+    }
     const read = (): void => {
-      while (stream.readableLength > 0 && size <= limit) {
-        const chunk = Buffer.from(stream.read())
-        size += chunk.length
-        chunks.push(chunk)
+      if (isWaiting) return
+      while (stream.readableLength > 0 && !intake.isTooLarge) {
+        intake.add(Buffer.from(stream.read()))
+        pace()
       }
+      const room = intake.isTooLarge || arrived() || intake.mayGoOn()
       if (wasReset(stream)) hungUp()
-      else if (size > limit) {
-        done('too-large')
-        stream.resume()
+      else if (intake.isTooLarge) refuse('too-large')
+      else if (room !== true) {
+        isWaiting = true
+        void Promise.resolve(room).then(goOn)
       } else if (arrived()) {
-        const body = Buffer.concat(chunks)
-        if (size > 0) stream.unshift(body, stream.readableEncoding ?? undefined)
+        const body = intake.take()
+        if (body.length > 0) stream.unshift(body, stream.readableEncoding ?? undefined)
         keepThroughHangUp(stream)
         done(body)
       }

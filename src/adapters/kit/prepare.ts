@@ -1,5 +1,7 @@
 import type { LabelsInput } from '../../core/labels.js'
-import { textOf } from '../../fingerprint/json-text.js'
+import { checkJson } from '../../fingerprint/canonical.js'
+import { parseJson, textOf } from '../../fingerprint/json-text.js'
+import { type Paced, STRETCH } from '../../fingerprint/paced.js'
 import type { Body } from '../../fingerprint/request.js'
 import { type Guard, OPERATION } from '../../http/guard.js'
 import type { StoredResponse } from '../../http/response.js'
@@ -39,7 +41,7 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
       translated,
       { tenant: await tenantOf(request) },
       name ?? `${translated.method} ${pattern}`,
-      labels && ((body) => labels(request, jsonIn(body))),
+      labels && (async (body, pace) => labels(request, await pace(jsonIn(body, guard.limits.jsonDepth)))),
     )
     if (begun instanceof Run) (request as { [OPERATION]?: unknown })[OPERATION] = begun.operation
     return begun
@@ -63,11 +65,12 @@ export function unseenBody(advice: string): Error {
   return new Error(`unavez cannot compare this request, because its body was consumed first: ${advice}`)
 }
 
-function jsonIn(body: Body): Record<string, unknown> {
-  try {
-    const value = body instanceof Uint8Array ? JSON.parse(textOf(body) ?? '') : body.parsed
-    return typeof value === 'object' && value !== null ? value : {}
-  } catch {
-    return {}
-  }
+function* jsonIn(body: Body, maxDepth: number): Paced<Record<string, unknown>> {
+  let value: unknown
+  if (body instanceof Uint8Array) {
+    if (body.length > STRETCH.characters) yield
+    const text = textOf(body) ?? ''
+    value = (yield* checkJson(text, maxDepth)) && (yield* parseJson(text))
+  } else value = body.parsed
+  return typeof value === 'object' && value !== null ? (value as Record<string, unknown>) : {}
 }

@@ -2,7 +2,7 @@ import { current } from '../model/claims.js'
 import { isUnstarted, type KeyRecord, type Snapshot } from '../model/record.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
-import { type Alias, isSameRequest, type WorkRequest } from './request.js'
+import { type Alias, isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
 /** The request's key, as it was found under another of its tenant's names. */
@@ -25,7 +25,7 @@ export function findTwin(
 ): Promise<Twin | undefined> {
   const isTwin = (record: KeyRecord, { isSameAccount }: Alias): boolean =>
     goesFirst(record, own) && (isSameAccount || isSameRequest(request, record))
-  return findUnder(records, service, request.key, aliases, isTwin)
+  return findUnder(records, service, request, aliases, isTwin)
 }
 
 /**
@@ -40,19 +40,23 @@ export function findOriginal(
 ): Promise<Twin | undefined> {
   const isOriginal = (record: KeyRecord): boolean =>
     (record.state !== 'released' || record.pinned) && isSameRequest(request, record)
-  return findUnder(records, service, request.key, aliases, isOriginal)
+  return findUnder(records, service, request, aliases, isOriginal)
 }
 
 async function findUnder(
   records: Records,
   service: Service,
-  key: string,
+  request: WorkRequest,
   aliases: readonly Alias[],
   isWanted: (record: KeyRecord, alias: Alias) => boolean,
 ): Promise<Twin | undefined> {
   const found = await Promise.all(
-    aliases.map(async (alias) => ({ alias, seen: await readFenced(records, { tenant: alias.tenant, key }) })),
+    aliases.map(async (alias) => ({
+      alias,
+      seen: await readFenced(records, { tenant: alias.tenant, key: request.key }),
+    })),
   )
+  if (request.prepareFor) for (const { seen } of found) await preparation(request, current(seen))
   return found.find(({ alias, seen }) => {
     const record = current(seen)
     if (!record || service.disowns(record)) return false

@@ -6,7 +6,7 @@ import { UnreadableRecordError } from '../storage/errors.js'
 import { StoreStoppedError } from '../storage/store.js'
 import type { Parts } from './parts.js'
 import { reportContradiction } from './reports.js'
-import { isSameRequest, type WorkRequest } from './request.js'
+import { isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
 export interface Claimed {
@@ -59,6 +59,8 @@ export class Claimant {
       } else {
         if (seen.record?.attempt?.id === attemptId) break
         previous = this.withoutAbandoned(seen)
+        const preparing = preparation(request, previous)
+        if (preparing) await preparing
         const sameRequest = previous !== undefined && isSameRequest(request, previous)
         const sameService = previous !== undefined && this.service.owns(previous)
         const kinship = { fingerprint: request.fingerprint, sameRequest, sameService }

@@ -13,6 +13,8 @@ export interface WorkRequest extends KeyId {
   readonly rules: Rules | undefined
   /** The fingerprints that this request would have had under other rules, or in version 0.1.0. */
   fingerprintsUnder?(rules: Rules | undefined): readonly string[]
+  /** Where those take long, this works them out ahead, without holding up other requests. */
+  readonly prepareFor?: ((rules: Rules | undefined) => Promise<void>) | undefined
   readonly aliasesUnder?: AliasesUnder
   /** Set where a tenant can be a credential that rotates. `account` is the part of the tenant that is not. */
   readonly rotation?: { readonly isLasting: boolean; readonly account: string } | undefined
@@ -41,6 +43,14 @@ export interface Alias {
   readonly naming: string
   /** False if that name stood for more accounts, or fewer. A different request there is then somebody else's. */
   readonly isSameAccount: boolean
+}
+
+/** What to wait for before `isSameRequest`, if anything. */
+export function preparation(
+  request: WorkRequest,
+  stored: { fingerprint: string; rules: Rules | undefined } | undefined,
+): Promise<void> | undefined {
+  return stored && stored.fingerprint !== request.fingerprint ? request.prepareFor?.(stored.rules) : undefined
 }
 
 export function isSameRequest(

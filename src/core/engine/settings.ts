@@ -53,6 +53,8 @@ export interface Limits {
   readonly requestBytes?: number | undefined
   /** Default 10 MiB. A larger response reaches its first caller and is not stored. */
   readonly responseBytes?: number | undefined
+  /** All the requests and responses over 16 KiB that are held at once. Default 128 MiB. */
+  readonly bufferedBytes?: number | undefined
   /** Default 200. */
   readonly jsonDepth?: number | undefined
   /** Default 10,000. */
@@ -71,7 +73,7 @@ const MIB = 1024 * 1024
 
 export function settingsOf(options: Omit<EngineOptions, 'store'>): Settings {
   const { limits = {} } = options
-  checkOptionNames('limits', limits, ['requestBytes', 'responseBytes', 'jsonDepth', 'waiters'])
+  checkOptionNames('limits', limits, ['requestBytes', 'responseBytes', 'bufferedBytes', 'jsonDepth', 'waiters'])
   return {
     leaseMs: toMilliseconds('lease', options.lease ?? '30s'),
     storeTimeoutMs: toMilliseconds('storeTimeout', options.storeTimeout ?? '4s'),
@@ -80,6 +82,7 @@ export function settingsOf(options: Omit<EngineOptions, 'store'>): Settings {
     limits: {
       requestBytes: toLimit('limits.requestBytes', limits.requestBytes ?? 10 * MIB, 256 * MIB),
       responseBytes: toLimit('limits.responseBytes', limits.responseBytes ?? 10 * MIB, 128 * MIB),
+      bufferedBytes: toLimit('limits.bufferedBytes', limits.bufferedBytes ?? 128 * MIB, 65_536 * MIB),
       // The parser recurses, and the stack has an end.
       jsonDepth: toLimit('limits.jsonDepth', limits.jsonDepth ?? 200, 2000),
       waiters: toLimit('limits.waiters', limits.waiters ?? 10_000),

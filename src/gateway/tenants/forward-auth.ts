@@ -14,6 +14,7 @@ export function byForwardAuth(
     const { host: _host, 'content-length': _length, 'x-forwarded-body-sha256': _digest, ...headers } = visit.headers
     delete headers[tenantHeader]
     const body = await visit.body()
+    if (body === 'busy') return { refusal: visit.busy }
     const whole = body instanceof Uint8Array
     const answer = await request(endpoint, {
       method: authForwardBody ? 'POST' : 'GET',

@@ -1,6 +1,5 @@
 import { type Logger, messageOf } from '../../core/events.js'
 import type { Caller } from '../../http/tenant.js'
-import { BusyError } from '../bodies.js'
 import type { HeaderMap } from '../headers.js'
 import { GATEWAY_REFUSALS } from '../refusals.js'
 import type { Settings } from '../settings.js'
@@ -27,7 +26,6 @@ export function identifier(
       try {
         return await identify(visit)
       } catch (error) {
-        if (error instanceof BusyError) throw error
         logger.error({ cause: messageOf(error) }, failure)
         return { refusal: GATEWAY_REFUSALS.authUnavailable }
       }
@@ -68,6 +66,7 @@ export function identifier(
       const then = await identify(visit)
       if ('tenant' in then) formerTenants.push(then.tenant)
       // With a former name in doubt, an old key could be missed and run again.
+      else if (then.refusal === visit.busy) return then
       else if (!meansStranger(then)) return { refusal: GATEWAY_REFUSALS.authUnavailable }
     }
     return { caller: { tenant: now.tenant, formerTenants, identity }, forUpstream: now.forUpstream }

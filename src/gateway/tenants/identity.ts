@@ -1,5 +1,6 @@
 import type { IncomingMessage } from 'node:http'
 import type { Dispatcher } from 'undici'
+import { Collector } from '../../http/collector.js'
 import { REFUSALS, type Refusal } from '../../http/refusals.js'
 import { namedByConnection, type StoredResponse } from '../../http/response.js'
 import type { BodyReading } from '../../http/route.js'
@@ -20,6 +21,8 @@ export interface Visit {
   /** As the upstream would get them. */
   readonly headers: HeaderMap
   body(): Promise<BodyReading>
+  /** The refusal of a body that gets no room. */
+  readonly busy: Refusal
 }
 
 export type Identify = (visit: Visit) => Identity | Promise<Identity>
@@ -40,14 +43,12 @@ export function singleHeader({ req }: Visit, name: string): string | undefined {
 
 /** The whole answer of an endpoint that names tenants. */
 export async function readAnswer({ statusCode, headers, body }: Dispatcher.ResponseData): Promise<StoredResponse> {
-  const chunks: Buffer[] = []
-  let size = 0
+  const collector = new Collector()
   for await (const chunk of body) {
-    size += chunk.length
-    if (size > LARGEST_ANSWER) throw new Error('its answer is larger than 1 MiB')
-    chunks.push(chunk)
+    collector.add(chunk)
+    if (collector.size > LARGEST_ANSWER) throw new Error('its answer is larger than 1 MiB')
   }
-  return { status: statusCode, headers: endToEnd(headers), body: Buffer.concat(chunks) }
+  return { status: statusCode, headers: endToEnd(headers), body: collector.take() }
 }
 
 /** That endpoint's refusal, to be passed on to the caller. */

@@ -1,0 +1,69 @@
+import { Intake, type MakeRoom } from '../../http/intake.js'
+import type { BodyReading } from '../../http/route.js'
+import { nextTurn } from '../../http/turns.js'
+import { unseenBody } from './prepare.js'
+
+export type Reader = ReadableStreamDefaultReader<Uint8Array>
+
+/** Reading so many takes a few milliseconds. */
+const CHUNKS_IN_A_TURN = 512
+
+/** A queued chunk costs a few hundred bytes, which is more than its content if that is smaller than this. */
+const TINY_BYTES = 256
+
+/** Reads a clone, so that the handler can still read the request. */
+export async function bodyOf(request: Request, limit: number, makeRoom: MakeRoom): Promise<BodyReading> {
+  if (request.bodyUsed) throw unseenBody('read a clone of the request before idempotent()')
+  const intake = new Intake(request.headers.get('content-length'), limit, makeRoom)
+  const reader = request.clone().body?.getReader()
+  let isDrained = false
+  try {
+    const reading = await readInto(intake, reader, (chunks) => {
+      if (isDrained || intake.size > chunks * TINY_BYTES) return
+      // The request keeps every chunk that its clone has read. It is given the body in one piece instead.
+      isDrained = true
+      request.body?.cancel().catch(() => {})
+    })
+    if (reading !== 'whole') return reading
+  } catch {
+    return 'incomplete'
+  }
+  const bytes = intake.take()
+  if (isDrained)
+    lendBody(
+      request,
+      new Request(request.url, { method: 'POST', headers: request.headers, body: bytes as BufferSource }),
+    )
+  return bytes
+}
+
+/** `onTurn` hears the number of chunks, each time that other requests get a turn. */
+export async function readInto(
+  intake: Intake,
+  reader: Reader | undefined,
+  onTurn?: (chunks: number) => void,
+): Promise<'whole' | 'too-large' | 'busy'> {
+  for (let chunks = 1; reader; chunks++) {
+    const { done, value } = await reader.read()
+    if (done) break
+    intake.add(Buffer.from(value))
+    if (intake.isTooLarge) return 'too-large'
+    const room = intake.mayGoOn()
+    if (room !== true && !(await room)) return 'busy'
+    if (chunks % CHUNKS_IN_A_TURN > 0) continue
+    onTurn?.(chunks)
+    await nextTurn()
+  }
+  return 'whole'
+}
+
+function lendBody(request: Request, lender: Request): void {
+  for (const name of ['arrayBuffer', 'blob', 'bytes', 'formData', 'json', 'text'] as const) {
+    Object.defineProperty(request, name, { configurable: true, value: () => lender[name]() })
+  }
+  for (const name of ['body', 'bodyUsed'] as const) {
+    Object.defineProperty(request, name, { configurable: true, get: () => lender[name] })
+  }
+  const clone = (): Request => new Request(lender.clone(), { method: request.method })
+  Object.defineProperty(request, 'clone', { configurable: true, value: clone })
+}

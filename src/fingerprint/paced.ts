@@ -1,0 +1,13 @@
+/** Long work that stops every few milliseconds, so that whoever drives it can let other requests go first. */
+export type Paced<Result> = Generator<void, Result, void>
+
+/** How many characters, and how many members or fields, are dealt with between two stops. */
+export const STRETCH = { characters: 16_384, items: 1024 } as const
+
+/** Runs the work to its end, without a break. */
+export function atOnce<Result>(work: Paced<Result>): Result {
+  for (;;) {
+    const step = work.next()
+    if (step.done) return step.value
+  }
+}

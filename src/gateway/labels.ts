@@ -1,0 +1,42 @@
+import type { LabelsInput } from '../core/labels.js'
+import { checkJson } from '../fingerprint/canonical.js'
+import { stepsOf } from '../fingerprint/ignored.js'
+import { findSource, textOf } from '../fingerprint/json-text.js'
+import { type Paced, STRETCH } from '../fingerprint/paced.js'
+import { type Body, FORM, mediaTypeOf } from '../fingerprint/request.js'
+
+/** Values are taken from the text, so a long account number is not rounded. `/a/b` is the form field `a[b]`. */
+export function* labelsIn(
+  body: Body,
+  contentType: string | undefined,
+  pointers: Readonly<Record<string, string>>,
+  maxDepth: number,
+): Paced<LabelsInput> {
+  if (body instanceof Uint8Array && body.length > STRETCH.characters) yield
+  const text = (body instanceof Uint8Array && textOf(body)) || ''
+  const valueIn = (yield* checkJson(text, maxDepth)) ? inJson : mediaTypeOf(contentType) === FORM ? inForm : undefined
+  if (!valueIn) return {}
+  const labels: [string, unknown][] = []
+  for (const [name, pointer] of Object.entries(pointers)) labels.push([name, yield* valueIn(text, pointer)])
+  return Object.fromEntries(labels)
+}
+
+function* inJson(json: string, pointer: string): Paced<string | undefined> {
+  const source = yield* findSource(json, pointer)
+  // An object would put part of the body in the store.
+  if (!source || /^[{[n]/.test(source)) return undefined
+  return source.startsWith('"') ? JSON.parse(source) : source
+}
+
+function* inForm(form: string, pointer: string): Paced<string | undefined> {
+  const name = stepsOf(pointer).reduce((field, step) => `${field}[${step}]`)
+  for (let start = 0; start < form.length; ) {
+    if (start > 0) yield
+    const next = form.indexOf('&', start + STRETCH.characters)
+    const end = next < 0 ? form.length : next
+    const value = new URLSearchParams(form.slice(start, end)).get(name)
+    if (value !== null) return value
+    start = end
+  }
+  return undefined
+}

@@ -1,0 +1,69 @@
+import type { IncomingMessage } from 'node:http'
+import { SMALL_BYTES } from './budget.js'
+import { Collector } from './collector.js'
+import { nextTurn } from './turns.js'
+
+/** Asks for room for a body to grow to this size. False if there is none. */
+export type MakeRoom = (bytes: number) => boolean | Promise<boolean>
+
+/** Gathers a body within the room that it is given. */
+export class Intake extends Collector {
+  private room = SMALL_BYTES
+  private readonly declared: number
+  private waiting: Promise<boolean> | undefined
+
+  /** `declared` is the Content-Length, if there is one. */
+  constructor(
+    declared: unknown,
+    private readonly limit: number,
+    private readonly makeRoom: MakeRoom = () => true,
+  ) {
+    super(Number(declared) <= limit ? Number(declared) : 0)
+    this.declared = Number(declared) || 0
+  }
+
+  get isTooLarge(): boolean {
+    return this.size > this.limit
+  }
+
+  /** Whether more may be read. A body of unknown size gets its room in steps, since most such bodies are not large. */
+  mayGoOn(): boolean | Promise<boolean> {
+    if (this.waiting || this.size <= this.room) return this.waiting ?? true
+    this.room = Math.min(this.limit, this.size <= this.declared ? this.declared : 2 * this.size)
+    const granted = this.makeRoom(this.room)
+    if (typeof granted === 'boolean') return granted
+    this.waiting = granted.finally(() => {
+      this.waiting = undefined
+    })
+    return this.waiting
+  }
+}
+
+/** Reading so many takes a few milliseconds. */
+const CHUNKS_IN_A_TURN = 1024
+
+/**
+ * Returns what to call at each chunk of a message. Node reads up to 2 MiB from a connection in one turn, which in chunks
+ * of one byte takes most of a second. So a connection that has brought many chunks rests until its next turn.
+ */
+export function chunkPacer(message: IncomingMessage): () => void {
+  let chunks = 0
+  let isResting = false
+  return () => {
+    // HTTP/2 has flow control of its own, and its streams share the connection.
+    if (++chunks < CHUNKS_IN_A_TURN || isResting || message.httpVersionMajor !== 1) return
+    const { socket } = message
+    // A request that a test or a serverless platform made up has no real connection.
+    if (typeof socket?.pause !== 'function') return
+    // Pausing the message would only pile its chunks up. The message resumes its socket whenever it runs dry.
+    const pause = (): void => void socket.pause()
+    isResting = true
+    socket.on('resume', pause).pause()
+    void nextTurn().then(() => {
+      socket.off('resume', pause)
+      if (message.readableLength < message.readableHighWaterMark || message.complete) socket.resume()
+      chunks = 0
+      isResting = false
+    })
+  }
+}
