@@ -114,11 +114,11 @@ test('a key that verdicts have freed under both names runs, with the older opera
 
 test('a request that was paid under the old name is not called a reuse, while a real reuse holds the new name', async () => {
   const store = openMemory()
-  await onceWith({ store }).once('k', { amount: 100 }, () => 'paid')
+  await onceWith({ store, name: 'shop' }).once('k', { amount: 100 }, () => 'paid')
   await dieAfterClaim(store, (dying) =>
-    onceWith({ store: dying, namespace: 'new' }).once('k', { amount: 999 }, () => {}),
+    onceWith({ store: dying, name: 'shop', namespace: 'new' }).once('k', { amount: 999 }, () => {}),
   )
-  const { once } = onceWith({ store, namespace: 'new' })
+  const { once } = onceWith({ store, name: 'shop', namespace: 'new' })
   expect(await settled(once('k', { amount: 100 }, () => 'paid again'))).toBe('paid')
 })
 
