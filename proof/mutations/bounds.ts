@@ -4,9 +4,9 @@ const large = (name: string): string[] => ['test/core/storage/large-results.test
 export const mutations = [
   {
     name: 'a record written though its chunks were not',
-    file: 'core/engine/lease.ts',
-    right: 'if (first) await this.renewDuring(first())\n      return',
-    wrong: 'if (first) await first().catch(() => {})\n      return',
+    file: 'core/engine/attempt.ts',
+    right: '      await saveChunks()\n',
+    wrong: '      await saveChunks().catch(() => {})\n',
     caughtBy: large('no record names chunks'),
   },
   {
