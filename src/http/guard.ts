@@ -134,7 +134,9 @@ export class Guard<Client = unknown> {
    */
   markRotatingKey(row: Row, now: number = row.writtenAt): Promise<void> {
     const account = /\|.*/s.exec(row.tenant)?.[0] ?? ''
-    return this.#engine.markRotating(row, now, account.replace(/(\|host=[^|]+?)\.?(:443|:80)?(?=\||$)/, '$1'))
+    const plainAccount = account.replace(/(\|host=[^|]+?)\.?(:443|:80)?(?=\||$)/, '$1')
+    const naming = namingOf(undefined, account.match(/(?<=\|)[\w-]+(?==)/g) ?? [])
+    return this.#engine.markRotating(row, now, plainAccount, naming)
   }
 }
 

@@ -131,7 +131,7 @@ export class Route<Client = unknown> {
       aliasesUnder: (namings) => aliasesOf(tenants, policy.naming, [...policy.nearNamings, ...namings], header),
       rotation: caller.identity && {
         isLasting: caller.identity === 'lasting',
-        account: accountOf(policy.naming, header),
+        accountUnder: (naming) => accountOf(naming, header),
       },
       route,
       labels: toLabels(labels && (await labels(body, pace))),
@@ -159,6 +159,6 @@ export class Route<Client = unknown> {
     } catch {
       return { kind: 'unavailable' }
     }
-    return key === undefined ? decision : engine.decide({ ...request, key })
+    return key === undefined ? decision : engine.decide({ ...request, key, sentKey: request.key })
   }
 }

@@ -14,7 +14,7 @@ import { createParts, type Parts } from './parts.js'
 import { type Reconcile, Reconciler } from './reconciler.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './request.js'
 import { Resumer } from './resumer.js'
-import { type Mark, mark, shorten } from './rotation.js'
+import { isTakenUnder, type Mark, mark, markingOf, shorten } from './rotation.js'
 import { Service } from './service.js'
 import type { EngineOptions, Settings } from './settings.js'
 import { Sweeper } from './sweeper.js'
@@ -185,10 +185,12 @@ export class Engine<Client = unknown> {
   }
 
   /** Gives a stored key the marker that it would have got, had it been claimed with a rotating credential. */
-  async markRotating(row: Row, now: number, account: string): Promise<void> {
+  async markRotating(row: Row, now: number, account: string, naming: string): Promise<void> {
     const record = current({ now, record: this.parts.records.decode(row) })
     if (record && (record.state !== 'released' || record.pinned)) {
-      await mark(this.parts.records, { ...record, writtenAt: now }, { isLasting: false, account })
+      await this.namings.addMarking(record.rules ?? { naming })
+      const own = { ...record, writtenAt: now }
+      await mark(this.parts.records, { own, sentKey: own.key, isLasting: false, aliases: [] }, account)
     }
   }
 
@@ -242,8 +244,16 @@ export class Engine<Client = unknown> {
           await attempt.withdraw(supersedes(twin, request) ? discard : withdraw)
           return { kind: 'twin', ...twin }
         }
-        marked = request.rotation && (await mark(records, claimed, request.rotation))
-        if (marked === 'taken') return await giveWay({ kind: 'other-credential' } as const)
+        const { rotation, sentKey = request.key } = request
+        if (rotation) {
+          const claim = { own: claimed, sentKey, isLasting: rotation.isLasting, aliases: aliases ?? [] }
+          const marking = markingOf(claimed, request)
+          marked = await mark(records, claim, rotation.accountUnder(marking.naming))
+          const isTaken =
+            marked === 'taken' ||
+            (await isTakenUnder(records, claim, request, rotation, await this.namings.allMarkings(marking)))
+          if (isTaken) return await giveWay({ kind: 'other-credential' } as const)
+        }
       }
       if (request.terms.mode === 'transaction') attempt.transaction = await records.begin()
     } catch (error) {

@@ -7,15 +7,23 @@ import type { Service } from './service.js'
 /** No claim is checked against a reading of the note that is older than this. */
 const FRESH_MS = 1000
 
-/** For each naming, the store's time when it was first used. */
+/** The settings that a marker's name depends on. Version 0.1.0 did not store what it ignored. */
+export interface Marking {
+  readonly naming: string
+  readonly ignore?: readonly string[]
+}
+
+/** For each naming, and each marking as JSON, the store's time when it was first used. */
 type Note = Readonly<Record<string, number>>
 
 /**
  * Every naming that a service has used, kept in a note. A naming says how a tenant's stored name is made, so after a
- * change of settings the keys from before are found by trying the others.
+ * change of settings the keys from before are found by trying the others. The note lists the service's markings in
+ * the same way, so that they take no reading of their own.
  */
 export class Namings {
   private known: readonly string[] = []
+  private markings: readonly Marking[] = []
   /** For each naming, the time on this process's clock from which every other process knows of it. */
   private readonly knownToAllAt = new Map<string, number>()
   private readAt = Number.NEGATIVE_INFINITY
@@ -54,6 +62,18 @@ export class Namings {
     return this.known
   }
 
+  /** All the markings, once every other process must have read of this one. */
+  async allMarkings(own: Marking): Promise<readonly Marking[]> {
+    const entry = entryOf(own)
+    if (!this.cached(entry)) await this.all(entry)
+    return this.markings
+  }
+
+  async addMarking(marking: Marking): Promise<void> {
+    const entry = entryOf(marking)
+    if (!this.knownToAllAt.has(entry)) await this.add(entry)
+  }
+
   async add(naming: string): Promise<void> {
     const { records } = this.parts
     const id = idOf(this.service.name)
@@ -80,13 +100,26 @@ export class Namings {
   }
 
   private learn(note: Note, storeNow: number): void {
+    // Whoever adds a later marking reads the first as it does so, so nobody needs time to learn of that one.
+    const firstMarking = Object.keys(note).find(isMarking)
     for (const [naming, since] of Object.entries(note)) {
       if (this.knownToAllAt.has(naming)) continue
       // The note was dated just before it was written, so a young one gets the whole wait from now.
-      this.knownToAllAt.set(naming, this.parts.runtime.now() + (storeNow - since < 10 * FRESH_MS ? FRESH_MS : 0))
-      this.known = [...this.known, naming]
+      const isYoung = storeNow - since < 10 * FRESH_MS && naming !== firstMarking
+      this.knownToAllAt.set(naming, this.parts.runtime.now() + (isYoung ? FRESH_MS : 0))
+      if (isMarking(naming)) this.markings = [...this.markings, JSON.parse(naming)]
+      else this.known = [...this.known, naming]
     }
   }
+}
+
+function entryOf({ naming, ignore }: Marking): string {
+  return JSON.stringify({ naming, ignore: ignore?.toSorted() })
+}
+
+/** A naming starts with a header's name, or with `@`. */
+function isMarking(entry: string): boolean {
+  return entry.startsWith('{')
 }
 
 function idOf(service: string): KeyId {

@@ -16,8 +16,10 @@ export interface WorkRequest extends KeyId {
   /** Where those take long, this works them out ahead, without holding up other requests. */
   readonly prepareFor?: ((rules: Rules | undefined) => Promise<void>) | undefined
   readonly aliasesUnder?: AliasesUnder
-  /** Set where a tenant can be a credential that rotates. `account` is the part of the tenant that is not. */
-  readonly rotation?: { readonly isLasting: boolean; readonly account: string } | undefined
+  /** Set where a tenant can be a credential that rotates. The account is the part of the tenant that is not. */
+  readonly rotation?: { readonly isLasting: boolean; accountUnder(naming: string): string } | undefined
+  /** The key as the caller sent it, if the request is stored under another. */
+  readonly sentKey?: string
   readonly labels: Labels
   readonly route: string
   /** Whether a duplicate waits for the running attempt. */
