@@ -76,6 +76,22 @@ for (const kind of STORE_KINDS) {
       }
     })
 
+    test.skipIf(kind === 'cluster')('a batch of replays writes no witness, and so needs no sync', async () => {
+      const [store, key] = [await opened(started.url), randomUUID()]
+      const counters = 'select sum(revision) as writes from unavez_keys where length(body) = 0 and revision <= 1000'
+      const writes = {
+        sqlite: () => new Database(started.url.slice('sqlite:'.length)).prepare(counters).get().writes,
+        postgres: async () => (await sql(started.url, counters))[0].writes,
+        redis: async () => /rdb_changes_since_last_save:(\d+)/.exec(await redis(started.url, 'INFO'))[1],
+      }[kind]
+      await store.insert(row(key))
+      const before = await writes()
+      for (let replay = 0; replay < 400; replay++) await store.insert(row(key))
+      // The heartbeat still writes one a second.
+      expect((await writes()) - before).toBeLessThan(200)
+      expect(await store.insert(row(randomUUID()))).toMatchObject({ written: true })
+    })
+
     test('restored from a backup, it stops; verdicts still work, and held outcomes are saved after acceptance', async () => {
       const [unknown, paid, running] = [randomUUID(), randomUUID(), randomUUID()]
       const [arrived, finish] = [latch(), latch()]

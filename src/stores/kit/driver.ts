@@ -12,8 +12,11 @@ export interface Call {
   readonly id: KeyId
   readonly write?: RowWrite
   readonly expected?: number
-  /** Only the revision has to be written. A driver may ignore this, or save itself the work on its indexes. */
-  readonly revisionOnly?: boolean
+  /**
+   * A witness is the last call of its batch, and changes only its revision. A driver may treat it like any other swap,
+   * or take it for a read when it follows calls that wrote nothing, so that a batch of replays needs no sync.
+   */
+  readonly isWitness?: boolean
 }
 
 /** The call did not write, and its batch has no room for its row, which is read again in a later one. */

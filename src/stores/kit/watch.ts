@@ -127,8 +127,9 @@ export class Watch {
     if (committed === 'refused') return committed
     if (next) {
       const answer = committed.answers[calls.length]
-      if (answer === LATER || !answer?.written) throw new Error('The store lost a row in the middle of a write')
-      witnesses.acknowledge(next.witness, checked)
+      if (isWritten(answer)) witnesses.acknowledge(next.witness, checked)
+      else if (calls.length > 0 && !committed.answers.some(isWritten)) witnesses.giveBack(next.witness)
+      else throw new Error('The store lost a row in the middle of a write')
     }
     await this.believe(committed.now)
     if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
@@ -224,6 +225,10 @@ export class Watch {
   private newWitnesses(): Witnesses[] {
     return partitionsOf(this.driver).map((partition) => new Witnesses(this.driver, partition))
   }
+}
+
+function isWritten(answer: Committed['answers'][number] | undefined): boolean {
+  return answer !== LATER && answer?.written === true
 }
 
 function stopFor(loss: string | undefined, leap: Leap | undefined, at: number): Stop | undefined {

@@ -39,7 +39,7 @@ export class Witnesses {
     const write = { tenant, key, revision, open: false, body: NO_BODY, claimedAt: createdAt, lifetime: LIFETIME }
     return {
       witness: { id, least: revision, most: MOST_USES, createdAt },
-      call: reusable ? { id, write, expected: last.least, revisionOnly: true } : { id, write },
+      call: reusable ? { id, write, expected: last.least, isWitness: true } : { id, write },
     }
   }
 
@@ -47,6 +47,11 @@ export class Witnesses {
   acknowledge(witness: Witness, checked: readonly Witness[]): void {
     this.latest = [...this.latest.filter((earlier) => !checked.includes(earlier)), witness]
     this.free.push(witness)
+  }
+
+  /** The batch wrote nothing, so its witness is as it was. */
+  giveBack(witness: Witness): void {
+    this.free.push({ ...witness, least: witness.least - 1 })
   }
 
   /** Whether the store lacks a witness that it acknowledged. One that expired while this process slept proves nothing. */

@@ -7,7 +7,7 @@ interface Unwritten extends SqlRow {
   readonly call: string
 }
 
-const PARAMETERS = Array.from({ length: 15 }, (_, index) => `$${index + 1}`).join(', ')
+const PARAMETERS = Array.from({ length: 16 }, (_, index) => `$${index + 1}`).join(', ')
 const BYTEA_TYPE = 17
 
 /** Any number of calls as one statement, so one round trip and one commit. With a `name`, the server keeps its plan. */
@@ -20,7 +20,7 @@ export async function commitBatch(
   // Two batches that lock their rows in the same order cannot deadlock.
   const sorted = calls
     .map((call, index) => ({ call, index, name: nameOf(call.id) }))
-    .sort((a, b) => Number(a.name > b.name) - Number(a.name < b.name))
+    .sort((a, b) => placeOf(a.call) - placeOf(b.call) || Number(a.name > b.name) - Number(a.name < b.name))
   const column = <Value>(pick: (call: Call) => Value): Value[] => sorted.map(({ call }) => pick(call))
   const values = [
     byteaArray(conditions.map(({ id }) => packKey(id.key))),
@@ -39,6 +39,7 @@ export async function commitBatch(
     plainArray(column(({ write }) => write?.due?.inMs)),
     // A place past an array's end reads as null, so most batches need send none.
     calls.some(({ write }) => write?.tally) ? column(({ write }) => write?.tally) : '{}',
+    calls.length > 1 && calls.at(-1)?.isWitness ? calls.length : null,
   ]
   const text = `select * from ${schema}.unavez_batch(${PARAMETERS})`
   const { rows } = await via.query<Unwritten>(name ? { name, text, values } : { text, values })
@@ -54,6 +55,11 @@ export async function commitBatch(
     else answers[index] = { written: false, now, row: rowOf(found, call.id.key, call.id.tenant) }
   }
   return { now, answers }
+}
+
+/** No other batch locks a witness, so it can stay last. */
+function placeOf({ isWitness }: Call): number {
+  return isWitness ? 1 : 0
 }
 
 function plainArray(values: readonly (number | boolean | undefined)[]): string {

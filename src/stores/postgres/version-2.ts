@@ -17,13 +17,15 @@ select set_config('search_path', relnamespace::regnamespace::text, true) from pg
 
 -- Applies a batch of calls in the order given, if each required row has a revision from its least to its most.
 -- A call with no revision is a read, and one with no expected revision is an insert.
+-- The call whose number is in witness is taken for a read if no call before it wrote.
 -- It returns nothing if a condition fails. Otherwise it returns call 0 with the time in written_at, and then each call
 -- that did not write, with the row that is there. A row that the answer has no room for comes without its body.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
 create function unavez_batch(
   required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
   keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
-  claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[], tallies text[]
+  claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[], tallies text[],
+  witness bigint default null
 ) returns table (
   call bigint, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
 ) language plpgsql
@@ -33,6 +35,7 @@ as $$
 declare
   now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
   room bigint := 4194304;
+  unwritten bigint := 0;
   asked record;
 begin
   for i in 1 .. cardinality(required_keys) loop
@@ -52,7 +55,9 @@ begin
     select * from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays, tallies)
     with ordinality as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, tally, number)
   loop
-    if asked.expected is not null then
+    if asked.number = witness and unwritten = witness - 1 then
+      null;
+    elsif asked.expected is not null then
       update unavez_keys
       set revision = asked.revision, open = asked.open, body = asked.body, written_at = now_ms,
           claimed_at = coalesce(asked.claimed_at, now_ms), expires_at = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
@@ -67,6 +72,7 @@ begin
       continue when found;
     end if;
     call := asked.number;
+    unwritten := unwritten + 1;
     select revision, open, claimed_at, written_at, expires_at, case when room > 0 then body end
     into revision, open, claimed_at, written_at, expires_at, body
     from unavez_keys where key = asked.key and tenant = asked.tenant;

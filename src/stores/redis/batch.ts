@@ -26,8 +26,8 @@ export async function applyBatch(link: Link, batch: Batch, touch = false): Promi
       revision: most,
       write: undefined,
     })),
-    ...batch.calls.map(({ id, write, expected, revisionOnly }) => ({
-      kind: !write ? KINDS.read : expected === undefined ? KINDS.insert : revisionOnly ? KINDS.revision : KINDS.swap,
+    ...batch.calls.map(({ id, write, expected, isWitness }) => ({
+      kind: !write ? KINDS.read : expected === undefined ? KINDS.insert : isWitness ? KINDS.witness : KINDS.swap,
       name: rowName(id),
       expected,
       revision: write?.revision,

@@ -54,7 +54,7 @@ local function untally(index, name, head)
   if tally then redis.call('ZREM', index .. 'tally', tally .. '\\0' .. entry) end
 end`
 
-export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, revision: 4 }
+export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, witness: 4 }
 
 /**
  * Applies a packed batch, whose conditions come first, and returns nil if one fails. `batch.ts` has the formats.
@@ -62,7 +62,7 @@ export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, revision: 4 }
  */
 export const APPLY = script(`${NOW}${EXPIRY}${UNTALLY}
 local call, batch = redis.call, ARGV[1]
-local answers, at, size = { struct.pack('>I6', now) }, 1, 0
+local answers, at, size, wrote = { struct.pack('>I6', now) }, 1, 0, false
 while at <= #batch do
   local kind, expected, revision, open, claimedAt, lifetime, delay, queueLength, tallyLength, nameLength, bodyLength, queueAt =
     struct.unpack('>BI6I6BI6I6I6BI2I2I4', batch, at)
@@ -80,10 +80,11 @@ while at <= #batch do
 
   if kind == ${KINDS.condition} then
     if not oldRevision or oldRevision < expected or oldRevision > revision then return false end
-  elseif kind == ${KINDS.revision} and oldRevision == expected then
+  elseif kind == ${KINDS.witness} and oldRevision == expected and (wrote or #answers == 1) then
     call('SETRANGE', name, '0', struct.pack('>I6', revision))
     answers[#answers + 1] = 'W'
   elseif (kind == ${KINDS.insert} and not old) or (kind == ${KINDS.swap} and oldRevision == expected) then
+    wrote = true
     if claimedAt == 0 then claimedAt = now end
     local head = struct.pack('>I6BI6I6I6', revision, open, claimedAt, now, claimedAt + lifetime)
     local index = name:match('^[^}]*}')

@@ -52,9 +52,9 @@ export function prepareStatements(db: Database.Database): Statements {
     return selectIf.get(packKey(id.key), id.tenant, least, most) !== undefined
   }
 
-  function apply({ id, write, expected, revisionOnly }: Call, now: number): WriteResult {
+  function apply({ id, write, expected, isWitness }: Call, now: number): WriteResult {
     const key = packKey(id.key)
-    if (write && revisionOnly) {
+    if (write && isWitness) {
       if (updateRevision.run(write.revision, key, id.tenant, expected).changes === 1) return { written: true, now }
     } else if (write) {
       const { revision, open, body, lifetime, due, tally = null, claimedAt = now } = write
@@ -75,7 +75,12 @@ export function prepareStatements(db: Database.Database): Statements {
   const applyAll = db.transaction(({ conditions, calls }: Batch): Committed | 'refused' => {
     if (!conditions.every(holds)) return 'refused'
     const now = readClock()
-    return { now, answers: calls.map((call) => apply(call, now)) }
+    const answers: WriteResult[] = []
+    for (const call of calls) {
+      const isNeedless = call.isWitness && answers.length > 0 && !answers.some(({ written }) => written)
+      answers.push(apply(isNeedless ? { id: call.id } : call, now))
+    }
+    return { now, answers }
   })
 
   return {
