@@ -33,6 +33,10 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
   const { onError = answerError, ...routeOptions } = options ?? {}
   const begin = prepare(guard, routeOptions)
   checkHandlers([handler])
+  // Koa's callback has no mark but its source. It turns a throw into a status, which could then free the key.
+  if (String(handler).includes('this.createContext(')) {
+    throw new TypeError('idempotent() cannot see the errors inside a Koa app: guard each handler with unavez/koa')
+  }
 
   async function runGuarded(held: SharedResponse, req: Req, res: Res): Promise<void> {
     try {

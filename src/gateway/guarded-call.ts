@@ -74,7 +74,10 @@ export class GuardedCall {
     const { res } = this.reply
     const headers = this.reply.headersFrom(status, headersOf(response))
     // An upstream with a guard of its own marks an answer that is not its last word.
-    if (status >= 400 && headers['idempotency-status']) headers['idempotency-outcome'] ??= 'unknown'
+    if (status >= 400 && headers['idempotency-status']) {
+      // Paused work has nothing in doubt, and goes on only if the retry reaches it.
+      headers['idempotency-outcome'] ??= headers['idempotency-paused'] ? 'not-executed' : 'unknown'
+    }
     const isWhole = !intake.isTooLarge
     const body = intake.take()
     const delivery = await this.run.finish({ status, headers, body }, HANDLER)

@@ -165,7 +165,8 @@ export class Run<Client = unknown> {
     const reason = { cause, error: author.by === 'error-handler' ? kindOf(author.error) : undefined }
     if (outcome === 'not-executed') {
       const spendsId = isHandlers && isFinalRejection(profile, response.status)
-      return { outcome, reason, spendsId, startsOver: this.#work.declaration.outcome === 'not-executed' }
+      const pins = response.headers['idempotency-paused'] !== undefined
+      return { outcome, reason, spendsId, pins, startsOver: this.#work.declaration.outcome === 'not-executed' }
     }
     // A saved 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
     const saysUnknown = outcomeOfStatus(profile, response.status) === 'unknown'

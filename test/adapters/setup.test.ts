@@ -3,6 +3,7 @@ import express5 from 'express'
 import express4 from 'express4'
 import Fastify from 'fastify'
 import createError from 'http-errors'
+import Koa from 'koa'
 import { describe, expect, test, vi } from 'vitest'
 import { idempotent as forExpress } from '../../src/adapters/express.js'
 import { idempotent as forFastify } from '../../src/adapters/fastify.js'
@@ -141,6 +142,7 @@ describe.each([
     const { url } = await start(forExpress(newGuard(), { tenant }, (_req, res) => res.send('read')))
     expect(await (await fetch(url)).text()).toBe('read')
     expect(() => forExpress(newGuard(), { tenant }, express.Router())).toThrow(/wrap each handler/)
+    expect(() => forNode(newGuard(), { tenant }, new Koa().callback())).toThrow(/unavez\/koa/)
   })
 })
 

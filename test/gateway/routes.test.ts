@@ -1,8 +1,10 @@
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { scratchFolder } from '../../harness/processes.js'
-import { post, startGateway, startUpstream, unavez } from '../support/http.js'
+import { idempotent } from '../../src/adapters/node.js'
+import { createGuard, openMemory } from '../../src/index.js'
+import { post, serve, silent, startGateway, startUpstream, unavez } from '../support/http.js'
 
 function configured(upstream, yaml) {
   const file = `${scratchFolder()}/unavez.yaml`
@@ -101,5 +103,35 @@ test('an error that the upstream marks as in doubt holds the key', async () => {
     first: 429,
     retry: 409,
     runs: 1,
+  })
+})
+
+test("the retry of an upstream's paused work reaches it and finishes, and no other request does", async () => {
+  const effects = []
+  let isBankDown = true
+  const guard = createGuard({ store: openMemory(), logger: silent })
+  onTestFinished(() => guard.close())
+  const upstream = await serve(
+    idempotent(
+      guard,
+      { tenant: 'shop', resumable: true, onError: (_error, _req, res) => res.writeHead(500).end() },
+      async (req, res) => {
+        const { step } = guard.operationOf(req)
+        await step('charge', () => effects.push('charge'))
+        if (isBankDown) throw new Error('the bank is down')
+        await step('transfer', () => effects.push('transfer'))
+        res.writeHead(201).end()
+      },
+    ),
+  )
+  const { url } = await startGateway(upstream.url)
+  const first = await post(url, 'k')
+  isBankDown = false
+  const [other, retry] = [await post(url, 'k', '{"amount":5}'), await post(url, 'k')]
+  expect({ paused: first.headers['idempotency-paused'], other: other.status, retry: retry.status, effects }).toEqual({
+    paused: 'true',
+    other: 422,
+    retry: 201,
+    effects: ['charge', 'transfer'],
   })
 })

@@ -62,6 +62,15 @@ describe.concurrent('a change of settings', () => {
     })
   })
 
+  test('a released request keeps its operation id under another spelling of its host', async (context) => {
+    const { send, runs, clock } = guarded(onHost, () => new Response('', { status: 429 }), {}, context)
+    for (const host of ['api.test', 'api.test:443', 'api.test', 'api.test:443']) {
+      await send('k', undefined, { host })
+      clock.ahead += 1000
+    }
+    context.expect({ runs: runs.length, ids: new Set(runs).size }).toEqual({ runs: 4, ids: 1 })
+  })
+
   test('two spellings that both claim before either looks do not both run', async (context) => {
     const bothClaimed = latch()
     let claims = 0

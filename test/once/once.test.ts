@@ -123,6 +123,14 @@ test("a second consumer of an event is refused the first one's result, until it 
   }).toEqual({ shared: 'paid', ownFromBefore: 'paid before', ledger: 'booked' })
 })
 
+test("a service does not take over the operation id of another's released key", async () => {
+  const store = openMemory()
+  await onceWith({ store, name: 'ledger' })('evt_1', {}, ({ setOutcome }) => setOutcome('not-executed'))
+  await expect(onceWith({ store, name: 'payouts' })('evt_1', {}, () => 'paid')).rejects.toMatchObject({
+    code: 'IDEMPOTENCY_OTHER_SERVICE',
+  })
+})
+
 test('an ignored field can be added between two deliveries', async () => {
   const store = openMemory()
   await onceWith({ store })('e', { attempt: 1 }, () => 1)

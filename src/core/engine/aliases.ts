@@ -24,7 +24,8 @@ export function findTwin(
   aliases: readonly Alias[],
 ): Promise<Twin | undefined> {
   const isTwin = (record: KeyRecord, { isSameAccount }: Alias): boolean =>
-    goesFirst(record, own) && (isSameAccount || isSameRequest(request, record))
+    (goesFirst(record, own) && (isSameAccount || isSameRequest(request, record))) ||
+    (hasOlderId(record, own) && isSameRequest(request, record))
   return findUnder(records, service, request, aliases, isTwin)
 }
 
@@ -72,6 +73,12 @@ function goesFirst(other: KeyRecord, own: KeyRecord): boolean {
   if (other.state === 'released') return other.pinned && (isNew || other.claimedAt < own.claimedAt)
   // The other will look before it starts its first step, and find this one.
   return isNew || other.state === 'running' || !isUnstarted(other)
+}
+
+/** A released request keeps its operation id under any name, because a provider may know that id. */
+function hasOlderId(other: KeyRecord, own: KeyRecord): boolean {
+  const isNew = !own.pinned && !own.attempt?.continues
+  return isNew && other.state === 'released' && other.keepsId && other.claimedAt < own.claimedAt
 }
 
 /**

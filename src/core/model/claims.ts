@@ -42,6 +42,8 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
 /** Undefined if the request may claim the key. */
 export function obstacleTo(record: KeyRecord, terms: Terms, kinship: Kinship, now: number): Obstacle | undefined {
   if (record.state === 'released' && !record.pinned) {
+    // With this operation id, a provider would take the one service's call for the other's.
+    if (kinship.sameRequest && record.keepsId && !kinship.sameService) return 'other-service'
     const isKnown = kinship.sameRequest || record.earlierRequests.some(hasFingerprint(kinship.fingerprint))
     return isKnown || releasedRequests(record).length <= MOST_EARLIER_REQUESTS ? undefined : 'different-request'
   }

@@ -13,6 +13,8 @@ export type Ending =
       readonly outcome: 'not-executed'
       /** The provider has given its last word on this operation id, so the same request needs a new one. */
       readonly spendsId?: boolean | undefined
+      /** The work goes on elsewhere when this same request is sent again, so the key takes no other. */
+      readonly pins?: boolean | undefined
       /** The handler says that nothing remains of its steps. */
       readonly startsOver?: boolean | undefined
       /** Why a run with steps stopped short. */
@@ -42,7 +44,9 @@ export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: num
   const isLate = record.state !== 'running'
   const heard = isLate ? hearFrom(ended, owner, ending.outcome, now) : ended
   if (ending.outcome === 'executed') return complete(heard, ending.payload, now)
-  return attempt.continues ? keepHeld(heard, now) : release(ending.spendsId ? spendId(heard) : heard, now)
+  if (attempt.continues) return keepHeld(heard, now)
+  if (ending.pins) return release({ ...heard, pinned: true }, now)
+  return release(ending.spendsId ? spendId(heard) : heard, now)
 }
 
 /** The steps hold the facts, so a run that stops short says nothing of the key. */

@@ -165,7 +165,7 @@ export interface KeyRecord extends KeyId {
   readonly earlierRequests: readonly EarlierRequest[]
   /** The latest operation ids whose handler started over. Each of their steps was accounted for by then. */
   readonly startedOver: readonly string[]
-  /** A verdict once freed this key, so it takes no other request and keeps its operation id. */
+  /** A verdict or a paused upstream once freed this key, so it takes no other request and keeps its operation id. */
   readonly pinned: boolean
 
   /** The latest attempt. A completed key drops it, unless its payload is missing and a verdict may yet give one. */

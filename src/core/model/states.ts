@@ -26,7 +26,7 @@ export function release(record: KeyRecord, now: number): KeyRecord {
   // This attempt had no effect, but an earlier one has reported that it had.
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   // Callers who fail to log in must not fill the store, so a key that nothing ever happened to lasts only a day.
-  const longest = record.history.length > 0 ? Infinity : now + DAY
+  const longest = record.pinned || record.history.length > 0 ? Infinity : now + DAY
   return {
     ...record,
     state: 'released',
