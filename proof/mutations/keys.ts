@@ -69,7 +69,7 @@ export const mutations: Mutation[] = [
   {
     name: "no look at a rotated credential's key",
     file: 'core/engine/rotation.ts',
-    right: "rotation.isLasting ? undefined : 'taken'",
-    wrong: 'rotation.isLasting ? undefined : undefined',
+    right: "areTwoCallers(claim, seen.value) ? undefined : 'taken'",
+    wrong: 'undefined',
   },
 ]

@@ -7,33 +7,64 @@ import { isSameRequest, preparation, type WorkRequest } from '../core/engine/req
 import type { KeyRecord } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { sha256 } from '../fingerprint/hash.js'
+import type { HeaderOf } from '../work/naming.js'
 import { MARKS, type StoredResponse, statusIn, unpackResponse } from './response.js'
 
-const MOST_HOPS = 5
+/** Stands for the request's own host when a relative `Location` is read. */
+const NO_HOST = 'host.invalid'
 
-/** The path and query that a response sends its request on to, if it does. */
-export function redirectOf({ status, headers }: StoredResponse, url: string): string | undefined {
-  if (!keepsRequest(status) || typeof headers.location !== 'string') return undefined
-  const base = `http://host${url}`
-  if (!URL.canParse(headers.location, base)) return undefined
-  const { pathname, search } = new URL(headers.location, base)
-  return pathname + search
+export const MOST_HOPS = 5
+
+/** Where a stored redirect sends its request. */
+interface Hop {
+  readonly fingerprint: string
+  /** Set if only the host changes, which a fingerprint does not show. */
+  readonly origin: string | undefined
+}
+
+/** The hosts that a caller may have sent its request to. A proxy in front may have put its own in `Host`. */
+export type Hosts = readonly (string | undefined)[]
+
+export function hostsOf(header: HeaderOf): Hosts {
+  return [header('host'), header('x-forwarded-host')?.split(',')[0]]
+}
+
+/** What is stored with a response that sends its request on, so that the request which follows it can be known. */
+export function redirectMarks(
+  { status, headers }: StoredResponse,
+  { url, hosts, fingerprintAt }: { readonly url: string; readonly hosts: Hosts; fingerprintAt(url: string): string },
+): Record<string, string> | undefined {
+  const { location } = headers
+  if (!keepsRequest(status) || typeof location !== 'string') return undefined
+  const base = `http://${NO_HOST}${url}`
+  if (!URL.canParse(location, base)) return undefined
+  const { pathname, search, host, origin, protocol } = new URL(location, base)
+  const fingerprint = fingerprintAt(pathname + search)
+  const isElsewhere = /^https?:$/.test(protocol) && host !== NO_HOST && !isSentTo(origin, hosts)
+  const isMove = isElsewhere && fingerprint === fingerprintAt(url)
+  return { [MARKS.follow]: fingerprint, ...(isMove && { [MARKS.moved]: origin }) }
 }
 
 /** The key for a request that follows the redirects which began with `first`. Undefined if it follows none. */
 export async function keyAfterRedirects(
   engine: Engine,
   request: WorkRequest,
+  hosts: Hosts,
   first: KeyRecord,
 ): Promise<string | undefined> {
   let record: KeyRecord | undefined = first
   for (let hops = 0; hops < MOST_HOPS && record?.state === 'completed' && record.payload; hops++) {
-    const fingerprint = await followerOf(engine, record, record.payload)
-    if (typeof fingerprint !== 'string') return undefined
-    // No built-in profile lets a caller's key have an arrow.
-    const key: string = `${request.key.slice(0, 200).toWellFormed()} → ${sha256(`${fingerprint} ${request.key}`).slice(0, 32)}`
+    const hop = await hopAfter(engine, record, record.payload)
+    if (!hop) return undefined
+    const { fingerprint, origin } = hop
+    await preparation(request, record)
     await preparation(request, { fingerprint, rules: record.rules })
-    if (isSameRequest(request, { fingerprint, rules: record.rules })) return key
+    // A retry of the request that was redirected gets that redirect.
+    if (!origin && isSameRequest(request, record)) return undefined
+    const target = origin ? `${origin} ${fingerprint}` : fingerprint
+    // No built-in profile lets a caller's key have an arrow.
+    const key: string = `${request.key.slice(0, 200).toWellFormed()} → ${sha256(`${target} ${request.key}`).slice(0, 32)}`
+    if (isSameRequest(request, { fingerprint, rules: record.rules }) && (!origin || isSentTo(origin, hosts))) return key
     record = (await engine.peek({ tenant: request.tenant, key })) ?? (await engine.peek({ tenant: record.tenant, key }))
   }
   return undefined
@@ -43,12 +74,23 @@ function keepsRequest(status: number | undefined): boolean {
   return status === 307 || status === 308
 }
 
-/** The fingerprint of the request that a stored redirect asks for. No other response is loaded. */
-async function followerOf(engine: Engine, record: KeyRecord, payload: Uint8Array): Promise<unknown> {
+function isSentTo(origin: string, hosts: Hosts): boolean {
+  const { protocol, href } = new URL(origin)
+  return hosts.some((host) => {
+    const sentTo = `${protocol}//${host?.trim() ?? ''}`
+    return URL.canParse(sentTo) && new URL(sentTo).href === href
+  })
+}
+
+/** No response but a redirect is loaded. */
+async function hopAfter(engine: Engine, record: KeyRecord, payload: Uint8Array): Promise<Hop | undefined> {
+  const beginning = engine.beginningOf(record, payload)
+  if (!beginning || !keepsRequest(statusIn(beginning))) return undefined
   try {
-    const stored = engine.locate(record, payload)
-    const packed = keepsRequest(statusIn(stored.beginning)) && (await stored.load())
-    return packed && unpackResponse(packed).headers[MARKS.follow]
+    const packed = await engine.locate(record, payload).load()
+    const headers = packed ? unpackResponse(packed).headers : {}
+    const fingerprint = headers[MARKS.follow]
+    return typeof fingerprint === 'string' ? { fingerprint, origin: headers[MARKS.moved]?.toString() } : undefined
   } catch (error) {
     if (error instanceof UnreadableRecordError) return undefined
     throw error

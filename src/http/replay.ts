@@ -15,6 +15,8 @@ const OF_THE_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest|digest|
 const OF_THE_EXCHANGE =
   /^(x-)?(request-?id|correlation-id|trace-id|amzn-(requestid|trace-id)|trace(parent|state|response)|rate-?limit(-.+)?|server-timing|runtime|response-time)$/
 
+const MARK_NAMES: readonly string[] = Object.values(MARKS)
+
 /** A body that grows past this when it is decoded is replayed as it was stored. */
 const MOST_DECODED_BYTES = 128 * 1024 * 1024
 
@@ -54,7 +56,7 @@ export async function replayOf(
 function asReplay(stored: StoredResponse): StoredResponse {
   const headers: Record<string, string | string[]> = {}
   for (const [name, value] of Object.entries(stored.headers)) {
-    if (!OF_THE_EXCHANGE.test(name) && name !== MARKS.follow && name !== MARKS.negotiated) headers[name] = value
+    if (!OF_THE_EXCHANGE.test(name) && !MARK_NAMES.includes(name)) headers[name] = value
   }
   headers['idempotent-replayed'] = 'true'
   return { status: stored.status, headers, body: stored.body }

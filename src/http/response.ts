@@ -23,6 +23,8 @@ export interface ResponseInput {
 export const MARKS = {
   /** On a 307 or 308: the fingerprint of the request that follows it. */
   follow: ':follow',
+  /** On a 307 or 308 that changes only the host: the origin that it names. */
+  moved: ':moved',
   /** The response is compressed, and its request said which codings it accepts. */
   negotiated: ':negotiated',
 } as const

@@ -17,7 +17,7 @@ import type { Memory } from './memory.js'
 import type { RoutePolicy } from './policy.js'
 import type { Profile } from './profiles.js'
 import { type GuardedRequest, receive } from './reading.js'
-import { keyAfterRedirects } from './redirects.js'
+import { type Hosts, hostsOf, keyAfterRedirects, MOST_HOPS } from './redirects.js'
 import { REFUSALS, type Refusal } from './refusals.js'
 import type { StoredResponse } from './response.js'
 import { Room } from './room.js'
@@ -121,7 +121,8 @@ export class Route<Client = unknown> {
     const former = new FormerPrints(hashed, received, policy.ignore, jsonDepth)
     const tenants = [holder.name, ...(caller.formerTenants ?? []).flatMap((other) => tenantNameOf(other) ?? [])]
 
-    const decision = await this.decide({
+    const hosts = hostsOf(header)
+    const decision = await this.decide(hosts, {
       tenant,
       key,
       fingerprint: fingerprintAt(request.url),
@@ -146,19 +147,30 @@ export class Route<Client = unknown> {
     const work = new Work(decision.attempt, engine.events, policy.classifyError)
     const responseLimit = engine.limits.responseBytes
     const room = new Room(memory, holder, hold, request.res)
-    return new Run(work, policy, this.answers, room, { exchange, url: request.url, fingerprintAt, responseLimit })
+    return new Run(work, policy, this.answers, room, {
+      exchange,
+      url: request.url,
+      hosts,
+      fingerprintAt,
+      responseLimit,
+    })
   }
 
-  private async decide(request: WorkRequest): Promise<Decision<Client>> {
+  private async decide(hosts: Hosts, request: WorkRequest): Promise<Decision<Client>> {
     const { engine } = this
-    const decision = await engine.decide(request)
-    if (decision.kind !== 'different-request') return decision
-    let key: string | undefined
-    try {
-      key = await keyAfterRedirects(engine, request, decision.record)
-    } catch {
-      return { kind: 'unavailable' }
+    let decision = await engine.decide(request)
+    for (let hops = 0; hops < MOST_HOPS; hops++) {
+      // After a redirect that changes only the host, the request that follows looks like a retry.
+      if (decision.kind !== 'different-request' && decision.kind !== 'completed') break
+      let key: string | undefined
+      try {
+        key = await keyAfterRedirects(engine, request, hosts, decision.record)
+      } catch {
+        return { kind: 'unavailable' }
+      }
+      if (key === undefined) break
+      decision = await engine.decide({ ...request, key, sentKey: request.key })
     }
-    return key === undefined ? decision : engine.decide({ ...request, key, sentKey: request.key })
+    return decision
   }
 }

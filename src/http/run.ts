@@ -10,7 +10,7 @@ import type { Exchange } from './exchange.js'
 import { Intake } from './intake.js'
 import type { Classify, RoutePolicy } from './policy.js'
 import { isFinalRejection, outcomeOfStatus } from './profiles.js'
-import { redirectOf } from './redirects.js'
+import { type Hosts, redirectMarks } from './redirects.js'
 import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from './response.js'
 import type { Room } from './room.js'
 
@@ -23,6 +23,7 @@ export type Delivery = { readonly headers: ResponseHeaders | undefined } | { rea
 interface Origin {
   readonly exchange: Exchange
   readonly url: string
+  readonly hosts: Hosts
   /** The fingerprint that the request would have at another URL. */
   fingerprintAt(url: string): string
   readonly responseLimit: number
@@ -175,12 +176,11 @@ export class Run<Client = unknown> {
 
   #payloadOf(response: StoredResponse): Uint8Array | undefined {
     if (response.body.length > this.responseLimit) return undefined
-    const { exchange, url, fingerprintAt } = this.#origin
-    const redirect = redirectOf(response, url)
+    const { exchange } = this.#origin
+    const redirect = redirectMarks(response, this.#origin)
     const isNegotiated = exchange.acceptEncoding !== undefined && response.headers['content-encoding'] !== undefined
     if (redirect === undefined && !isNegotiated) return packResponse(response)
-    const headers = { ...response.headers }
-    if (redirect !== undefined) headers[MARKS.follow] = fingerprintAt(redirect)
+    const headers = { ...response.headers, ...redirect }
     if (isNegotiated) headers[MARKS.negotiated] = 'true'
     return packResponse({ ...response, headers })
   }

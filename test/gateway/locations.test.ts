@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { relocated } from '../../src/gateway/locations.js'
-import { fleetFor, startApi } from '../support/gateway.js'
+import { bearer, fleetFor, startApi, summary } from '../support/gateway.js'
 import { post } from '../support/http.js'
 
 test.each([
@@ -63,4 +63,34 @@ test('the replay of a response that version 0.1.0 stored names the gateway', asy
     stored: await locationAt(await startReleased('--tenant fixed:shop')),
     replayed: await locationAt(await start('--tenant fixed:shop')),
   }).toEqual({ stored: `${api.url}/api/1`, replayed: '/1' })
+})
+
+test('a 308 to the same path on another host is followed, and the payment runs once', async () => {
+  const moves = { 'a.test/pay/': '/pay', 'a.test/pay': 'https://b.test/pay', 'b.test/pay': 'http://c.test/pay' }
+  const api = await startApi((req, res) => {
+    const location = moves[new URL(`https://${req.headers['x-forwarded-host']}`).host + req.url]
+    return location && res.writeHead(308, { location }).end()
+  })
+  const { url } = await fleetFor(api.url).start('--tenant api-key:Authorization')
+  const send = async (key, host, path = '/pay', token = 'old') => {
+    const answer = await post(url + path, key, undefined, { host, ...bearer(token) })
+    return answer.headers.location ?? summary(answer)
+  }
+  const follow = async (key) => [await send(key, 'a.test'), await send(key, 'B.test:443'), await send(key, 'c.test')]
+  const hops = ['https://b.test/pay', 'http://c.test/pay']
+  expect({
+    first: await follow('k'),
+    retry: await follow('k'),
+    otherHost: await send('k', 'd.test'),
+    rotated: await send('k', 'c.test', '/pay', 'new'),
+    afterAnotherPath: [await send('n', 'a.test', '/pay/'), ...(await follow('n'))],
+    runs: api.payments.length,
+  }).toEqual({
+    first: [...hops, 'run 1'],
+    retry: [...hops, 'replay 1'],
+    otherHost: 'https://b.test/pay',
+    rotated: 409,
+    afterAnotherPath: ['/pay', ...hops, 'run 2'],
+    runs: 2,
+  })
 })

@@ -152,6 +152,16 @@ export class Engine<Client = unknown> {
     }
   }
 
+  /** The first bytes of a record's result. Undefined if it is unreadable, which whoever needs the result reports. */
+  beginningOf(record: KeyRecord, payload: Uint8Array): Uint8Array | undefined {
+    try {
+      return this.parts.results.locate(record, payload).beginning
+    } catch (error) {
+      if (error instanceof UnreadableRecordError) return undefined
+      throw error
+    }
+  }
+
   /** Calls the user's `lookup`, within its time. */
   lookUp<Answer>(record: KeyRecord, ask: () => Promise<Answer>): Promise<Answer | undefined> {
     return askHook(this.parts, 'lookup', record, ask)

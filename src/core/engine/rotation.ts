@@ -77,6 +77,7 @@ export async function isTakenUnder(
   markings: readonly Marking[],
 ): Promise<boolean> {
   const ownAccount = accountUnder(markingOf(claim.own, request).naming)
+  for (const { naming, ignore } of markings) await request.prepareFor?.(ignore && { naming, ignore })
   const looks = markings.flatMap(({ naming, ignore }) => {
     const account = accountUnder(naming)
     const others = request.fingerprintsUnder?.(ignore && { naming, ignore }) ?? []
