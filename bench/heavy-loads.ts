@@ -142,6 +142,8 @@ export const HEAVY_LOADS: Readonly<Record<string, HeavyLoad>> = {
         // The machine has only so many file descriptors.
         while (open.size > 12_000) await sleep(10)
       }
+      // A server accepts connections in their order, so by this answer it has seen them all.
+      await statusOf(send(target, '/pay'))
       await sleep(2000)
       return [...statuses]
     },

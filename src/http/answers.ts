@@ -123,13 +123,9 @@ export class Answers {
     const refuse = (refusal: Refusal): StoredResponse => this.refuse(exchange.route, refusal, exchange)
     try {
       const stored = this.engine.locate(record, payload)
-      const load = async (): Promise<StoredResponse> => {
-        const packed = await stored.load()
-        if (!packed) throw new NoLongerStored()
-        return unpackResponse(packed)
-      }
-      const quick = stored.size <= SMALL_BYTES && quickReplayOf(this.profile, await load())
+      const quick = stored.size <= SMALL_BYTES && quickReplayOf(this.profile, responseIn(await stored.load()))
       if (quick) return this.replayed(exchange, quick)
+      const load = (): Promise<StoredResponse> => stored.load().then(responseIn)
       return await this.replay(exchange, `${nameOf(record)} ${record.revision}`, stored.size, load)
     } catch (error) {
       if (error instanceof NoLongerStored)
@@ -163,6 +159,11 @@ export class Answers {
 }
 
 class NoLongerStored extends Error {}
+
+function responseIn(packed: Uint8Array | undefined): StoredResponse {
+  if (!packed) throw new NoLongerStored()
+  return unpackResponse(packed)
+}
 
 function refusalFor(withheld: NonNullable<Conclusion['withheld']>, held: Conclusion['held']): Refusal {
   if (withheld === 'mismatch') return REFUSALS.stepsChanged

@@ -122,7 +122,7 @@ export class Budget {
 
   /** @internal */
   resize(hold: Hold, bytes: number): void {
-    this.waiters.get(hold)?.settle(false)
+    if (this.waiters.size > 0) this.waiters.get(hold)?.settle(false)
     if (bytes === hold.bytes) return
     this.count(hold, bytes)
     this.review()

@@ -34,24 +34,51 @@ export interface Received {
   readonly size: number
 }
 
-export async function receive(
-  request: GuardedRequest,
-  limit: number,
-  hold: Hold,
-): Promise<Received | Exclude<BodyReading, Body>> {
+type Receipt = Received | Exclude<BodyReading, Body>
+
+/** The usual body is small, plain and already here. It takes no promise, since each costs every request. */
+export function receive(request: GuardedRequest, limit: number, hold: Hold): Receipt | Promise<Receipt> {
   const declared = Number(request.header('content-length')) || 0
   if (declared > limit) return 'too-large'
-  if (declared > SMALL_BYTES && !(await hold.ask(declared))) return 'busy'
-  const sent = await request.body(limit, (bytes) => hold.ask(bytes))
+  const sent = declared > SMALL_BYTES ? readWithRoom(request, declared, limit, hold) : read(request, limit, hold)
+  return sent instanceof Promise
+    ? sent.then((arrived) => examine(request, arrived, declared, limit, hold))
+    : examine(request, sent, declared, limit, hold)
+}
+
+function read(request: GuardedRequest, limit: number, hold: Hold): BodyReading | Promise<BodyReading> {
+  return request.body(limit, (bytes) => hold.ask(bytes))
+}
+
+async function readWithRoom(
+  request: GuardedRequest,
+  declared: number,
+  limit: number,
+  hold: Hold,
+): Promise<BodyReading> {
+  return (await hold.ask(declared)) ? read(request, limit, hold) : 'busy'
+}
+
+function examine(
+  request: GuardedRequest,
+  sent: BodyReading,
+  declared: number,
+  limit: number,
+  hold: Hold,
+): Receipt | Promise<Receipt> {
   if (typeof sent === 'string') return sent
   // A parser before the guard may have decoded it already.
   if (!(sent instanceof Uint8Array)) return { sent, body: sent, size: Math.max(declared, SMALL_BYTES) }
   if (sent.length > limit) return 'too-large'
-
   const codings = codingsIn(request.header('content-encoding'))
+  if (codings.length === 0) return kept(sent, sent, hold)
   // A body that does not decode is compared as it came.
-  const body = (codings.length > 0 && (await decodeWithin(sent, codings, limit, hold))) || sent
-  if (typeof body === 'string') return body
+  return decodeWithin(sent, codings, limit, hold).then((body = sent) =>
+    typeof body === 'string' ? body : kept(sent, body, hold),
+  )
+}
+
+function kept(sent: Uint8Array, body: Uint8Array, hold: Hold): Received {
   const held = body === sent ? sent.length : sent.length + body.length
   hold.set(held > SMALL_BYTES ? held : 0)
   return { sent, body, size: body.length }

@@ -9,7 +9,7 @@ import { type Body, fingerprinter } from '../fingerprint/request.js'
 import { accountOf, aliasesOf, type HeaderOf, storedTenant } from '../work/naming.js'
 import { Work } from '../work/work.js'
 import { Answers, type Lookup } from './answers.js'
-import { type Hold, SMALL_BYTES } from './budget.js'
+import { SMALL_BYTES } from './budget.js'
 import { Exchange } from './exchange.js'
 import { FormerPrints } from './former-prints.js'
 import { parseKey } from './key.js'
@@ -62,7 +62,8 @@ export class Route<Client = unknown> {
     route: string,
     labels?: Labeller,
   ): Promise<Run<Client> | StoredResponse> {
-    const { profile, policy } = this
+    const { profile, engine, memory, policy } = this
+    const { requestBytes, jsonDepth } = engine.limits
     const header: HeaderOf = (name) => request.header(name)
 
     const name = tenantNameOf(caller.tenant)
@@ -75,85 +76,71 @@ export class Route<Client = unknown> {
     const holder = { name, isStranger: caller.isStranger }
     const exchange = new Exchange(tenant, key, route, holder, request.res, header('accept-encoding'))
 
-    const hold = request.hold ?? this.memory.budget.holdFor(holder)
-    let begun: Run<Client> | StoredResponse | undefined
+    const hold = request.hold ?? memory.budget.holdFor(holder)
+    let isRunning = false
     try {
-      begun = await this.claim(request, caller, exchange, hold, labels)
-      return begun
+      const mustWait = memory.budget.isOverdrawnBy(holder) && !(await hold.ask(1))
+      const receiving = mustWait ? 'busy' : receive(request, requestBytes, hold)
+      const received = receiving instanceof Promise ? await receiving : receiving
+      if (received === 'busy') return this.answers.refuseAsBusy(route, exchange)
+      if (received === 'incomplete') return this.refuse(route, REFUSALS.incomplete, exchange)
+      if (received === 'too-large') return this.refuse(route, REFUSALS.tooLarge(requestBytes), exchange)
+
+      const { body, size } = received
+      const pace: Pace = (work) => memory.pace(holder, size, work)
+      const hashed = { method: request.method, url: request.url, contentType: header('content-type'), body }
+      let fingerprintAt: (url: string) => string
+      try {
+        const compared = pace(fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored }))
+        fingerprintAt = compared instanceof Promise ? await compared : compared
+      } catch (error) {
+        if (error instanceof NestingError) return this.refuse(route, REFUSALS.tooDeep(jsonDepth), exchange)
+        throw error
+      }
+      const former = new FormerPrints(hashed, received, policy.ignore, jsonDepth)
+      const tenants = [holder.name, ...(caller.formerTenants ?? []).flatMap((other) => tenantNameOf(other) ?? [])]
+
+      const hosts = hostsOf(header)
+      const decision = await this.decide(hosts, {
+        tenant,
+        key,
+        fingerprint: fingerprintAt(request.url),
+        rules: this.rules,
+        fingerprintsUnder: (rules) => former.under(rules),
+        prepareFor: size < SMALL_BYTES ? undefined : async (rules) => void (await pace(former.find(rules))),
+        aliasesUnder: (namings) => aliasesOf(tenants, policy.naming, [...policy.nearNamings, ...namings], header),
+        rotation: caller.identity && {
+          isLasting: caller.identity === 'lasting',
+          accountUnder: (naming) => accountOf(naming, header),
+        },
+        route,
+        labels: toLabels(labels && (await labels(body, pace))),
+        wait: profile.waits,
+        terms: policy.terms,
+      })
+      if (decision.kind !== 'run') {
+        // The answer may need this room.
+        hold.release()
+        return await this.answers.toDecision(exchange, decision)
+      }
+      const work = new Work(decision.attempt, engine.events, policy.classifyError)
+      const responseLimit = engine.limits.responseBytes
+      const room = new Room(memory, holder, hold, request.res)
+      isRunning = true
+      return new Run(work, policy, this.answers, room, {
+        exchange,
+        url: request.url,
+        hosts,
+        fingerprintAt,
+        responseLimit,
+      })
     } finally {
-      if (!(begun instanceof Run)) hold.release()
+      if (!isRunning) hold.release()
     }
   }
 
   refuse(route: string, refusal: Refusal, id?: KeyId): StoredResponse {
     return refusal === this.memory.busy ? this.answers.refuseAsBusy(route, id) : this.answers.refuse(route, refusal, id)
-  }
-
-  private async claim(
-    request: GuardedRequest,
-    caller: Caller,
-    exchange: Exchange,
-    hold: Hold,
-    labels: Labeller | undefined,
-  ): Promise<Run<Client> | StoredResponse> {
-    const { profile, engine, memory, policy } = this
-    const { tenant, key, route, holder } = exchange
-    const { requestBytes, jsonDepth } = engine.limits
-    const header: HeaderOf = (name) => request.header(name)
-
-    const mustWait = memory.budget.isOverdrawnBy(holder) && !(await hold.ask(1))
-    const received = mustWait ? 'busy' : await receive(request, requestBytes, hold)
-    if (received === 'busy') return this.answers.refuseAsBusy(route, exchange)
-    if (received === 'incomplete') return this.refuse(route, REFUSALS.incomplete, exchange)
-    if (received === 'too-large') return this.refuse(route, REFUSALS.tooLarge(requestBytes), exchange)
-
-    const { body, size } = received
-    const pace: Pace = (work) => memory.pace(holder, size, work)
-    const hashed = { method: request.method, url: request.url, contentType: header('content-type'), body }
-    let fingerprintAt: (url: string) => string
-    try {
-      const compared = pace(fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored }))
-      fingerprintAt = compared instanceof Promise ? await compared : compared
-    } catch (error) {
-      if (error instanceof NestingError) return this.refuse(route, REFUSALS.tooDeep(jsonDepth), exchange)
-      throw error
-    }
-    const former = new FormerPrints(hashed, received, policy.ignore, jsonDepth)
-    const tenants = [holder.name, ...(caller.formerTenants ?? []).flatMap((other) => tenantNameOf(other) ?? [])]
-
-    const hosts = hostsOf(header)
-    const decision = await this.decide(hosts, {
-      tenant,
-      key,
-      fingerprint: fingerprintAt(request.url),
-      rules: this.rules,
-      fingerprintsUnder: (rules) => former.under(rules),
-      prepareFor: size < SMALL_BYTES ? undefined : async (rules) => void (await pace(former.find(rules))),
-      aliasesUnder: (namings) => aliasesOf(tenants, policy.naming, [...policy.nearNamings, ...namings], header),
-      rotation: caller.identity && {
-        isLasting: caller.identity === 'lasting',
-        accountUnder: (naming) => accountOf(naming, header),
-      },
-      route,
-      labels: toLabels(labels && (await labels(body, pace))),
-      wait: profile.waits,
-      terms: policy.terms,
-    })
-    if (decision.kind !== 'run') {
-      // The answer may need this room.
-      hold.release()
-      return this.answers.toDecision(exchange, decision)
-    }
-    const work = new Work(decision.attempt, engine.events, policy.classifyError)
-    const responseLimit = engine.limits.responseBytes
-    const room = new Room(memory, holder, hold, request.res)
-    return new Run(work, policy, this.answers, room, {
-      exchange,
-      url: request.url,
-      hosts,
-      fingerprintAt,
-      responseLimit,
-    })
   }
 
   private async decide(hosts: Hosts, request: WorkRequest): Promise<Decision<Client>> {

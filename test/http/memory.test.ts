@@ -10,6 +10,7 @@ import { until } from '../../harness/processes.js'
 import { idempotent as forFetch } from '../../src/adapters/fetch.js'
 import { idempotent } from '../../src/adapters/node.js'
 import { readResponse } from '../../src/client/reading.js'
+import { chunkPacer } from '../../src/http/intake.js'
 import { createGuard, createKeys, openMemory } from '../../src/index.js'
 import { createMetrics } from '../../src/operator/index.js'
 import { guarded } from '../support/guarded.js'
@@ -164,4 +165,20 @@ test('a body in chunks of one byte arrives whole, and a Fetch handler gets it in
     new Request('http://a/', { method: 'POST', headers: { 'idempotency-key': 'f' }, body, duplex: 'half' }),
   )
   expect(await answer.json()).toEqual({ sizes: [5000], length: 5000 })
+})
+
+test('one turn of the event loop takes no more tiny chunks than one read of the connection holds', async () => {
+  let [inThisTurn, most] = [0, 0]
+  const { server } = await serve((req, res) => {
+    req.on('data', chunkPacer(req)).on('end', () => res.end())
+    req.on('data', () => {
+      if (inThisTurn++ === 0) setImmediate(() => (inThisTurn = 0))
+      most = Math.max(most, inThisTurn)
+    })
+  })
+  const socket = connect(server.address().port, '127.0.0.1')
+  socket.write('POST / HTTP/1.1\r\nhost: a\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n')
+  socket.write(`${'1\r\nx\r\n'.repeat(200_000)}0\r\n\r\n`)
+  await text(socket)
+  expect(most).toBeLessThan(25_000)
 })
