@@ -178,7 +178,8 @@ test('one turn of the event loop takes no more tiny chunks than one read of the 
   })
   const socket = connect(server.address().port, '127.0.0.1')
   socket.write('POST / HTTP/1.1\r\nhost: a\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n')
-  socket.write(`${'1\r\nx\r\n'.repeat(200_000)}0\r\n\r\n`)
+  socket.write(`${'1\r\nx\r\n'.repeat(400_000)}0\r\n\r\n`)
   await text(socket)
-  expect(most).toBeLessThan(25_000)
+  // A read is 64 KiB, and a chunk takes six bytes. Up to 1,024 may come before the read that starts the rest.
+  expect(most).toBeLessThan(12_000)
 })
