@@ -83,14 +83,6 @@ for (const [kind, installed] of [
         expect([(await send(undefined, {}, { partner: 1 })).status, (await calls()).length]).toEqual([201, 2])
       })
 
-      test('a retry in flight gets 409', async () => {
-        const { send, calls } = newOrder('3000000202')
-        const first = send()
-        await until('the provider is called', async () => (await calls())[0])
-        expect(await send()).toMatchObject({ status: 409, code: 'IDEMPOTENCY_IN_FLIGHT' })
-        expect([(await first).status, (await send()).status, (await calls()).length]).toEqual([201, 200, 1])
-      })
-
       test('a key that is taken, with nothing to return, gets 409', async () => {
         const { order, send, calls } = newOrder()
         await send()
@@ -129,6 +121,26 @@ for (const [kind, installed] of [
         expect((await send(undefined, { amount: 1 })).code).toBe('IDEMPOTENCY_KEY_REUSED')
         expect(await calls()).toMatchObject([{ paid: final === PAID }])
       })
+    })
+
+    // The provider takes 2 s over these, so they run apart from the load of the tests above.
+    test('on each route, a retry in flight gets 409', async () => {
+      const retryInFlight = async ([path, steered], index) => {
+        const order = {
+          reference: randomUUID(),
+          amount: 150_000 + index,
+          [steered]: '3000000202',
+          externalId: randomUUID(),
+        }
+        const send = () => api.send(path, order.externalId, order)
+        const answers = await Promise.all([send(), send()])
+        const [first, retry] = answers.sort((a, b) => a.status - b.status)
+        const later = (await send()).status
+        const calls = (await api.calls(order.reference)).filter(({ amount }) => amount === order.amount).length
+        return { first: first.status, retry: `${retry.status} ${retry.code}`, later, calls }
+      }
+      for (const answers of await Promise.all(ROUTES.map(retryInFlight)))
+        expect(answers).toEqual({ first: 201, retry: '409 IDEMPOTENCY_IN_FLIGHT', later: 200, calls: 1 })
     })
 
     test('a hold is captured, returned, or kept until the payment settles with no retry', async () => {
