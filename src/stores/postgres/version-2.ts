@@ -15,9 +15,9 @@ values (1, 0, 0, 140737488355328, false, 'state', chr(1) || 'store',
 
 select set_config('search_path', relnamespace::regnamespace::text, true) from pg_class where oid = 'unavez_keys'::regclass;
 
--- Applies a batch of calls in the order given, if each required row has a revision from its least to its most.
+-- Applies a batch of calls, its inserts first, if each required row has a revision from its least to its most.
 -- A call with no revision is a read, and one with no expected revision is an insert.
--- The call whose number is in witness is taken for a read if no call before it wrote.
+-- An array may be short of its last nulls. The call whose number is in witness is taken for a read if no call before it wrote.
 -- It returns nothing if a condition fails. Otherwise it returns call 0 with the time in written_at, and then each call
 -- that did not write, with the row that is there. A row that the answer has no room for comes without its body.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
@@ -29,13 +29,16 @@ create function unavez_batch(
 ) returns table (
   call bigint, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
 ) language plpgsql
-set search_path from current set lock_timeout = '100ms' set enable_seqscan = off
+set search_path from current set lock_timeout = '100ms' set enable_seqscan = off set plan_cache_mode = force_generic_plan
 as $$
 #variable_conflict use_column
 declare
   now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
   room bigint := 4194304;
   unwritten bigint := 0;
+  new_keys bytea[];
+  new_tenants text[];
+  next_new integer := 1;
   asked record;
 begin
   for i in 1 .. cardinality(required_keys) loop
@@ -51,6 +54,22 @@ begin
   written_at := now_ms;
   return next;
 
+  -- Starting a statement costs more than a row, so one statement makes every insert. It returns them in their order.
+  -- An update never waits for an insert, so batches that insert first, and are sorted, cannot deadlock.
+  if cardinality(array_remove(revisions, null)) > cardinality(array_remove(expected_revisions, null)) then
+    with inserted as (
+      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at, tally)
+      select key, tenant, revision, open, body, now_ms, coalesce(claimed_at, now_ms), coalesce(claimed_at, now_ms) + lifetime,
+             queue, now_ms + delay, tally
+      from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays, tallies)
+      as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, tally)
+      where revision is not null and expected is null
+      on conflict do nothing
+      returning key, tenant
+    )
+    select array_agg(key), array_agg(tenant) into new_keys, new_tenants from inserted;
+  end if;
+
   for asked in
     select * from unnest(keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays, tallies)
     with ordinality as calls (key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay, tally, number)
@@ -64,12 +83,9 @@ begin
           due_queue = asked.queue, due_at = now_ms + asked.delay, tally = asked.tally
       where key = asked.key and tenant = asked.tenant and revision = asked.expected;
       continue when found;
-    elsif asked.revision is not null then
-      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at, tally)
-      values (asked.key, asked.tenant, asked.revision, asked.open, asked.body, now_ms, coalesce(asked.claimed_at, now_ms),
-              coalesce(asked.claimed_at, now_ms) + asked.lifetime, asked.queue, now_ms + asked.delay, asked.tally)
-      on conflict do nothing;
-      continue when found;
+    elsif asked.revision is not null and asked.key = new_keys[next_new] and asked.tenant = new_tenants[next_new] then
+      next_new := next_new + 1;
+      continue;
     end if;
     call := asked.number;
     unwritten := unwritten + 1;
