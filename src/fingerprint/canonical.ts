@@ -86,7 +86,7 @@ export function endOfString(text: string, start: number): number {
   return 0
 }
 
-const [QUOTE, BACKSLASH, ZERO] = [0x22, 0x5c, 0x30]
+const [END, SPACE, QUOTE, ZERO, OPEN_BRACKET, BACKSLASH, OPEN_BRACE] = [-1, 0x20, 0x22, 0x30, 0x5b, 0x5c, 0x7b]
 const NUMBER = /(-?)(0|[1-9]\d*)(?:\.(\d+))?(?:[eE]([+-]?\d+))?/y
 
 /** A long stretch is folded into its hash, so memory stays near the size of the input however it nests. */
@@ -127,7 +127,7 @@ class Parser {
 
   *whole(ignored: Ignored | undefined): Paced<string | undefined> {
     const canonical = this.atContainer() ? yield* this.container(0, ignored) : this.scalar()
-    return this.peek() === undefined ? canonical : undefined
+    return this.peek() === END ? canonical : undefined
   }
 
   /** Significant digits and a power of ten: 5000, 5000.0 and 5e3 all give `5e3`. */
@@ -151,11 +151,11 @@ class Parser {
 
   private atContainer(): boolean {
     const first = this.peek()
-    return first === '{' || first === '['
+    return first === OPEN_BRACE || first === OPEN_BRACKET
   }
 
   private scalar(): string | undefined {
-    return this.peek() === '"' ? this.string() : (this.number() ?? this.word())
+    return this.peek() === QUOTE ? this.string() : (this.number() ?? this.word())
   }
 
   private container(depth: number, ignored: Ignored | true | undefined): Paced<string | undefined> {
@@ -168,7 +168,7 @@ class Parser {
     if (this.take('}')) return '{}'
     const members = new SortedLines()
     do {
-      const name = this.peek() === '"' ? this.string() : undefined
+      const name = this.peek() === QUOTE ? this.string() : undefined
       if (name === undefined || !this.take(':')) return undefined
       const below = ignored?.get(JSON.parse(name))
       const value = this.atContainer() ? yield* this.container(depth, below) : this.scalar()
@@ -221,14 +221,17 @@ class Parser {
   }
 
   private take(character: string): boolean {
-    const found = this.peek() === character
+    const found = this.peek() === character.charCodeAt(0)
     if (found) this.at++
     return found
   }
 
-  private peek(): string | undefined {
-    let next = this.text[this.at]
-    while (next === ' ' || next === '\n' || next === '\r' || next === '\t') next = this.text[++this.at]
-    return next
+  /** The code of the next character that is not white space. Reading past the end would make V8 take a slower way. */
+  private peek(): number {
+    for (const { text } = this; this.at < text.length; this.at++) {
+      const code = text.charCodeAt(this.at)
+      if (code > SPACE || (code !== SPACE && code !== 0x0a && code !== 0x0d && code !== 0x09)) return code
+    }
+    return END
   }
 }

@@ -70,6 +70,11 @@ export async function keyAfterRedirects(
   return undefined
 }
 
+export function isRedirect(engine: Engine, record: KeyRecord): boolean {
+  const beginning = record.payload && engine.beginningOf(record, record.payload)
+  return beginning !== undefined && keepsRequest(statusIn(beginning))
+}
+
 function keepsRequest(status: number | undefined): boolean {
   return status === 307 || status === 308
 }
@@ -84,8 +89,7 @@ function isSentTo(origin: string, hosts: Hosts): boolean {
 
 /** No response but a redirect is loaded. */
 async function hopAfter(engine: Engine, record: KeyRecord, payload: Uint8Array): Promise<Hop | undefined> {
-  const beginning = engine.beginningOf(record, payload)
-  if (!beginning || !keepsRequest(statusIn(beginning))) return undefined
+  if (!isRedirect(engine, record)) return undefined
   try {
     const packed = await engine.locate(record, payload).load()
     const headers = packed ? unpackResponse(packed).headers : {}

@@ -17,7 +17,7 @@ import type { Memory } from './memory.js'
 import type { RoutePolicy } from './policy.js'
 import type { Profile } from './profiles.js'
 import { type GuardedRequest, receive } from './reading.js'
-import { type Hosts, hostsOf, keyAfterRedirects, MOST_HOPS } from './redirects.js'
+import { type Hosts, hostsOf, isRedirect, keyAfterRedirects, MOST_HOPS } from './redirects.js'
 import { REFUSALS, type Refusal } from './refusals.js'
 import type { StoredResponse } from './response.js'
 import { Room } from './room.js'
@@ -149,6 +149,7 @@ export class Route<Client = unknown> {
     for (let hops = 0; hops < MOST_HOPS; hops++) {
       // After a redirect that changes only the host, the request that follows looks like a retry.
       if (decision.kind !== 'different-request' && decision.kind !== 'completed') break
+      if (!isRedirect(engine, decision.record)) break
       let key: string | undefined
       try {
         key = await keyAfterRedirects(engine, request, hosts, decision.record)
