@@ -41,13 +41,11 @@ const loaded = run('node', ['light.js'])
   .split('\n')
   .filter((url) => url.startsWith('file:'))
 assert.ok(loaded.length > 10)
+// No database driver, gateway or operator tool may load before it is asked for.
+const LIGHT =
+  /unavez\/dist\/(index\.|(core|fingerprint|work|once|keys|http|adapters|client)\/|stores\/(memory\/|kit\/|open\.))/
 assert.deepEqual(
-  loaded.filter(
-    (url) =>
-      !/unavez\/dist\/(index|core\/|http\/|adapters\/|client\/|stores\/(memory|open|batcher|paging)\.)|structured-headers/.test(
-        url,
-      ),
-  ),
+  loaded.filter((url) => !LIGHT.test(url) && !url.includes('structured-headers')),
   [],
 )
 
