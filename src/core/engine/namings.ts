@@ -1,4 +1,5 @@
 import { sleep } from '../runtime.js'
+import { entryOf, isMarking, type Marking, markingIn } from '../storage/markings.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
 import type { KeyId } from '../storage/store.js'
 import type { Parts } from './parts.js'
@@ -7,13 +8,7 @@ import type { Service } from './service.js'
 /** No claim is checked against a reading of the note that is older than this. */
 const FRESH_MS = 1000
 
-/** The settings that a marker's name depends on. Version 0.1.0 did not store what it ignored. */
-export interface Marking {
-  readonly naming: string
-  readonly ignore?: readonly string[]
-}
-
-/** For each naming, and each marking as JSON, the store's time when it was first used. */
+/** For each naming, and each marking's entry, the store's time when it was first used. */
 type Note = Readonly<Record<string, number>>
 
 /**
@@ -107,19 +102,10 @@ export class Namings {
       // The note was dated just before it was written, so a young one gets the whole wait from now.
       const isYoung = storeNow - since < 10 * FRESH_MS && naming !== firstMarking
       this.knownToAllAt.set(naming, this.parts.runtime.now() + (isYoung ? FRESH_MS : 0))
-      if (isMarking(naming)) this.markings = [...this.markings, JSON.parse(naming)]
+      if (isMarking(naming)) this.markings = [...this.markings, markingIn(naming)]
       else this.known = [...this.known, naming]
     }
   }
-}
-
-function entryOf({ naming, ignore }: Marking): string {
-  return JSON.stringify({ naming, ignore: ignore?.toSorted() })
-}
-
-/** A naming starts with a header's name, or with `@`. */
-function isMarking(entry: string): boolean {
-  return entry.startsWith('{')
 }
 
 function idOf(service: string): KeyId {

@@ -7,11 +7,11 @@ import { hash } from 'node:crypto'
 import { uuidOf } from '../bytes.js'
 import { current } from '../model/claims.js'
 import type { KeyRecord } from '../model/record.js'
+import type { Marking } from '../storage/markings.js'
 import { noteTenant } from '../storage/notes.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
 import { readFenced } from './aliases.js'
-import type { Marking } from './namings.js'
 import { type Alias, isSameRequest, type WorkRequest } from './request.js'
 
 const DAY = 86_400_000
