@@ -66,19 +66,22 @@ async function findUnder(
   })
 }
 
+/** A claim that takes over nothing: its key was neither held nor pinned. */
+function isNew({ pinned, attempt }: KeyRecord): boolean {
+  return !pinned && !attempt?.continues
+}
+
 /** Whether `own` must give way. If each of two idle records gave way to the other, their key would never run. */
 function goesFirst(other: KeyRecord, own: KeyRecord): boolean {
-  const isNew = !own.pinned && !own.attempt?.continues
   // A key that a verdict freed keeps its operation id. Of two, the older is the one that a provider may know.
-  if (other.state === 'released') return other.pinned && (isNew || other.claimedAt < own.claimedAt)
+  if (other.state === 'released') return other.pinned && (isNew(own) || other.claimedAt < own.claimedAt)
   // The other will look before it starts its first step, and find this one.
-  return isNew || other.state === 'running' || !isUnstarted(other)
+  return isNew(own) || other.state === 'running' || !isUnstarted(other)
 }
 
 /** A released request keeps its operation id under any name, because a provider may know that id. */
 function hasOlderId(other: KeyRecord, own: KeyRecord): boolean {
-  const isNew = !own.pinned && !own.attempt?.continues
-  return isNew && other.state === 'released' && other.keepsId && other.claimedAt < own.claimedAt
+  return isNew(own) && other.state === 'released' && other.keepsId && other.claimedAt < own.claimedAt
 }
 
 /**
