@@ -21,19 +21,6 @@ test('a seed replays exactly, with or without its trace', async () => {
   expect(first).toEqual(second)
 })
 
-test('a key that is freed after it has started over may record its values anew', () => {
-  const values = [
-    { ...value('order', 1, 'first'), at: 1 },
-    { ...value('order', 1, 'second'), at: 3 },
-  ]
-  const faultsIfFreedAt = (at) => audit({ ...SOUND, values, freeings: [{ key: 'k', at }] }).length
-  expect({ before: faultsIfFreedAt(0), between: faultsIfFreedAt(2), after: faultsIfFreedAt(4) }).toEqual({
-    before: 1,
-    between: 0,
-    after: 1,
-  })
-})
-
 const job = { tenant: 'ana', key: 'k', amount: 1 }
 const effect = (id, step, after, more = {}) => ({
   ...job,
@@ -58,7 +45,6 @@ const order = effect(1, 'order', [])
 const charge = effect(2, 'charge', [1])
 const paid = asked(1, 201, '{"effects":[1,2]}')
 const SOUND = {
-  freeings: [],
   effects: [order, charge],
   requests: [paid],
   values: [value('order', 1, 'first'), value('order', 1, 'first')],

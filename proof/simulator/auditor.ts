@@ -42,20 +42,12 @@ export interface StepValue extends Job {
   readonly step: string
   readonly effect: number
   readonly by: string
-  readonly at: number
-}
-
-/** The operator's verdict on a key that had no steps left, because its handler had started over. */
-export interface Freeing {
-  readonly key: string
-  readonly at: number
 }
 
 export interface Observed {
   readonly requests: readonly Asked[]
   readonly effects: readonly Effect[]
   readonly values: readonly StepValue[]
-  readonly freeings: readonly Freeing[]
   /** What the product reported as a contradiction, or as a record that it could not write or read. */
   readonly alarms: readonly string[]
   /** Whatever was still open or waiting, long after the faults had stopped. */
@@ -123,18 +115,14 @@ function checkChain(chain: Chain, { requests }: Observed): string[] {
   return faults
 }
 
-function checkValues({ values, effects, freeings }: Observed): string[] {
+function checkValues({ values, effects }: Observed): string[] {
   return values.flatMap((value) => {
     const about = `${value.step} of ${value.tenant}/${value.key}`
     const effect = effects.find(({ id }) => id === value.effect)
     if (!effect || !isSameJob(effect, value) || effect.step !== value.step) {
       return [`false value: ${about} gave effect ${value.effect}, which is not its own`]
     }
-    // A freed key runs under its old id, so the provider repeats nothing, and each step records its value anew.
-    const freedAt = freeings.findLast(({ key, at }) => key === value.key && at <= value.at)?.at
-    const first = values.find(
-      (other) => other.effect === value.effect && (freedAt === undefined || other.at >= freedAt),
-    )
+    const first = values.find((other) => other.effect === value.effect)
     return first?.by === value.by ? [] : [`changed value: ${about} gave the value of ${first?.by}, then of ${value.by}`]
   })
 }

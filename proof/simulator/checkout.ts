@@ -32,7 +32,7 @@ export function stepVerdict(
 /** One run of the handler. */
 export class Checkout {
   private readonly seen: Value[] = []
-  private readonly startedAt: number
+  private readonly claimedAt: number
   private readonly by: string
 
   constructor(
@@ -42,8 +42,8 @@ export class Checkout {
     private readonly job: Job,
     private readonly requestId: number | undefined,
   ) {
-    this.startedAt = setup.world.clock.now
-    this.by = `${machine.name} at ${this.startedAt}`
+    this.claimedAt = setup.database.claimTime(machine, operation)
+    this.by = `${machine.name} at ${setup.world.clock.now}`
   }
 
   async run({ steps, cancel }: Plan): Promise<Result> {
@@ -107,8 +107,7 @@ export class Checkout {
       this.optionsOf(step),
     )
     this.seen.push(value)
-    const { values, world } = this.setup
-    values.push({ ...this.job, step: step.does, effect: value.effect, by: value.by, at: world.clock.now })
+    this.setup.values.push({ ...this.job, step: step.does, effect: value.effect, by: value.by })
   }
 
   private optionsOf({ kind, classifiesErrors, input }: PlannedStep): StepOptions<Value> {
@@ -137,7 +136,7 @@ export class Checkout {
       if (world.strikes('provider') && world.random.chance(0.3)) throw errorWith('NO_EFFECT')
       return valueFor(effect, this.by)
     }
-    const reply = await provider.send(machine, order, this.startedAt)
+    const reply = await provider.send(machine, order, this.claimedAt)
     if (typeof reply === 'string') throw errorWith(reply === 'refused' ? 'NO_EFFECT' : 'ECONNRESET')
     return valueFor(reply, this.by)
   }

@@ -1,6 +1,8 @@
+import type { KeyRecord } from '../../src/core/model/record.js'
 import { decodeRecord } from '../../src/core/storage/codec.js'
 import { isNoteTenant } from '../../src/core/storage/notes.js'
 import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/storage/store.js'
+import type { PlainOperation } from '../../src/index.js'
 import { openMemory } from '../../src/stores/memory/index.js'
 import { type Machine, TIMING, type World } from './world.js'
 
@@ -23,6 +25,7 @@ const FAULTS = [
 export class Database {
   readonly direct: Store
   private readonly locked = new Set<string>()
+  private readonly openRows: { readonly machine: Machine; readonly row: RowWrite; readonly at: number }[] = []
   private step = 0
   private downUntil = 0
 
@@ -41,13 +44,13 @@ export class Database {
         this.call(
           machine,
           () => `insert ${describe(row)}`,
-          () => this.unlocked(row, () => direct.insert(row)),
+          () => this.written(machine, row, () => direct.insert(row)),
         ),
       swap: (row, expected) =>
         this.call(
           machine,
           () => `swap ${describe(row)}`,
-          () => this.unlocked(row, () => direct.swap(row, expected)),
+          () => this.written(machine, row, () => direct.swap(row, expected)),
         ),
       get: (id) => this.call(machine, undefined, () => direct.get(id)),
       list: (query) => this.call(machine, undefined, () => direct.list(query)),
@@ -55,6 +58,29 @@ export class Database {
       begin: () => this.call(machine, undefined, async () => this.transaction(machine)),
       close: async () => {},
     }
+  }
+
+  /**
+   * When the run that this machine now starts was claimed, which can be seconds ago. If several of its claims could
+   * still start a run, this is the earliest.
+   */
+  claimTime(machine: Machine, { key, id }: Pick<PlainOperation, 'key' | 'id'>): number {
+    const { now } = this.world.clock
+    const attempts = new Set<string | undefined>()
+    for (const { machine: writer, row, at } of this.openRows) {
+      if (writer !== machine || row.key !== key) continue
+      const { state, attempt, operationId } = recordIn(row)
+      const isClaim = state === 'running' && operationId === id && !attempts.has(attempt?.id)
+      if (isClaim && now - at < TIMING.timeout + 2 * TIMING.storeTimeout) return at
+      attempts.add(attempt?.id)
+    }
+    return now
+  }
+
+  private async written(machine: Machine, row: RowWrite, write: () => Promise<WriteResult>): Promise<WriteResult> {
+    const result = await this.unlocked(row, write)
+    if (result.written && row.open) this.openRows.push({ machine, row, at: this.world.clock.now })
+    return result
   }
 
   /** As in PostgreSQL: a swap locks its row, until the commit or the server's timeout. */
@@ -134,9 +160,13 @@ export class Database {
   }
 }
 
+function recordIn(write: RowWrite): KeyRecord {
+  return decodeRecord({ ...write, claimedAt: 0, writtenAt: 0, expiresAt: 0 })
+}
+
 function describe(write: RowWrite): string {
   if (isNoteTenant(write.tenant)) return `note ${write.tenant.slice(1)} ${Buffer.from(write.body.subarray(1))}`
-  const record = decodeRecord({ ...write, claimedAt: 0, writtenAt: 0, expiresAt: 0 })
+  const record = recordIn(write)
   const ids = `op ${record.operationId.slice(0, 4)} attempt ${record.attempt?.id.slice(0, 4) ?? '-'}`
   const steps = record.steps.map(({ name, state }) => `${name} ${state}`).join(', ')
   return `${write.tenant}/${write.key} ${record.state} ${ids} {${steps}} [${record.history.slice(-4).map(({ type }) => type)}]`

@@ -32,8 +32,6 @@ async function settle(setup: Setup, machine: Machine, keys: Keys, key: KeyInfo):
 
   const force = world.mode === 'operation-id' && world.random.chance(0.5)
   const options = { by: 'operator', reason: 'the book', force, attemptId: key.attempt?.id, step: key.stepInDoubt }
-  const hasStartedOver = key.steps.length === 0 && key.history.some(({ type }) => type === 'started-over')
-  if (hasStartedOver) setup.freeings.push({ key: key.key, at: world.clock.now })
   const change = await keys.resolve(key, verdict, options).catch(() => undefined)
   if (change?.done) world.count('verdicts')
   const what = `${key.tenant}/${key.key} ${key.stepInDoubt ?? ''} ${verdict.outcome}${force ? ', forced' : ''}`

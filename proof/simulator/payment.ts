@@ -8,7 +8,7 @@ import type { Setup } from './setup.js'
 import type { Machine } from './world.js'
 
 export async function pay(
-  { world, provider }: Setup,
+  { world, provider, database }: Setup,
   machine: Machine,
   operation: Operation<Defer>,
   asked: Asked,
@@ -18,6 +18,7 @@ export async function pay(
   const isRepeatable = world.work === 'repeatable payment'
   const order = { tenant, key, amount, step: 'pay', after: [], requestId: id, reference: operation.id, isRepeatable }
   const startedAt = world.clock.now
+  const claimedAt = database.claimTime(machine, operation)
   await machine.sleep(world.strikes('provider') ? random.between(0, 5000) : 1)
   if (world.strikes('provider') && random.chance(0.1)) {
     operation.setOutcome('not-executed')
@@ -25,7 +26,7 @@ export async function pay(
   }
   const effect = world.mode === 'transaction' ? provider.draft(order) : undefined
   if (effect) operation.transaction(() => provider.record(operation.id, effect))
-  const reply = effect ?? (await provider.send(machine, order, startedAt, startedAt))
+  const reply = effect ?? (await provider.send(machine, order, claimedAt, startedAt))
   if (world.strikes('provider') && random.chance(0.15))
     throw Object.assign(new Error('after the effect'), { status: 429 })
   if (reply === 'refused') return { status: 429, body: 'rate limited' }

@@ -45,9 +45,9 @@ export class Provider {
 
   /**
    * It may fail before or after its effect, and an order may arrive long after its sender has given up.
-   * `startedAt` is when the sender's attempt began.
+   * `claimedAt` is when the sender's claim was written, from which its timeout and its grace period count.
    */
-  send(machine: Machine, order: Order, startedAt: number, sentAt = this.world.clock.now): Promise<Reply> {
+  send(machine: Machine, order: Order, claimedAt: number, sentAt = this.world.clock.now): Promise<Reply> {
     const { world } = this
     const { clock, random } = world
     const fault = world.strikes('provider')
@@ -55,7 +55,7 @@ export class Provider {
       : undefined
     // The assumption of this mode, less what the claim's round trip and the clocks may have taken from it.
     const lastChance =
-      world.mode === 'grace' ? startedAt + TIMING.timeout + TIMING.grace - 2 * TIMING.storeTimeout : Infinity
+      world.mode === 'grace' ? claimedAt + TIMING.timeout + TIMING.grace - 2 * TIMING.storeTimeout : Infinity
     const travel =
       fault === 'straggles' ? random.between(500, world.mode === 'grace' ? 8000 : 16_000) : random.between(1, 50)
     return new Promise((resolve) => {

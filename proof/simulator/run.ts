@@ -49,7 +49,6 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
     requests: [...callers.requests, ...readings],
     effects: setup.provider.effects,
     values: setup.values,
-    freeings: setup.freeings,
     alarms: setup.alarms,
     leftOver,
     // Where orders can be any time late, the owner of a payment may find its key claimed anew, with nowhere to save.

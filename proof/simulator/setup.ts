@@ -1,5 +1,5 @@
 import { type Profile, profiles } from '../../src/index.js'
-import type { Freeing, StepValue } from './auditor.js'
+import type { StepValue } from './auditor.js'
 import { Database } from './database.js'
 import { changed, type Plan, planOf } from './plan.js'
 import { Provider } from './provider.js'
@@ -20,7 +20,6 @@ export interface Setup {
   readonly plans: Readonly<Record<Release, Plan>>
   /** These two are filled for the auditor. */
   readonly values: StepValue[]
-  readonly freeings: Freeing[]
   readonly alarms: string[]
 }
 
@@ -40,7 +39,6 @@ export function setUp(world: World): Setup {
     hasReconciler: !world.hasOperator || random.chance(0.65),
     plans,
     values: [],
-    freeings: [],
     alarms: [],
   }
 }

@@ -70,7 +70,7 @@ function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord 
   }
   if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && record.steps.length > 0) {
     const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
-    return release(addHistory({ ...record, keepsId: false, startedOver }, { type: 'started-over', at: now }), now)
+    return release(addHistory({ ...record, startedOver }, { type: 'started-over', at: now }), now)
   }
 
   const reason = (ending.outcome !== 'executed' && ending.reason) || { cause: 'declared' as const }

@@ -40,6 +40,8 @@ export function release(record: KeyRecord, now: number): KeyRecord {
   return {
     ...record,
     state: 'released',
+    // The steps of an id that started over were undone, and a provider would report each of them as done.
+    keepsId: record.keepsId && !record.startedOver.includes(record.operationId),
     doubt: undefined,
     overlap: undefined,
     followUp: undefined,

@@ -285,6 +285,23 @@ test('"not executed" counts from the end of the grace period, by when it was ask
   expect({ early: askedAfter(199), inTime: askedAfter(200) }).toEqual({ early: 'too-early', inTime: undefined })
 })
 
+test('an operation that has started over gets a new id, though a late result held its key until a verdict', () => {
+  const key = new Key(termsOf('steps'))
+  const frozen = key.claim()
+  takeStep(key, frozen)
+  key.now += 1000
+  key.settle('not-executed')
+  const second = key.claim()
+  takeStep(key, second)
+  takeStep(key, second, 'executed')()
+  key.finish(second, { outcome: 'not-executed', startsOver: true })
+  takeStep(key, frozen, 'executed')()
+  expect(key.seen.state).toBe('unknown')
+
+  key.settle('not-executed', true)
+  expect(key.claim().operationId).not.toBe(frozen.operationId)
+})
+
 test('a record that breaks an invariant is neither written nor believed', () => {
   const key = new Key(termsOf('whole'))
   key.claim()
