@@ -59,7 +59,7 @@ describe.skipIf(!NODE_24)('the two SQLite libraries', () => {
       `import Database from 'better-sqlite3'
        import { findLibrary } from './dist/stores/sqlite/library.js'
        process.getBuiltinModule = () => ({ DatabaseSync: class {} })
-       console.log((await findLibrary())(':memory:') instanceof Database)`,
+       console.log((await findLibrary()).connect(':memory:') instanceof Database)`,
     )
     expect(isOwn).toBe(true)
   })

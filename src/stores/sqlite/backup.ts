@@ -30,8 +30,7 @@ export async function backUpSqlite(path: string, target: string): Promise<void> 
 
 /** Returns the schema's version. */
 async function snapshot(path: string, target: string): Promise<number> {
-  const connect = await findLibrary()
-  const db = connect(path)
+  const db = (await findLibrary()).connect(path)
   try {
     db.exec('pragma busy_timeout = 5000')
     assertHasStore(db)

@@ -11,7 +11,14 @@ interface Statement<Row> {
   all(...values: unknown[]): Row[]
 }
 
-export type Connect = (path: string) => Connection
+export interface Library {
+  connect(path: string): Connection
+  /** What another thread must `require` to get this very library, if that is known. */
+  readonly module: string | undefined
+}
+
+/** WAL mode would default to NORMAL, which loses commits on power failure. On macOS only fullfsync reaches the disk. */
+export const DURABLE = 'pragma synchronous = full; pragma fullfsync = on'
 
 const SQLITE_BUSY = 5
 

@@ -1,42 +1,49 @@
 import { closeSync, existsSync, openSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { NoStoreError } from '../kit/index.js'
-import { type Connect, type Connection, prepareValue } from './connection.js'
+import { Checkpoints } from './checkpoints.js'
+import { type Connection, DURABLE, type Library, prepareValue } from './connection.js'
 import { assertHasStore, migrate } from './schema.js'
 
 export interface OpenFile {
   readonly db: Connection
+  readonly checkpoints: Checkpoints
   /** SQLite goes on writing to a file that was deleted or replaced, where no other process will look. */
   hasMoved(): boolean
 }
 
-export function openFile(connect: Connect, path: string, create: boolean): OpenFile {
+export function openFile(library: Library, path: string, create: boolean): OpenFile {
   if (!existsSync(path)) {
     if (!create) throw new NoStoreError('there is no such file')
     createFile(path)
   }
-  const db = connect(path)
+  const db = library.connect(path)
   try {
     // The two libraries have different defaults for these.
     db.exec('pragma busy_timeout = 0; pragma cache_size = -16000')
     if (!create) assertHasStore(db)
     if (prepareValue(db, 'pragma journal_mode = wal')() !== 'wal') throw new Error('its file system cannot hold a WAL')
-    // WAL mode would default to NORMAL, which loses commits on power failure. On macOS only fullfsync reaches the disk.
-    db.exec('pragma synchronous = full; pragma fullfsync = on; pragma secure_delete = fast')
+    db.exec(`${DURABLE}; pragma secure_delete = fast; pragma wal_autocheckpoint = 0`)
     migrate(db)
+    const files = [path, `${path}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
+    const hasMoved = (): boolean => files.some(({ name, inode }) => inodeOf(name) !== inode)
+    return { db, checkpoints: new Checkpoints(library, path, db), hasMoved }
   } catch (error) {
     db.close()
     throw error
   }
-  const files = [path, `${path}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
-  return { db, hasMoved: () => files.some(({ name, inode }) => inodeOf(name) !== inode) }
+}
+
+export function closeFile({ db, checkpoints }: OpenFile): void {
+  checkpoints.close()
+  db.close()
 }
 
 /** Empties the WAL into the file that it belongs to. Left behind, it would be laid over that file's replacement. */
-export function leaveMovedFile({ db }: OpenFile): void {
-  if (prepareValue(db, 'pragma wal_checkpoint(truncate)')() !== 0)
+export function leaveMovedFile(file: OpenFile): void {
+  if (prepareValue(file.db, 'pragma wal_checkpoint(truncate)')() !== 0)
     throw Object.assign(new Error('the file has moved, and another process is still using it'), { code: 'SQLITE_BUSY' })
-  db.close()
+  closeFile(file)
 }
 
 function createFile(path: string): void {

@@ -1,16 +1,19 @@
 import { resolve } from 'node:path'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import {
+  type Batch,
+  type Committed,
   cannotOpen,
   type Driver,
   type DurableStore,
+  LATER,
   mayCreate,
   type OpenOptions,
   SERVER_TIMEOUT_MS,
   storeOn,
 } from '../kit/index.js'
-import { type Connect, isBusy } from './connection.js'
-import { leaveMovedFile, type OpenFile, openFile } from './file.js'
+import { isBusy, type Library } from './connection.js'
+import { closeFile, leaveMovedFile, type OpenFile, openFile } from './file.js'
 import { findLibrary } from './library.js'
 import { prepareStatements, type Statements } from './statements.js'
 
@@ -28,8 +31,8 @@ export async function openSqlite(file: string, options: OpenOptions = {}): Promi
   const path = resolve(file)
   let driver: Driver | undefined
   try {
-    const connect = await findLibrary()
-    driver = await whenFree(() => driverFor(connect, path, mayCreate(options)), OPEN_TIMEOUT_MS)
+    const library = await findLibrary()
+    driver = await whenFree(() => driverFor(library, path, mayCreate(options)), OPEN_TIMEOUT_MS)
     return await storeOn(driver, options)
   } catch (error) {
     await driver?.close()
@@ -37,8 +40,8 @@ export async function openSqlite(file: string, options: OpenOptions = {}): Promi
   }
 }
 
-function driverFor(connect: Connect, path: string, create: boolean): Driver {
-  let file: OpenFile | undefined = openFile(connect, path, create)
+function driverFor(library: Library, path: string, create: boolean): Driver {
+  let file: OpenFile | undefined = openFile(library, path, create)
   let statements = prepareStatements(file.db)
   let closed = false
 
@@ -50,22 +53,35 @@ function driverFor(connect: Connect, path: string, create: boolean): Driver {
       file = undefined
     }
     if (!file) {
-      file = openFile(connect, path, false)
+      file = openFile(library, path, false)
       statements = prepareStatements(file.db)
     }
     return statements
   }
 
+  function commit(batch: Batch): Committed | 'refused' {
+    const committed = current().commit(batch)
+    const answers = committed === 'refused' ? [] : committed.answers
+    file?.checkpoints.wrote(answers.filter((answer) => answer !== LATER && answer.written).length)
+    return committed
+  }
+
+  function purge(limit: number, until: number): number {
+    const purged = current().purge(limit, until)
+    file?.checkpoints.wrote(purged)
+    return purged
+  }
+
   return {
     lanes: 1,
-    commit: (batch) => whenFree(() => current().commit(batch)),
+    commit: (batch) => whenFree(() => commit(batch)),
     // Payments get a turn between the pages of a long listing.
     list: (query) => nextTurn().then(() => whenFree(() => current().list(query))),
     countTallies: (times) => whenFree(() => current().countTallies(times)),
-    purge: (limit, until) => whenFree(() => current().purge(limit, until)),
+    purge: (limit, until) => whenFree(() => purge(limit, until)),
     async close() {
       closed = true
-      file?.db.close()
+      if (file) closeFile(file)
       file = undefined
     },
   }

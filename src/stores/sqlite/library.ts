@@ -3,21 +3,21 @@ import { readFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { dirname, join, resolve } from 'node:path'
 import { messageOf } from '../../core/events.js'
-import type { Connect, Connection } from './connection.js'
+import type { Connection, Library } from './connection.js'
 
 type BuiltIn = { DatabaseSync: new (path: string) => Connection }
 type Addon = new (path: string, options?: { fileMustExist: boolean }) => Connection
 
 const ADDON = 'better-sqlite3'
 
-export async function findLibrary(): Promise<Connect> {
+export async function findLibrary(): Promise<Library> {
   // The application may keep tables in the store's file, and two copies of SQLite do not see each other's locks.
   const ownOfApp = addonInUse() ?? declaredAddon()
   if (ownOfApp) return ownOfApp
   const builtIn = process.getBuiltinModule('node:sqlite') as BuiltIn | undefined
-  if (builtIn) return (path) => new builtIn.DatabaseSync(path)
+  if (builtIn) return { connect: (path) => new builtIn.DatabaseSync(path), module: 'node:sqlite' }
   try {
-    return connectWith((await importUnbundled(ADDON)).default)
+    return libraryOf((await importUnbundled(ADDON)).default)
   } catch (cause) {
     // The rest of the message lists every path that was tried.
     const [problem] = messageOf(cause).split(/\. Tried:|\n/)
@@ -31,26 +31,31 @@ export async function findLibrary(): Promise<Connect> {
 }
 
 /** The application's own better-sqlite3, if it has loaded one. */
-function addonInUse(): Connect | undefined {
-  const { cache } = createRequire(process.execPath)
-  const entry = Object.keys(cache).find((path) => /[\\/]better-sqlite3[\\/]lib[\\/]index\.js$/.test(path))
+function addonInUse(): Library | undefined {
+  const [entry] = loadedAddons()
   try {
-    return entry ? connectWith(cache[entry]?.exports) : undefined
+    return entry ? libraryOf(entry.exports) : undefined
   } catch {
     // It has no binary for this runtime, so the application cannot be using it.
     return undefined
   }
 }
 
+function loadedAddons(): NodeJS.Module[] {
+  const { cache } = createRequire(process.execPath)
+  const entries = Object.keys(cache).filter((path) => /[\\/]better-sqlite3[\\/]lib[\\/]index\.js$/.test(path))
+  return entries.flatMap((path) => cache[path] ?? [])
+}
+
 /** The better-sqlite3 that the application may load later: its `package.json` names it, or an ORM's adapter for it. */
-function declaredAddon(): Connect | undefined {
+function declaredAddon(): Library | undefined {
   // An addon that was built for Node can end these runtimes' process.
   if (process.versions.bun || process.versions.deno) return undefined
   for (const manifest of manifestsOfApp()) {
     try {
       const { dependencies = {} } = JSON.parse(readFileSync(manifest, 'utf8'))
       if (Object.keys(dependencies).some((name) => name.endsWith(ADDON)))
-        return connectWith(createRequire(manifest)(ADDON))
+        return libraryOf(createRequire(manifest)(ADDON))
     } catch {
       // The folder has no package, or the addon does not load, and so the application cannot use it either.
     }
@@ -69,9 +74,12 @@ function withParents(folder: string): string[] {
 }
 
 /** Throws if the addon's binary is missing, which shows only at the first connection. */
-function connectWith(Database: Addon): Connect {
+function libraryOf(Database: Addon): Library {
   new Database(':memory:').close()
-  return (path) => new Database(path, { fileMustExist: true })
+  return {
+    connect: (path) => new Database(path, { fileMustExist: true }),
+    module: loadedAddons().find(({ exports }) => exports === Database)?.filename,
+  }
 }
 
 /** An addon cannot find its binary from inside a bundle, so bundlers are not shown its name. */
