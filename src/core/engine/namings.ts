@@ -1,4 +1,4 @@
-import { sleep } from '../runtime.js'
+import { SLOWEST_CLOCK_RATE, sleep } from '../runtime.js'
 import { entryOf, isMarking, type Marking, markingIn } from '../storage/markings.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
 import type { KeyId } from '../storage/store.js'
@@ -7,8 +7,8 @@ import type { Service } from './service.js'
 
 /** A new naming is first used this long after it was noted. */
 const NOTICE_MS = 1000
-/** No claim is checked against an older reading of the note. It is less, since two clocks may run at different rates. */
-const FRESH_MS = 0.8 * NOTICE_MS
+/** No claim is checked against an older reading of the note. */
+const FRESH_MS = SLOWEST_CLOCK_RATE * NOTICE_MS
 
 /** For each naming, and each marking's entry, the store's time when it was first used. */
 type Note = Readonly<Record<string, number>>

@@ -57,9 +57,7 @@ export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   if (broken) throw new UnreadableRecordError(`unavez refused to write a record that breaks its rule: ${broken}`)
   const attempt = record.attempt ? JSON.stringify(packAttempt(record.attempt, isClaim)) : ''
   const text = `${record.service}\n${attempt}\n${detailsText(record)}\n${record.request ?? ''}\0`
-  const blobs = [record.input]
-  for (const { value } of record.steps) blobs.push(value)
-  blobs.push(record.payload)
+  const blobs = [record.input, ...record.steps.map(({ value }) => value), record.payload]
 
   let at = AT.text + Buffer.byteLength(text)
   const body = Buffer.allocUnsafe(blobs.reduce((size, blob) => size + (blob?.length ?? 0), at))

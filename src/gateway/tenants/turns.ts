@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Logger, messageOf } from '../../core/events.js'
-import { systemRuntime, within } from '../../core/runtime.js'
+import { SLOWEST_CLOCK_RATE, systemRuntime, within } from '../../core/runtime.js'
 import { type Store, StoreStoppedError } from '../../core/storage/store.js'
 import type { Guard } from '../../http/guard.js'
 import { REFUSALS, type Refusal } from '../../http/refusals.js'
@@ -21,8 +21,7 @@ type Standing = Turn | { readonly refusal: Refusal }
 const LEAST_TURN_MS = 10_000
 /** A reading can wait behind another call that is failing, and then fail itself. A request does not wait for both. */
 const PATIENCE_MS = 4000
-/** Less than a successor waits, since two clocks may run at different rates. */
-const TRUSTED_MS = 0.8 * TURN_MS
+const TRUSTED_MS = SLOWEST_CLOCK_RATE * TURN_MS
 
 /**
  * Gateways that name tenants differently could each claim the same key, so only one naming is in use at a time.
