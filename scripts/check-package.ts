@@ -67,6 +67,7 @@ for (const [name, runtime] of Object.entries({ 'Node 24': ['node'], Bun: BUN, De
     const [command = '', ...flags] = runtime
     checkReplay(modern, [...runtime, 'replay.js'])
     modern.run(command, ...flags, 'store-suite.js', join(scratchFolder(), 'suite.db'))
+    modern.run(command, ...flags, 'checkpoints.js', join(scratchFolder(), 'busy.db'))
     modern.run(command, ...flags, 'one-copy.cjs')
   })
 }

@@ -1,4 +1,4 @@
-import { copyFileSync, renameSync, statSync } from 'node:fs'
+import { copyFileSync, renameSync, statSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import Database from 'better-sqlite3'
 import { describe, expect, onTestFinished, test } from 'vitest'
@@ -48,7 +48,7 @@ function libraryOfVersion(version, beforeCheckpoint = (_path) => {}) {
     }
     return db
   }
-  return { connect, module: join(ROOT, 'node_modules/better-sqlite3') }
+  return { connect, moduleName: join(ROOT, 'node_modules/better-sqlite3') }
 }
 
 test('on a version that can lose a commit beside a checkpoint, nobody can commit during one', async () => {
@@ -84,11 +84,32 @@ test('a thread copies the WAL once many rows are written, and the event loop doe
 
 test('the WAL stays small if the thread cannot load its library', async () => {
   const threads = threadsStarted()
-  const { path, write } = opened({ ...(await findLibrary()), module: 'no-such-module' })
+  const { path, write } = opened({ ...(await findLibrary()), moduleName: 'no-such-module' })
   write(1, 5000)
   await until('the thread has ended', () => threads[0]?.threadId === -1)
   for (let count = 0; count < 12; count++) write(MIB, 1000)
   expect(walBytes(path)).toBeLessThan(5 * MIB)
+})
+
+test('the WAL stays small if the store is opened through a link to its file', async () => {
+  const [path, link] = [newPath(), newPath()]
+  await (await openSqlite(path)).close()
+  symlinkSync(path, link)
+  const { write } = opened(await findLibrary(), link)
+  for (let count = 0; count < 12; count++) write(MIB, 1)
+  expect(walBytes(path)).toBeLessThan(5 * MIB)
+})
+
+test('a large WAL file that another process leaves behind is not taken for a full one at each commit', () => {
+  let ownCheckpoints = 0
+  const { path, write } = opened(libraryOfVersion('3.51.2', () => ownCheckpoints++))
+  const other = new Database(path).exec('insert into filler values (zeroblob(9000000))')
+  for (let count = 0; count < 10; count++) {
+    other.exec('insert into filler values (null)')
+    write(1, 1)
+  }
+  other.close()
+  expect(ownCheckpoints).toBe(1)
 })
 
 test('a file that takes the place of a busy store is left whole, and the store stops', async () => {

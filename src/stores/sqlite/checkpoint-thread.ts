@@ -11,13 +11,13 @@ const LONGEST_WAIT_MS = 10_000
  */
 const SOURCE = `
 const { statSync } = require('node:fs')
-const { parentPort, workerData: { module, path, inode, state } } = require('node:worker_threads')
+const { parentPort, workerData: { moduleName, path, inode, state } } = require('node:worker_threads')
 function becomeIdle() {
   Atomics.store(state, 0, ${IDLE})
   Atomics.notify(state, 0)
 }
 process.on('exit', becomeIdle)
-const library = require(module)
+const library = require(moduleName)
 const Database = library.DatabaseSync ?? library
 const isSameFile = () => statSync(path).ino === inode
 
@@ -44,11 +44,11 @@ export class CheckpointThread {
   private readonly state = new Int32Array(new SharedArrayBuffer(4))
   private readonly worker: Worker
 
-  /** `module` must be the store's own library, because two copies of SQLite do not see each other's locks. */
-  constructor(module: string, path: string) {
+  /** `moduleName` must be the store's own library, because two copies of SQLite do not see each other's locks. */
+  constructor(moduleName: string, path: string) {
     // A bundler would take an imported `Worker`'s argument for the name of a file.
     const threads = process.getBuiltinModule('node:worker_threads')
-    const workerData = { module, path, inode: statSync(path).ino, state: this.state }
+    const workerData = { moduleName, path, inode: statSync(path).ino, state: this.state }
     // The application's own flags could load its instrumentation a second time.
     this.worker = new threads.Worker(SOURCE, { eval: true, workerData, env: {}, execArgv: ['--no-warnings'] })
     this.worker.on('error', () => this.forget()).unref()

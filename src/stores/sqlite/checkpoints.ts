@@ -19,7 +19,9 @@ export class Checkpoints {
   private mayStartThread: boolean
   private rowsUntilCopy = ROWS_BEFORE_THREAD
   private mostBytes = 0
+  private walBytes = 0
 
+  /** `path` must have no link in it, since SQLite keeps the WAL beside the file itself. */
   constructor(
     private readonly library: Library,
     private readonly path: string,
@@ -42,7 +44,11 @@ export class Checkpoints {
     if (rows === 0) return
     this.rowsUntilCopy -= rows
     try {
-      if (statSync(`${this.path}-wal`).size > this.mostBytes) this.copyAll()
+      const { size } = statSync(`${this.path}-wal`)
+      // Another process may keep the file at a larger limit, so it is full only if it has also grown.
+      const isFull = size > this.mostBytes && size > this.walBytes
+      this.walBytes = size
+      if (isFull) this.copyAll()
       else if (this.rowsUntilCopy <= 0) this.copyInBackground()
     } catch {
       // The store is busy, or its disk is full. The rows stay in the WAL, and the next commit tries again.
@@ -61,9 +67,9 @@ export class Checkpoints {
 
   private copyInBackground(): void {
     this.rowsUntilCopy = ROWS_FOR_EACH_COPY
-    if (this.mayStartThread && this.library.module) {
+    if (this.mayStartThread && this.library.moduleName) {
       this.mayStartThread = false
-      this.thread = new CheckpointThread(this.library.module, this.path)
+      this.thread = new CheckpointThread(this.library.moduleName, this.path)
     }
     this.setLimit(this.thread?.isAlive ? WAL_BYTES.withThread : WAL_BYTES.alone)
     this.thread?.copy()

@@ -14,7 +14,7 @@ interface Statement<Row> {
 export interface Library {
   connect(path: string): Connection
   /** What another thread must `require` to get this very library, if that is known. */
-  readonly module: string | undefined
+  readonly moduleName: string | undefined
 }
 
 /** WAL mode would default to NORMAL, which loses commits on power failure. On macOS only fullfsync reaches the disk. */

@@ -1,4 +1,4 @@
-import { closeSync, existsSync, openSync, rmSync, statSync } from 'node:fs'
+import { closeSync, existsSync, openSync, realpathSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { NoStoreError } from '../kit/index.js'
 import { Checkpoints } from './checkpoints.js'
@@ -25,9 +25,10 @@ export function openFile(library: Library, path: string, create: boolean): OpenF
     if (prepareValue(db, 'pragma journal_mode = wal')() !== 'wal') throw new Error('its file system cannot hold a WAL')
     db.exec(`${DURABLE}; pragma secure_delete = fast; pragma wal_autocheckpoint = 0`)
     migrate(db)
-    const files = [path, `${path}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
+    const realPath = realpathSync(path)
+    const files = [path, `${realPath}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
     const hasMoved = (): boolean => files.some(({ name, inode }) => inodeOf(name) !== inode)
-    return { db, checkpoints: new Checkpoints(library, path, db), hasMoved }
+    return { db, checkpoints: new Checkpoints(library, realPath, db), hasMoved }
   } catch (error) {
     db.close()
     throw error

@@ -15,7 +15,7 @@ export async function findLibrary(): Promise<Library> {
   const ownOfApp = addonInUse() ?? declaredAddon()
   if (ownOfApp) return ownOfApp
   const builtIn = process.getBuiltinModule('node:sqlite') as BuiltIn | undefined
-  if (builtIn) return { connect: (path) => new builtIn.DatabaseSync(path), module: 'node:sqlite' }
+  if (builtIn) return { connect: (path) => new builtIn.DatabaseSync(path), moduleName: 'node:sqlite' }
   try {
     return libraryOf((await importUnbundled(ADDON)).default)
   } catch (cause) {
@@ -78,7 +78,7 @@ function libraryOf(Database: Addon): Library {
   new Database(':memory:').close()
   return {
     connect: (path) => new Database(path, { fileMustExist: true }),
-    module: loadedAddons().find(({ exports }) => exports === Database)?.filename,
+    moduleName: loadedAddons().find(({ exports }) => exports === Database)?.filename,
   }
 }
 
