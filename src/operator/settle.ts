@@ -58,7 +58,7 @@ export function refusalText(change: Extract<KeyChange, { done: false }>, spellin
     'not-unknown': whyNoVerdict(key, spelling),
     'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
     'another-step': whichStep(key, spelling),
-    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or ${spelling.force}.`,
+    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or ${spelling.force} if the provider can no longer act on it. Otherwise it may be paid twice.`,
     contradicted:
       key.state === 'completed'
         ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
