@@ -12,6 +12,8 @@ export interface Result {
 }
 
 const GIVE_UP = FAULTS_END + 180_000
+/** A guard's reconciler that has failed often is put off for up to an hour. */
+const LONGEST_BACK_OFF = 3_600_000
 
 /** One run. Pass `trace` to have it filled; it changes nothing else. */
 export async function simulate(seed: number, trace?: string[]): Promise<Result> {
@@ -34,7 +36,8 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
     return [...callers.waiting, ...open.map(({ tenant, key, state }) => `${tenant}/${key}, ${state}`)]
   }
   await clock.runUntil(STRAGGLERS_END)
-  while (clock.now < GIVE_UP && (await unsettled()).length > 0) await clock.runUntil(clock.now + 5000)
+  const giveUp = GIVE_UP + (world.hasOperator || world.hasSteps ? 0 : LONGEST_BACK_OFF)
+  while (clock.now < giveUp && (await unsettled()).length > 0) await clock.runUntil(clock.now + 5000)
   const leftOver = await unsettled()
 
   // A process that still has an attempt or owes the store a write cannot close at once.
