@@ -4,13 +4,12 @@ import { GATEWAY_REFUSALS } from '../../src/gateway/refusals.js'
 import { TURN_MS } from '../../src/gateway/tenants/namings.js'
 import { Turns } from '../../src/gateway/tenants/turns.js'
 import { createGuard, openMemory } from '../../src/index.js'
-
-const SILENT = { info() {}, warn() {}, error() {} }
+import { silent } from '../support/http.js'
 
 async function startedTurns(store, tenant) {
-  const guard = createGuard({ store, logger: SILENT })
+  const guard = createGuard({ store, logger: silent })
   onTestFinished(() => guard.close())
-  const turns = new Turns(loadSettings({ upstream: 'http://127.0.0.1:1', tenant }, {}), store, guard, SILENT)
+  const turns = new Turns(loadSettings({ upstream: 'http://127.0.0.1:1', tenant }, {}), store, guard, silent)
   await turns.start()
   return turns
 }

@@ -7,13 +7,13 @@ import { Process, ROOT, scratchFolder, until } from '../../harness/processes.js'
 import { closeFile, openFile } from '../../src/stores/sqlite/file.js'
 import { openSqlite } from '../../src/stores/sqlite/index.js'
 import { findLibrary } from '../../src/stores/sqlite/library.js'
+import { silent } from '../support/http.js'
 
 const MIB = 1024 * 1024
 const NODES = [
   ['better-sqlite3', process.execPath],
   ['node:sqlite', findCondaProgram('node24', 'node')],
 ].filter(([, node]) => node)
-const SILENT = { info() {}, warn() {}, error() {} }
 
 const newPath = () => join(scratchFolder(), 'keys.db')
 const walBytes = (path) => statSync(`${path}-wal`).size
@@ -114,7 +114,7 @@ test('a large WAL file that another process leaves behind is not taken for a ful
 
 test('a file that takes the place of a busy store is left whole, and the store stops', async () => {
   const [path, otherPath] = [newPath(), newPath()]
-  const store = await openSqlite(path, { logger: SILENT })
+  const store = await openSqlite(path, { logger: silent })
   onTestFinished(() => store.close())
   await (await openSqlite(otherPath)).close()
   const threads = threadsStarted()
