@@ -3,8 +3,8 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Random } from './random.js'
 
-/** `drop` swallows this and all that follows in its direction. A number is a delay in milliseconds. */
-export type Fate = 'pass' | 'drop' | 'reset' | number
+/** `drop` swallows this and all that follows in its direction. A number of milliseconds, or a promise, delays it. */
+export type Fate = 'pass' | 'drop' | 'reset' | number | Promise<unknown>
 
 export interface Link {
   readonly url: string
@@ -18,7 +18,7 @@ export interface Link {
 /** A TCP link on loopback. `target` is asked for each connection, and `fateOf` for each piece of data. */
 export async function startLink(
   target: () => number,
-  fateOf: (direction: 'request' | 'reply') => Fate = () => 'pass',
+  fateOf: (direction: 'request' | 'reply', data: Buffer) => Fate = () => 'pass',
 ): Promise<Link> {
   const sockets = new Set<Socket>()
   const server = createServer({ noDelay: true }, (near) => {
@@ -34,11 +34,11 @@ export async function startLink(
         void queue.then(() => to.end(() => to.destroy()))
       })
       from.on('data', (data) => {
-        const fate = dropping ? 'drop' : fateOf(direction)
+        const fate = dropping ? 'drop' : fateOf(direction, data)
         if (fate !== 'pass' && !dropping) link.faults++
         if (fate === 'drop') dropping = true
         else if (fate === 'reset') near.resetAndDestroy()
-        else queue = queue.then(() => (fate === 'pass' ? undefined : sleep(fate))).then(() => to.write(data))
+        else queue = queue.then(() => (typeof fate === 'number' ? sleep(fate) : fate)).then(() => to.write(data))
       })
     }
     carry(near, far, 'request')

@@ -34,7 +34,7 @@ async function asService(url, use) {
 const outcomeOf = (call) => call.catch((error) => error.code)
 const pay = (url, key) => asService(url, (runOnce) => outcomeOf(runOnce(key, {}, () => 'ran')))
 const everyKey = async (store) =>
-  (await createKeys({ store }).list({ limit: 1000 })).keys.toSorted((a, b) => (a.key < b.key ? -1 : 1))
+  (await createKeys({ store, logger: silent }).list({ limit: 1000 })).keys.toSorted((a, b) => (a.key < b.key ? -1 : 1))
 
 async function keysGoWholeThrough(kinds) {
   const urls = [(await startStore('sqlite')).url]
@@ -59,7 +59,7 @@ async function keysGoWholeThrough(kinds) {
       stdout: expect.stringMatching(/verified 64 keys/),
     })
     await asService(urls.at(-1), async (_runOnce, store) => {
-      const keys = createKeys({ store })
+      const keys = createKeys({ store, logger: silent })
       expect({
         labelled: (await keys.list({ labels: { order: '7' } })).keys.length,
         counted: (await store.countTallies([])).reduce((sum, { count }) => sum + count, 0),

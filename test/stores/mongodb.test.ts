@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { cpSync, renameSync, rmSync } from 'node:fs'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startLink } from '../../harness/link.js'
+import { backUp } from '../../harness/losses.js'
 import {
   adminCommand,
   inMongodb,
@@ -17,7 +18,7 @@ import { isInstalled } from '../../harness/stores.js'
 import { openStore } from '../../src/index.js'
 import { LONG } from '../support/long.js'
 import { racers } from '../support/racers.js'
-import { acceptLoss, opened, row } from '../support/stores.js'
+import { acceptLoss, linkThatCanPause, opened, row } from '../support/stores.js'
 
 /** Inserts and swaps new keys until `event` is over. Gives the keys that were acknowledged, and the errors. */
 async function underLoad(store, event) {
@@ -66,6 +67,21 @@ describe.skipIf(!isInstalled('mongodb'))('a single server', LONG, () => {
 
     await inMongodb(urlOf('app'), (db) => db.collection('unavez_keys').createIndex({ other: 1 }, { name: 'expiry_v9' }))
     await expect(openStore(url)).rejects.toThrow(/version 9.*upgrade unavez/)
+  })
+
+  test("a loss between a batch's read and its write is noticed, also if that batch starts a new witness", async () => {
+    const set = await startReplicaSet(1, { args: ['--setParameter', 'enableTestCommands=1'] })
+    const link = await linkThatCanPause(set.servers[0].port)
+    const store = await opened(`mongodb://127.0.0.1:${link.port}/payments?directConnection=true`)
+    const goBack = await backUp(set)
+    await store.insert(row('paid'))
+    // The witness of a batch that fails is not used again.
+    const data = { failCommands: ['bulkWrite'], errorCode: 8 }
+    await adminCommand(set.url, { configureFailPoint: 'failCommand', mode: { times: 1 }, data })
+    await store.insert(row('fails')).catch(() => {})
+
+    await Promise.all([link.before('bulkWrite', goBack), store.insert(row('meanwhile')).catch(() => {})])
+    await expect(store.insert(row('paid'))).rejects.toMatchObject({ code: 'UNAVEZ_STORE_STOPPED' })
   })
 
   test('a majority without a journal is refused, unless it is vouched for', async () => {
@@ -165,6 +181,43 @@ describe.skipIf(!isInstalled('sharded'))('two shards', LONG, () => {
   })
   afterAll(cleanUp)
 
+  // These come first, while each shard has half of the names.
+  test.each([0, 1])('shard %i, restored alone under steady retries, stops the store', async (index) => {
+    const [[server], copy] = [cluster.shards[index].servers, scratchFolder()]
+    // A store's own witness may lie on either shard, so one of several is all but sure to have it on the other.
+    const stores = []
+    while (stores.length < 4) stores.push(await opened(cluster.url))
+    await adminCommand(server.url, { fsync: 1, lock: true })
+    cpSync(server.folder, copy, { recursive: true })
+    await adminCommand(server.url, { fsyncUnlock: 1 })
+    const keys = Array.from({ length: 40 }, () => randomUUID())
+    await until('keys are written', () => Promise.all(keys.map((key) => stores[0].insert(row(key)))))
+    // A heartbeat starts only once the one before it has been answered.
+    for (let beats = 0; beats < 2; beats++) {
+      const since = { _id: /^witness/, writtenAt: { $gt: Date.now() } }
+      const written = () => inMongodb(cluster.url, (db) => db.collection('unavez_keys').countDocuments(since))
+      await until('a heartbeat has followed', async () => (await written()) >= 24 * stores.length)
+    }
+
+    // Each store has a batch under way as the shard dies, which the restored shard answers.
+    let takenAgain = 0
+    const retries = stores.map((store) =>
+      until('the store stops', async () => {
+        const results = await Promise.allSettled(keys.map((key) => store.insert(row(key))))
+        takenAgain += results.filter(({ value }) => value?.written).length
+        return results.some(({ reason }) => reason?.code === 'UNAVEZ_STORE_STOPPED')
+      }),
+    )
+    await server.process.kill()
+    rmSync(server.folder, { recursive: true })
+    renameSync(copy, server.folder)
+    await server.start()
+    await Promise.all(retries)
+    await until('the stop is written', async () => (await (await opened(cluster.url)).status()).stopped)
+    await acceptLoss(cluster.url)
+    expect(takenAgain).toBe(0)
+  })
+
   test("one tenant's keys spread over both, and keys that move under load are neither lost nor counted twice", async () => {
     const store = await opened(cluster.url)
     const tallied = Array.from({ length: 400 }, () =>
@@ -184,33 +237,5 @@ describe.skipIf(!isInstalled('sharded'))('two shards', LONG, () => {
       count: 400,
       listed: 400,
     })
-  })
-
-  // A batch's own witness lies on only one of them.
-  test.each([0, 1])('shard %i, restored alone from a backup, stops the store', async (index) => {
-    const [store, [server], copy] = [await opened(cluster.url), cluster.shards[index].servers, scratchFolder()]
-    await adminCommand(server.url, { fsync: 1, lock: true })
-    cpSync(server.folder, copy, { recursive: true })
-    await adminCommand(server.url, { fsyncUnlock: 1 })
-    const witnesses = { _id: /^witness/, writtenAt: { $gt: Date.now() } }
-    const keys = Array.from({ length: 40 }, () => randomUUID())
-    await until('keys are written', () => Promise.all(keys.map((key) => store.insert(row(key)))))
-    await until('a heartbeat has followed', () =>
-      inMongodb(
-        cluster.url,
-        async (db) => (await db.collection('unavez_keys').countDocuments({ ...witnesses, revision: { $gt: 1 } })) >= 24,
-      ),
-    )
-    await server.process.kill()
-    rmSync(server.folder, { recursive: true })
-    renameSync(copy, server.folder)
-    await server.start()
-    const retries = await until('the shard answers', async () => {
-      const results = await Promise.allSettled(keys.map((key) => store.insert(row(key))))
-      const outcomes = results.map(({ value, reason }) => (value ? 'served' : reason.code))
-      return outcomes.some((one) => one === 'served' || one === 'UNAVEZ_STORE_STOPPED') && outcomes
-    })
-    expect(retries).not.toContain('served')
-    await acceptLoss(cluster.url)
   })
 })

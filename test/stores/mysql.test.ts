@@ -14,7 +14,7 @@ import { withDrizzle, withKysely } from '../../src/stores/orm/index.js'
 import { latch, silent } from '../support/http.js'
 import { LONG } from '../support/long.js'
 import { racers } from '../support/racers.js'
-import { opened, row } from '../support/stores.js'
+import { acceptLoss, linkThatCanPause, opened, row } from '../support/stores.js'
 
 for (const kind of ['mysql', 'mariadb']) {
   describe.skipIf(!isInstalled(kind))(kind, LONG, () => {
@@ -87,6 +87,18 @@ for (const kind of ['mysql', 'mariadb']) {
       expect(await until('it serves', () => store.insert(row('late')))).toMatchObject({ written: false })
     })
 
+    // A proxy can move to a replica that is behind between two statements, and close no connection.
+    test("a loss between a batch's read and its write stops the store", async () => {
+      const { port } = started.servers[0]
+      const [link, goBack] = [await linkThatCanPause(port), await backUp(started)]
+      const store = await opened(url.replace(`:${port}`, `:${link.port}`))
+      await store.insert(row('paid'))
+      await Promise.all([link.before('insert into', goBack), store.insert(row('meanwhile')).catch(() => {})])
+      const retry = await store.insert(row('paid')).catch((error) => error.code)
+      await acceptLoss(url)
+      expect(retry).toBe('UNAVEZ_STORE_STOPPED')
+    })
+
     describe("in the user's transaction", () => {
       const count = async (key) => (await asRoot('select 1 from transfers where name = ?', [key])).length
       const transfer = ({ transaction, key }) => transaction.execute('insert into transfers values (?, 0)', [key])
@@ -140,7 +152,7 @@ for (const kind of ['mysql', 'mariadb']) {
             { labels: { order: key } },
           )
           const replay = await once(key, {}, () => 'again')
-          const found = (await createKeys({ store }).list({ labels: { order: key } })).keys.length
+          const found = (await createKeys({ store, logger: silent }).list({ labels: { order: key } })).keys.length
           expect({ failed, afterFailure, paid, replay, found, rows: await count(key) }).toEqual({
             failed: 'no',
             afterFailure: 0,

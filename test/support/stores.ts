@@ -1,4 +1,5 @@
 import { onTestFinished } from 'vitest'
+import { startLink } from '../../harness/link.js'
 import { until } from '../../harness/processes.js'
 import { openStore } from '../../src/index.js'
 import { silent, unavez } from './http.js'
@@ -8,6 +9,19 @@ export async function opened(url, options = {}) {
   const store = await openStore(url, { logger: silent, ...options })
   onTestFinished(() => store.close())
   return store
+}
+
+/** A link to a server. `before` holds back the next data that has this text until `event` is over. */
+export async function linkThatCanPause(port) {
+  const waiting = []
+  const link = await startLink(
+    () => port,
+    (_direction, data) => (waiting[0] && data.includes(waiting[0].text) ? waiting.shift().run() : 'pass'),
+  )
+  onTestFinished(() => link.close())
+  const before = (text, event) =>
+    new Promise((resolve, reject) => waiting.push({ text, run: () => event().then(resolve, reject) }))
+  return { port: link.port, before }
 }
 
 export const readinessOf = async ({ admin }) => (await (await fetch(`${admin}/readyz`)).json()).status

@@ -36,9 +36,10 @@ export interface Rounds<Found extends Glimpse = Glimpse> {
   readonly glance?: Rounds<Found>['read'] | undefined
   /**
    * Makes changes to different keys durable, the last one no earlier than the others, and says which of them won.
-   * A server that takes all or none gives `'raced'` for none, and the batch starts again.
+   * A server that takes all or none gives `'raced'` for none, and the batch starts again. A write that could let a
+   * swap win over a missing row must first check `conditions` on its own server, which may not be the one that was read.
    */
-  write(changes: readonly Change<Found>[]): Promise<readonly boolean[] | 'raced'>
+  write(changes: readonly Change<Found>[], conditions: readonly Condition[]): Promise<readonly boolean[] | 'raced'>
   /** Whether an error may pass in a moment, as in an election. The batch then starts again. */
   isPassing?(error: unknown): boolean
 }
@@ -112,7 +113,7 @@ async function tryOnce<Found extends Glimpse>(
   if (contenders.size > 0) {
     const sent = [...contenders.values()]
     const changes = sent.map(({ id, write }) => changeOf(write as RowWrite, rowAt(id), now))
-    const won = await rounds.write(changes).catch((error) => {
+    const won = await rounds.write(changes, conditions).catch((error) => {
       for (const call of sent) inDoubt.add(call)
       throw error
     })

@@ -3,8 +3,6 @@ import { Witnesses } from './witnesses.js'
 
 /** A server with its share of the rows then has none of them for fewer than one process in 2,900. */
 const FOR_EACH_SERVER = 8
-/** No server is stopped, restored and elected again in less time. */
-const TRUSTED_FOR_MS = 250
 
 /** What one batch adds for the scattered witnesses. */
 interface Addition {
@@ -20,23 +18,20 @@ interface Addition {
  */
 export class ScatteredWitnesses {
   readonly all: readonly Witnesses[]
-  private checkedAt = Number.NEGATIVE_INFINITY
 
   /** There are enough for one more server than the store has now. */
   constructor(driver: Driver, servers: number) {
     this.all = Array.from({ length: FOR_EACH_SERVER * (servers + 1) }, () => new Witnesses(driver, 0))
   }
 
-  addTo(isHeartbeat: boolean, now: number): Addition | undefined {
-    const sentAt = performance.now()
-    if (!isHeartbeat && sentAt - this.checkedAt < TRUSTED_FOR_MS) return undefined
+  /** Every batch requires them all. However recent the last check was, a batch can wait while a server is restored. */
+  addTo(isHeartbeat: boolean, now: number): Addition {
     const conditions = this.all.flatMap(({ latest }) => latest)
     const writes = isHeartbeat ? this.all.map((witnesses) => ({ witnesses, ...witnesses.next(now) })) : []
     return {
       conditions,
       calls: writes.map(({ call }) => ({ ...call, isWitness: false })),
       acknowledge: (answers) => {
-        this.checkedAt = sentAt
         for (const [index, { witnesses, witness }] of writes.entries())
           if (isWritten(answers[index])) witnesses.acknowledge(witness, conditions)
       },

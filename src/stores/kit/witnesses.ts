@@ -19,7 +19,7 @@ interface Witness extends Condition {
  * so if it has a batch's witness, it has that batch and all that were acknowledged before that batch was sent.
  */
 export class Witnesses {
-  /** The witnesses that no later batch vouches for. There are at most as many as there were batches at once. */
+  /** The witnesses that no later batch vouches for. There is about one for each batch that ran at once. */
   latest: readonly Witness[] = []
   /** The rows that no batch is writing, so that batches do not wait for each other's locks. */
   private free: Witness[] = []
@@ -45,7 +45,11 @@ export class Witnesses {
 
   /** The store has acknowledged `witness`, in a batch that required `checked`. */
   acknowledge(witness: Witness, checked: readonly Witness[]): void {
-    this.latest = [...this.latest.filter((earlier) => !checked.includes(earlier)), witness]
+    const vouchedFor = this.latest.filter((earlier) => checked.includes(earlier))
+    // A driver may have checked on one server and written to its successor. Only a swap of the newest witness shows
+    // that the successor has it, so after any other write the next batch requires that one again.
+    if (vouchedFor.at(-1)?.id !== witness.id) vouchedFor.pop()
+    this.latest = [...this.latest.filter((earlier) => !vouchedFor.includes(earlier)), witness]
     this.free.push(witness)
   }
 

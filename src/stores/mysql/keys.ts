@@ -1,6 +1,6 @@
 /** The table's rows, and the two rounds of a batch. Names and bodies travel as bytes, so no collation compares them. */
 import { asBuffer } from '../../core/bytes.js'
-import { type Change, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
+import { type Change, type Condition, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
 
 /** Sends a statement, and gives its rows. */
 export type Query = <Result>(sql: string) => Promise<Result[]>
@@ -56,14 +56,30 @@ export function roundsOn(query: Query, isMariadb: boolean): Rounds<Found> {
       if (found[0]?.read_only) throw new Error('MySQL is read-only: connect to the primary')
       return { now: Number(found[0]?.now), rows: found.filter(({ id }) => id).map(glimpseOf) }
     },
-    write(changes) {
-      const all = statementsFor(changes)
-      return query(all.length === 1 ? `${all}` : `begin; ${all.join('; ')}; commit`).then(
+    write(changes, conditions) {
+      const writes = statementsFor(changes)
+      const together = writes.length === 1 ? writes : ['begin', ...writes, 'commit']
+      return query([...failsUnless(conditions), ...together].join('; ')).then(
         () => changes.map(() => true),
         (error) => (RACES.has(error.errno) ? 'raced' : Promise.reject(error)),
       )
     },
   }
+}
+
+/**
+ * The upsert would put back a witness that the server has lost, and so hide the loss. A proxy can change servers after
+ * the read, so this statement goes in the same message as the write, and fails it as a lost race does.
+ */
+function failsUnless(conditions: readonly Condition[]): string[] {
+  if (conditions.length === 0) return []
+  const held = conditions.map(
+    ({ id, least, most }) => `sum(id = ${idOf(id)} and revision between ${least} and ${most})`,
+  )
+  return [
+    `select if(${held.join(' and ')}, 0, count(*) + 1 + ~0)
+     from unavez_keys force index (primary) where id in (${conditions.map(({ id }) => idOf(id))})`,
+  ]
 }
 
 /**
