@@ -20,14 +20,15 @@ const walBytes = (path) => statSync(`${path}-wal`).size
 
 /** A file with a table of its own to fill, on a library that the test may have changed. */
 function opened(library, path = newPath()) {
-  const file = openFile(library, path, true)
+  const troubles = []
+  const file = openFile(library, path, true, ({ message }) => troubles.push(message))
   onTestFinished(() => closeFile(file))
   file.db.exec('create table filler (bytes blob)')
   const write = (bytes, rows) => {
     file.db.exec(`insert into filler values (zeroblob(${bytes}))`)
     file.checkpoints.wrote(rows)
   }
-  return { path, write }
+  return { path, write, troubles }
 }
 
 function threadsStarted() {
@@ -72,6 +73,21 @@ test('on a version that can lose a commit beside a checkpoint, nobody can commit
   expect(threads).toEqual([])
   expect(statSync(path).size).toBeGreaterThan(12 * MIB)
   expect(walBytes(path)).toBeLessThan(5 * MIB)
+})
+
+test('checkpoints that keep failing are reported once, and again after one has worked', () => {
+  let isDiskFull = true
+  const failIfFull = () => {
+    if (isDiskFull) throw new Error('database or disk is full')
+  }
+  const { write, troubles } = opened(libraryOfVersion('3.51.2', failIfFull))
+  const reportsSoFar = [true, false, true].map((isFull) => {
+    isDiskFull = isFull
+    for (let count = 0; count < 8; count++) write(MIB, 1)
+    return troubles.length
+  })
+  expect(reportsSoFar).toEqual([1, 1, 2])
+  expect(troubles[0]).toMatch(/WAL will grow.*disk is full/)
 })
 
 test('a thread copies the WAL once many rows are written, and the event loop does not', async () => {

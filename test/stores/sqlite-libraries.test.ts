@@ -43,7 +43,7 @@ describe.skipIf(!NODE_24)('the two SQLite libraries', () => {
         node,
         `import { openFile } from './dist/stores/sqlite/file.js'
          import { findLibrary } from './dist/stores/sqlite/library.js'
-         const { db } = openFile(await findLibrary(), '${join(scratchFolder(), 'keys.db')}', true)
+         const { db } = openFile(await findLibrary(), '${join(scratchFolder(), 'keys.db')}', true, console.error)
          const names = ['journal_mode', 'synchronous', 'fullfsync', 'secure_delete', 'busy_timeout']
          const settings = Object.assign({}, ...names.map((name) => db.prepare('pragma ' + name).get()))
          console.log(JSON.stringify({ library: db.constructor.name, ...settings }))`,

@@ -1,7 +1,8 @@
 /** Copies the WAL into the store's file, in place of SQLite's own automatic checkpoints. */
 import { statSync } from 'node:fs'
+import { messageOf } from '../../core/events.js'
 import { CheckpointThread } from './checkpoint-thread.js'
-import { type Connection, DURABLE, type Library, prepareTransactions, prepareValue } from './connection.js'
+import { type Connection, DURABLE, isBusy, type Library, prepareTransactions, prepareValue } from './connection.js'
 
 const MIB = 1024 * 1024
 /** The WAL starts again once it is larger than this. With a thread, most of it has been copied by then. */
@@ -20,12 +21,14 @@ export class Checkpoints {
   private rowsUntilCopy = ROWS_BEFORE_THREAD
   private mostBytes = 0
   private walBytes = 0
+  private isFailing = false
 
   /** `path` must have no link in it, since SQLite keeps the WAL beside the file itself. */
   constructor(
     private readonly library: Library,
     private readonly path: string,
     private readonly db: Connection,
+    private readonly report: (trouble: Error) => void,
   ) {
     const version = prepareValue<string>(db, 'select sqlite_version()')()
     this.mayStartThread = version.localeCompare(SAFE_BESIDE_WRITES, 'en', { numeric: true }) >= 0
@@ -50,8 +53,11 @@ export class Checkpoints {
       this.walBytes = size
       if (isFull) this.copyAll()
       else if (this.rowsUntilCopy <= 0) this.copyInBackground()
-    } catch {
-      // The store is busy, or its disk is full. The rows stay in the WAL, and the next commit tries again.
+    } catch (error) {
+      // The rows stay in the WAL, and the next commit tries again.
+      if (isBusy(error) || this.isFailing) return
+      this.isFailing = true
+      this.report(new Error(`SQLite's WAL will grow until it can be copied into its file: ${messageOf(error)}`))
     }
   }
 
@@ -63,6 +69,7 @@ export class Checkpoints {
   /** Under the write lock no commit can come between, so this is safe on every version. */
   private copyAll(): void {
     prepareTransactions(this.db)('immediate', () => this.second.exec('pragma wal_checkpoint(passive)'))
+    this.isFailing = false
   }
 
   private copyInBackground(): void {

@@ -12,7 +12,7 @@ export interface OpenFile {
   hasMoved(): boolean
 }
 
-export function openFile(library: Library, path: string, create: boolean): OpenFile {
+export function openFile(library: Library, path: string, create: boolean, report: (trouble: Error) => void): OpenFile {
   if (!existsSync(path)) {
     if (!create) throw new NoStoreError('there is no such file')
     createFile(path)
@@ -28,7 +28,7 @@ export function openFile(library: Library, path: string, create: boolean): OpenF
     const realPath = realpathSync(path)
     const files = [path, `${realPath}-wal`].map((name) => ({ name, inode: inodeOf(name) }))
     const hasMoved = (): boolean => files.some(({ name, inode }) => inodeOf(name) !== inode)
-    return { db, checkpoints: new Checkpoints(library, realPath, db), hasMoved }
+    return { db, checkpoints: new Checkpoints(library, realPath, db, report), hasMoved }
   } catch (error) {
     db.close()
     throw error

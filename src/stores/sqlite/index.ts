@@ -9,6 +9,7 @@ import {
   LATER,
   mayCreate,
   type OpenOptions,
+  reporterFor,
   SERVER_TIMEOUT_MS,
   storeOn,
 } from '../kit/index.js'
@@ -32,7 +33,7 @@ export async function openSqlite(file: string, options: OpenOptions = {}): Promi
   let driver: Driver | undefined
   try {
     const library = await findLibrary()
-    driver = await whenFree(() => driverFor(library, path, mayCreate(options)), OPEN_TIMEOUT_MS)
+    driver = await whenFree(() => driverFor(library, path, options), OPEN_TIMEOUT_MS)
     return await storeOn(driver, options)
   } catch (error) {
     await driver?.close()
@@ -40,8 +41,9 @@ export async function openSqlite(file: string, options: OpenOptions = {}): Promi
   }
 }
 
-function driverFor(library: Library, path: string, create: boolean): Driver {
-  let file: OpenFile | undefined = openFile(library, path, create)
+function driverFor(library: Library, path: string, options: OpenOptions): Driver {
+  const report = reporterFor(options)
+  let file: OpenFile | undefined = openFile(library, path, mayCreate(options), report)
   let statements = prepareStatements(file.db)
   let closed = false
 
@@ -53,7 +55,7 @@ function driverFor(library: Library, path: string, create: boolean): Driver {
       file = undefined
     }
     if (!file) {
-      file = openFile(library, path, false)
+      file = openFile(library, path, false, report)
       statements = prepareStatements(file.db)
     }
     return statements

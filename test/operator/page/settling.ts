@@ -51,7 +51,7 @@ export function settling() {
     await page.getByRole('button', { name: 'It was not executed' }).click()
     await sign(page, 'The bank has no trace')
     await page.getByRole('button', { name: 'Free the key' }).click()
-    await page.getByText('Too early').waitFor()
+    await page.getByText(/Too early.*may be paid twice/).waitFor()
     expect((await pay('k', 'A')).status).toBe(409)
     await page.getByLabel('Force it').check()
     await page.getByRole('button', { name: 'Free the key' }).click()

@@ -39,7 +39,8 @@ export function askNotExecuted(key: KeyJson): void {
       forcing.hidden = false
       force.focus()
       if (code !== 'too-early' || !latest.graceEndsAt) return message
-      return `Too early. The request may still be under way until ${timeOf(latest.graceEndsAt)}. Wait, or force it.`
+      const advice = 'Wait, or force it if the provider can no longer act on it. Otherwise it may be paid twice.'
+      return `Too early. The request may still be under way until ${timeOf(latest.graceEndsAt)}. ${advice}`
     },
   })
 }
