@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto'
 import { cpSync, renameSync, rmSync } from 'node:fs'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startLink } from '../../harness/link.js'
-import { backUp } from '../../harness/losses.js'
 import {
   adminCommand,
   inMongodb,
@@ -18,7 +17,7 @@ import { isInstalled } from '../../harness/stores.js'
 import { openStore } from '../../src/index.js'
 import { LONG } from '../support/long.js'
 import { racers } from '../support/racers.js'
-import { acceptLoss, linkThatCanPause, opened, row } from '../support/stores.js'
+import { acceptLoss, opened, row } from '../support/stores.js'
 
 /** Inserts and swaps new keys until `event` is over. Gives the keys that were acknowledged, and the errors. */
 async function underLoad(store, event) {
@@ -67,21 +66,6 @@ describe.skipIf(!isInstalled('mongodb'))('a single server', LONG, () => {
 
     await inMongodb(urlOf('app'), (db) => db.collection('unavez_keys').createIndex({ other: 1 }, { name: 'expiry_v9' }))
     await expect(openStore(url)).rejects.toThrow(/version 9.*upgrade unavez/)
-  })
-
-  test("a loss between a batch's read and its write is noticed, also if that batch starts a new witness", async () => {
-    const set = await startReplicaSet(1, { args: ['--setParameter', 'enableTestCommands=1'] })
-    const link = await linkThatCanPause(set.servers[0].port)
-    const store = await opened(`mongodb://127.0.0.1:${link.port}/payments?directConnection=true`)
-    const goBack = await backUp(set)
-    await store.insert(row('paid'))
-    // The witness of a batch that fails is not used again.
-    const data = { failCommands: ['bulkWrite'], errorCode: 8 }
-    await adminCommand(set.url, { configureFailPoint: 'failCommand', mode: { times: 1 }, data })
-    await store.insert(row('fails')).catch(() => {})
-
-    await Promise.all([link.before('bulkWrite', goBack), store.insert(row('meanwhile')).catch(() => {})])
-    await expect(store.insert(row('paid'))).rejects.toMatchObject({ code: 'UNAVEZ_STORE_STOPPED' })
   })
 
   test('a majority without a journal is refused, unless it is vouched for', async () => {

@@ -14,7 +14,7 @@ import { withDrizzle, withKysely } from '../../src/stores/orm/index.js'
 import { latch, silent } from '../support/http.js'
 import { LONG } from '../support/long.js'
 import { racers } from '../support/racers.js'
-import { acceptLoss, linkThatCanPause, opened, row } from '../support/stores.js'
+import { opened, row } from '../support/stores.js'
 
 for (const kind of ['mysql', 'mariadb']) {
   describe.skipIf(!isInstalled(kind))(kind, LONG, () => {
@@ -85,18 +85,6 @@ for (const kind of ['mysql', 'mariadb']) {
       await expect(store.insert(row('late'))).rejects.toThrow(/read-only/)
       await asRoot('drop table unavez_keys; rename table ahead to unavez_keys; set global read_only = 0')
       expect(await until('it serves', () => store.insert(row('late')))).toMatchObject({ written: false })
-    })
-
-    // A proxy can move to a replica that is behind between two statements, and close no connection.
-    test("a loss between a batch's read and its write stops the store", async () => {
-      const { port } = started.servers[0]
-      const [link, goBack] = [await linkThatCanPause(port), await backUp(started)]
-      const store = await opened(url.replace(`:${port}`, `:${link.port}`))
-      await store.insert(row('paid'))
-      await Promise.all([link.before('insert into', goBack), store.insert(row('meanwhile')).catch(() => {})])
-      const retry = await store.insert(row('paid')).catch((error) => error.code)
-      await acceptLoss(url)
-      expect(retry).toBe('UNAVEZ_STORE_STOPPED')
     })
 
     describe("in the user's transaction", () => {

@@ -13,7 +13,7 @@ import { OWN_TENANT } from './own-rows.js'
 import { CONDITIONS_LAST_MS } from './rounds.js'
 import { isOfCopy, type State } from './state.js'
 import type { Unwatched } from './unwatched.js'
-import { MOST_USES } from './witnesses.js'
+import { MOST_USES } from './witness-rows.js'
 
 /** Each process that has a store open writes a witness once a second. */
 const HEARD_WITHIN_MS = 2500

@@ -51,6 +51,8 @@ export async function storeOn<Client = unknown>(
   // A store that can be read but not written still opens, for the operator's listings.
   await watch.review().catch((error) => watch.state ?? Promise.reject(error))
   const heartbeat = new Heartbeat(watch, partitionsOf(driver))
+  // Until its first beat, a process could not tell that the store has gone back.
+  await heartbeat.beatNow()
   const batchers = partitionsOf(driver).map(
     (partition) => new Batcher(driver.lanes, (calls) => commit(partition, calls)),
   )
@@ -60,7 +62,6 @@ export async function storeOn<Client = unknown>(
   async function commit(partition: number, calls: readonly Call[], alone = false): Promise<readonly Answer[]> {
     try {
       const { answers } = await watch.commit(partition, calls, alone)
-      heartbeat.sawBatch(partition)
       return answers.map((answer) => (answer === LATER ? answer : resultAsItCounts(answer)))
     } catch (error) {
       if (calls.length === 1 || !driver.isContention?.(error)) throw error

@@ -2,29 +2,29 @@ import type { Watch } from './watch.js'
 
 const BEAT_MS = 1000
 const BEATS_PER_TIME_NOTE = 5
-/** A server loses the latest writes of all its partitions together, so a sample of them is enough. */
-const SAMPLE_EVERY = 8
 
 /**
- * Lets an idle process notice a loss, and a stopped one its acceptance. Each beat writes a witness, so the process
- * also notices when the store has gone back to a time at which only other processes were writing keys.
+ * Lets an idle process notice a loss, and a stopped one its acceptance. Each beat raises a pulse in every partition,
+ * so the process also notices when a server has gone back to a time at which only other processes were writing keys.
  */
 export class Heartbeat {
-  private timer: NodeJS.Timeout | undefined
+  private readonly timer: NodeJS.Timeout
   private beating: Promise<void> | undefined
   private beats = 0
-  /** The partitions with a batch that no beat has checked yet. */
-  private readonly unchecked = new Set<number>()
 
   constructor(
     private readonly watch: Watch,
     private readonly partitions: readonly number[],
   ) {
-    this.timer = setInterval(() => this.start(), BEAT_MS).unref()
+    this.timer = setInterval(() => void this.beatNow(), BEAT_MS).unref()
   }
 
-  sawBatch(partition: number): void {
-    this.unchecked.add(partition)
+  /** It never rejects: an outage is reported by the calls that it fails. */
+  beatNow(): Promise<void> {
+    this.beating ??= this.beat()
+      .catch(() => {})
+      .finally(() => (this.beating = undefined))
+    return this.beating
   }
 
   async stop(): Promise<void> {
@@ -32,21 +32,11 @@ export class Heartbeat {
     await this.beating
   }
 
-  private start(): void {
-    // An outage is reported by the calls that it fails.
-    this.beating ??= this.beat()
-      .catch(() => {})
-      .finally(() => (this.beating = undefined))
-  }
-
   private async beat(): Promise<void> {
     const { watch, partitions } = this
-    if (watch.stopped) return watch.review()
-    const inTurn = ++this.beats % partitions.length
-    const due = partitions.filter(
-      (partition) => this.unchecked.delete(partition) || partition % SAMPLE_EVERY === 0 || partition === inTurn,
-    )
-    await Promise.allSettled(due.map((partition) => watch.commit(partition, [])))
-    if (this.beats % BEATS_PER_TIME_NOTE === 0 && !watch.stopped) await watch.refreshTimeNote()
+    if (watch.stopped) await watch.review()
+    if (watch.stopped) return
+    await Promise.allSettled(partitions.map((partition) => watch.commit(partition, [])))
+    if (++this.beats % BEATS_PER_TIME_NOTE === 0 && !watch.stopped) await watch.refreshTimeNote()
   }
 }

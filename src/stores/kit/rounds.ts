@@ -25,6 +25,8 @@ export interface Glimpse extends Omit<Row, 'body'> {
 export interface Change<Found = Glimpse> extends Row, Pick<RowWrite, 'tally' | 'lookups'> {
   /** The row that it replaces, which must still have that revision. Without it, the key must still have no row. */
   readonly over: Found | undefined
+  /** This swap raises a witness by one. It must never put back a row that is gone, which would hide a loss. */
+  readonly isWitness: boolean
   readonly dueQueue: Buffer | undefined
   readonly dueAt: number | undefined
 }
@@ -36,10 +38,9 @@ export interface Rounds<Found extends Glimpse = Glimpse> {
   readonly glance?: Rounds<Found>['read'] | undefined
   /**
    * Makes changes to different keys durable, the last one no earlier than the others, and says which of them won.
-   * A server that takes all or none gives `'raced'` for none, and the batch starts again. A write that could let a
-   * swap win over a missing row must first check `conditions` on its own server, which may not be the one that was read.
+   * A server that takes all or none gives `'raced'` for none, and the batch starts again.
    */
-  write(changes: readonly Change<Found>[], conditions: readonly Condition[]): Promise<readonly boolean[] | 'raced'>
+  write(changes: readonly Change<Found>[]): Promise<readonly boolean[] | 'raced'>
   /** Whether an error may pass in a moment, as in an election. The batch then starts again. */
   isPassing?(error: unknown): boolean
 }
@@ -112,8 +113,8 @@ async function tryOnce<Found extends Glimpse>(
   }
   if (contenders.size > 0) {
     const sent = [...contenders.values()]
-    const changes = sent.map(({ id, write }) => changeOf(write as RowWrite, rowAt(id), now))
-    const won = await rounds.write(changes, conditions).catch((error) => {
+    const changes = sent.map((call) => changeOf(call, rowAt(call.id), now))
+    const won = await rounds.write(changes).catch((error) => {
       for (const call of sent) inDoubt.add(call)
       throw error
     })
@@ -147,10 +148,26 @@ async function tryOnce<Found extends Glimpse>(
   return { now, answers }
 }
 
-function changeOf<Found>(write: RowWrite, over: Found | undefined, now: number): Change<Found> {
-  const { tenant, key, revision, open, body, tally, lookups, due, claimedAt = now, writtenAt = now } = write
-  const [expiresAt, dueQueue, dueAt] = [claimedAt + write.lifetime, due && packQueue(due.queue), due && now + due.inMs]
-  return { tenant, key, revision, open, body, tally, lookups, claimedAt, writtenAt, expiresAt, dueQueue, dueAt, over }
+function changeOf<Found>({ write, isWitness = false }: Call, over: Found | undefined, now: number): Change<Found> {
+  const { tenant, key, revision, open, body, tally, lookups, due, lifetime } = write as RowWrite
+  const { claimedAt = now, writtenAt = now } = write as RowWrite
+  const [expiresAt, dueQueue, dueAt] = [claimedAt + lifetime, due && packQueue(due.queue), due && now + due.inMs]
+  return {
+    tenant,
+    key,
+    revision,
+    open,
+    body,
+    tally,
+    lookups,
+    claimedAt,
+    writtenAt,
+    expiresAt,
+    dueQueue,
+    dueAt,
+    over,
+    isWitness,
+  }
 }
 
 /** The row of a glimpse that has its body. */

@@ -11,10 +11,10 @@ import {
   localTime,
   TOLERANCE_MS,
 } from './clock.js'
-import { type Call, type Committed, type Driver, isWritten } from './driver.js'
+import type { Call, Committed, Driver } from './driver.js'
+import { LossCheck } from './loss-check.js'
 import { NoStoreError } from './opening.js'
 import { callUnwatched, ownId, partitionsOf, replace } from './own-rows.js'
-import { ScatteredWitnesses } from './scattered.js'
 import {
   type Copy,
   changed,
@@ -28,7 +28,6 @@ import {
   stateIds,
   writeCopies,
 } from './state.js'
-import { Witnesses } from './witnesses.js'
 
 const MOST_TRIES = 5
 const ANCHOR_EVERY_MS = 1000
@@ -46,8 +45,7 @@ export class Watch {
 
   private anchor: Anchor | undefined
   private anchoredAt = 0
-  private witnesses: readonly Witnesses[] = []
-  private scattered: ScatteredWitnesses | undefined
+  private lossChecks: readonly LossCheck[] = []
   private reviewing: Promise<void> | undefined
   private readonly stateIds: readonly KeyId[]
   /** A row whose `claimedAt` is the last time that a process believed, for the processes that start later. */
@@ -66,7 +64,7 @@ export class Watch {
     if (this.stopped) throw new StoreStoppedError(this.stopped.cause, this.stopped.detail)
   }
 
-  /** A batch with no calls is a heartbeat, which writes only its witness. */
+  /** A batch with no calls is a heartbeat, which writes only its pulses. */
   async commit(partition: number, calls: readonly Call[], alone = false): Promise<Committed> {
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       this.assertServing()
@@ -121,25 +119,14 @@ export class Watch {
   private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Committed | 'refused'> {
     const { state, anchor } = this
     if (!state || !anchor) return 'refused'
-    const witnesses = this.witnesses[partition] as Witnesses
-    const checked = witnesses.latest
-    const next = calls.length === 0 || calls.some(({ write }) => write) ? witnesses.next(anchor.now) : undefined
+    const lossCheck = this.lossChecks[partition] as LossCheck
     const sameState = { id: this.stateIds[partition] as KeyId, least: state.revision, most: state.revision }
     const sentAt = performance.now() - this.anchoredAt > ANCHOR_EVERY_MS ? localTime() : undefined
-    const added = this.scattered?.addTo(calls.length === 0, anchor.now)
-    const conditions = [sameState, ...checked, ...(added?.conditions ?? [])]
-    const sent = added ? [...calls, ...added.calls] : calls
-    const committed = await this.driver
-      .commit({ partition, conditions, calls: next ? [...sent, next.call] : sent, alone })
-      .catch((error) => (error instanceof NoStoreError ? ('refused' as const) : Promise.reject(error)))
+    const batch = { partition, conditions: [sameState], calls, alone }
+    const committed = await (calls.length === 0
+      ? lossCheck.beat(batch, anchor.now)
+      : lossCheck.commit(batch, anchor.now))
     if (committed === 'refused') return committed
-    added?.acknowledge(committed.answers.slice(calls.length))
-    if (next) {
-      const answer = committed.answers[sent.length]
-      if (isWritten(answer)) witnesses.acknowledge(next.witness, checked)
-      else if (calls.length > 0 && !committed.answers.some(isWritten)) witnesses.giveBack(next.witness)
-      else throw new Error('The store lost a row in the middle of a write')
-    }
     await this.believe(committed.now)
     if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
     return committed
@@ -209,9 +196,7 @@ export class Watch {
     if (!found) return 'it has been emptied'
     if (copies.some(({ row }) => !row)) return 'a part of it has been emptied'
     if (this.state && found.id !== this.state.id) return `another store has taken the place of ${this.state.id}`
-    // A partition that cannot be read now is checked by its next batch.
-    const all = [...this.witnesses, ...(this.scattered?.all ?? [])]
-    const lost = await Promise.all(all.map((witnesses) => witnesses.anyLost().catch(() => false)))
+    const lost = await Promise.all(this.lossChecks.map((lossCheck) => lossCheck.anyLost()))
     return lost.includes(true) ? 'it lacks writes that it acknowledged, as after a failover or a restore' : undefined
   }
 
@@ -233,9 +218,7 @@ export class Watch {
   }
 
   private startWitnesses(): void {
-    this.witnesses = partitionsOf(this.driver).map((partition) => new Witnesses(this.driver, partition))
-    const { spreadOver } = this.driver
-    this.scattered = spreadOver ? new ScatteredWitnesses(this.driver, spreadOver) : undefined
+    this.lossChecks = partitionsOf(this.driver).map((partition) => new LossCheck(this.driver, partition))
   }
 }
 

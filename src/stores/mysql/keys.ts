@@ -1,6 +1,6 @@
 /** The table's rows, and the two rounds of a batch. Names and bodies travel as bytes, so no collation compares them. */
 import { asBuffer } from '../../core/bytes.js'
-import { type Change, type Condition, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
+import { type Change, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
 
 /** Sends a statement, and gives its rows. */
 export type Query = <Result>(sql: string) => Promise<Result[]>
@@ -25,6 +25,8 @@ export const COLUMNS = 'id, revision, claimed_at, written_at, expires_at, standi
 const CHANGED = 'claimed_at written_at expires_at standing tally due_queue due_at lookup lookups body'.split(' ')
 /** A sum out of range, which is how a write loses, and a deadlock. */
 const RACES = new Set([1690, 1213])
+/** An upsert inserts a row that has gone since it was read. A witness then gets this revision, which shows the loss. */
+const LOST_WITNESS = 0
 
 export const hex = (bytes: Buffer | undefined): string => (bytes ? `x'${bytes.toString('hex')}'` : 'null')
 export const idOf = (id: KeyId): string => hex(packId(id))
@@ -56,10 +58,9 @@ export function roundsOn(query: Query, isMariadb: boolean): Rounds<Found> {
       if (found[0]?.read_only) throw new Error('MySQL is read-only: connect to the primary')
       return { now: Number(found[0]?.now), rows: found.filter(({ id }) => id).map(glimpseOf) }
     },
-    write(changes, conditions) {
-      const writes = statementsFor(changes)
-      const together = writes.length === 1 ? writes : ['begin', ...writes, 'commit']
-      return query([...failsUnless(conditions), ...together].join('; ')).then(
+    write(changes) {
+      const all = statementsFor(changes)
+      return query(all.length === 1 ? `${all}` : `begin; ${all.join('; ')}; commit`).then(
         () => changes.map(() => true),
         (error) => (RACES.has(error.errno) ? 'raced' : Promise.reject(error)),
       )
@@ -68,28 +69,14 @@ export function roundsOn(query: Query, isMariadb: boolean): Rounds<Found> {
 }
 
 /**
- * The upsert would put back a witness that the server has lost, and so hide the loss. A proxy can change servers after
- * the read, so this statement goes in the same message as the write, and fails it as a lost race does.
- */
-function failsUnless(conditions: readonly Condition[]): string[] {
-  if (conditions.length === 0) return []
-  const held = conditions.map(
-    ({ id, least, most }) => `sum(id = ${idOf(id)} and revision between ${least} and ${most})`,
-  )
-  return [
-    `select if(${held.join(' and ')}, 0, count(*) + 1 + ~0)
-     from unavez_keys force index (primary) where id in (${conditions.map(({ id }) => idOf(id))})`,
-  ]
-}
-
-/**
  * MySQL cannot say which rows a statement changed. So one statement makes every write, and a write that has lost
  * fails it whole, by a sum that is out of range in any SQL mode.
  */
 export function writer(isMariadb: boolean): (changes: readonly Change<Found>[]) => string[] {
   const given = (column: string): string => (isMariadb ? `values(${column})` : `given.${column}`)
+  const raised = `if(${given('revision')} = ${LOST_WITNESS}, ${given('replaces')} + 1, ${given('revision')})`
   const upsert = `${isMariadb ? '' : 'as given'} on duplicate key update
-    revision = if(unavez_keys.revision = ${given('replaces')}, ${given('revision')}, unavez_keys.revision + 1 + ~0),
+    revision = if(unavez_keys.revision = ${given('replaces')}, ${raised}, unavez_keys.revision + 1 + ~0),
     ${CHANGED.map((column) => `${column} = ${given(column)}`)}`
   return (changes) => {
     // Batches that lock their rows in the same order do not deadlock.
@@ -110,7 +97,8 @@ function lookupsOf({ lookups = [] }: Change): string | null {
 }
 
 function valuesOf(change: Change): string {
-  const { revision, over, claimedAt, writtenAt, expiresAt, open, tally, dueQueue, dueAt = null, body } = change
+  const { over, claimedAt, writtenAt, expiresAt, open, tally, dueQueue, dueAt = null, body } = change
+  const revision = change.isWitness ? LOST_WITNESS : change.revision
   const [standing, lookups] = [open ? Number(tally !== undefined) : null, lookupsOf(change)]
   return `(${idOf(change)}, ${revision}, ${over?.revision ?? null}, ${claimedAt}, ${writtenAt}, ${expiresAt}, ${standing},
     ${tally === undefined ? null : hex(Buffer.from(tally))}, ${hex(dueQueue)}, ${dueAt}, ${change.lookups?.[0] ?? null},

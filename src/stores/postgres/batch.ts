@@ -1,7 +1,8 @@
 import { nameOf } from '../../core/storage/store.js'
 import { type Batch, type Call, type Committed, LATER, packKey, packQueue, rowOf, type SqlRow } from '../kit/index.js'
 import { bigintArray, booleanArray, byteaArray } from './arrays.js'
-import { type Connections, OWN_TYPES } from './connections.js'
+import { type Connections, codeOf, OWN_TYPES } from './connections.js'
+import { NO_LONGER_MET } from './version-2.js'
 
 /** A call that did not write. Its columns are null if there is no row, and its body alone if there was no room. */
 interface Unwritten extends SqlRow {
@@ -45,7 +46,9 @@ export async function commitBatch(
     calls.length > 1 && calls.at(-1)?.isWitness ? calls.length : null,
   ]
   const text = `select * from ${schema}.unavez_batch(${PARAMETERS})`
-  const { rows } = await via.query<Unwritten>({ ...(name && { name }), text, values, types: OWN_TYPES })
+  const { rows } = await via
+    .query<Unwritten>({ ...(name && { name }), text, values, types: OWN_TYPES })
+    .catch((error) => (codeOf(error) === NO_LONGER_MET ? { rows: [] } : Promise.reject(error)))
 
   const [time, ...unwritten] = rows
   if (!time) return 'refused'

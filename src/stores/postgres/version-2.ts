@@ -1,5 +1,8 @@
 import { IS_TALLIED } from '../kit/index.js'
 
+/** The error that undoes a batch whose conditions held at its start, but not at its end. */
+export const NO_LONGER_MET = 'UV001'
+
 const CALL_ARRAYS = `keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays,
       tallies, write_times, lookups, other_lookups`
 const CALL_COLUMNS = `key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay,
@@ -119,6 +122,15 @@ begin
     from unavez_keys where key = asked.key and tenant = asked.tenant;
     room := room - coalesce(length(body), 0);
     return next;
+  end loop;
+
+  -- A write may have waited for the locks of a transaction that was emptying or restoring the table.
+  if unwritten = cardinality(keys) then return; end if;
+  for i in 1 .. cardinality(required_keys) loop
+    perform from unavez_keys
+    where key = required_keys[i] and tenant = required_tenants[i]
+      and revision between least_revisions[i] and most_revisions[i];
+    if not found then raise sqlstate '${NO_LONGER_MET}' using message = 'A row that the batch requires has changed'; end if;
   end loop;
 end $$;
 
