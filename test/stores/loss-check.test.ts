@@ -10,7 +10,9 @@ import { sql } from '../../harness/postgres.js'
 import { cleanUp, until } from '../../harness/processes.js'
 import { redis } from '../../harness/redis.js'
 import { isInstalled, startStore } from '../../harness/stores.js'
-import { fateOf, raise } from '../../src/stores/kit/witness-rows.js'
+import { openMemory } from '../../src/index.js'
+import { LossCheck } from '../../src/stores/kit/loss-check.js'
+import { fateOf, MOST_USES, raise } from '../../src/stores/kit/witness-rows.js'
 import { Witnesses } from '../../src/stores/kit/witnesses.js'
 import { bucketOf } from '../../src/stores/redis/layout.js'
 import { latch } from '../support/http.js'
@@ -64,9 +66,64 @@ test('of two batches that ran at once, neither stands in for the other until a l
 
 test("a witness that another server's clock has purged a little early is no loss", async () => {
   const { witness } = raise({}, 0, undefined, 0)
-  const fateAt = (now) => fateOf({ commit: async () => ({ answers: [{ written: false, now }] }) }, witness)
+  const fateAt = (now, row) => fateOf({ commit: async () => ({ answers: [{ written: false, now, row }] }) }, witness)
   const day = 86_400_000
-  expect([await fateAt(day / 2), await fateAt(day - 30_000)]).toEqual(['lost', 'expired'])
+  for (const gone of [undefined, { revision: 0 }])
+    expect([await fateAt(day / 2, gone), await fateAt(day - 30_000, gone)]).toEqual(['lost', 'expired'])
+})
+
+describe('on a driver that fails on cue', () => {
+  /** `around` is given each commit to run, and may fail before or after it. */
+  function checkOnMemory() {
+    const rows = openMemory()
+    const server = { around: (_batch, commit) => commit() }
+    async function commit({ conditions, calls }) {
+      for (const { id, least } of conditions) if (!((await rows.get(id)).row?.revision >= least)) return 'refused'
+      const apply = async ({ id, write, expected }) =>
+        write ? rows.swap(write, expected) : { written: false, ...(await rows.get(id)) }
+      return { now: 0, answers: await Promise.all(calls.map(apply)) }
+    }
+    const check = new LossCheck({ commit: (batch) => server.around(batch, () => commit(batch)) }, 0)
+    const batchOf = (calls) => ({ partition: 0, conditions: [], calls })
+    return {
+      server,
+      beat: () => check.beat(batchOf([]), Date.now()),
+      insert: (key) => check.commit(batchOf([{ id: row(key), write: row(key) }]), Date.now()),
+      witnesses: async () => (await rows.list({ limit: 9 })).rows.filter(({ key }) => key.startsWith('witness')),
+      setBack: ({ tenant, key, revision }, to) => rows.swap(row(key, { tenant, revision: to }), revision),
+    }
+  }
+
+  test('the beat after one whose answer was lost raises the pulse', async () => {
+    const { server, beat, insert, witnesses, setBack } = checkOnMemory()
+    await beat()
+    const { around } = server
+    server.around = (_batch, commit) => commit().then(() => Promise.reject(new Error('reset')))
+    await expect(beat()).rejects.toThrow('reset')
+    server.around = around
+    await beat()
+    await setBack((await witnesses())[0], 1)
+    expect(await insert('paid')).toBe('refused')
+  })
+
+  test("a pulse's last row is still required once it has a new one", async () => {
+    const { beat, insert, witnesses, setBack } = checkOnMemory()
+    for (let count = 0; count < MOST_USES + 5; count++) await beat()
+    const wornOut = (await witnesses()).find(({ revision }) => revision === MOST_USES)
+    await setBack(wornOut, MOST_USES - 1)
+    expect(await insert('paid')).toBe('refused')
+  })
+
+  test('a batch that overlaps a failed beat is checked again, and is not sent again if that check meets a lock', async () => {
+    const { server, beat, insert } = checkOnMemory()
+    server.around = async (_batch, commit) => {
+      server.around = () => Promise.reject(Object.assign(new Error('lock timeout'), { code: '55P03' }))
+      await beat().catch(() => {})
+      return commit()
+    }
+    const { message, code } = await insert('k').catch((error) => error)
+    expect({ message, code }).toEqual({ message: expect.stringMatching(/took a write.*lock timeout/), code: undefined })
+  })
 })
 
 describe.skipIf(!isInstalled('postgres'))('PostgreSQL', LONG, () => {

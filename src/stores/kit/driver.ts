@@ -15,6 +15,7 @@ export interface Call {
   /**
    * A witness is the last call of its batch, and changes only its revision. A driver may treat it like any other swap,
    * or take it for a read when it follows calls that wrote nothing, so that a batch of replays needs no sync.
+   * If its row is missing, the swap must lose, or leave a row with the revision 0.
    */
   readonly isWitness?: boolean
 }

@@ -1,4 +1,5 @@
-import { type Batch, type Call, type Committed, type Condition, type Driver, isWritten } from './driver.js'
+import { messageOf } from '../../core/events.js'
+import { type Batch, type Call, type Committed, type Driver, isWritten } from './driver.js'
 import { NoStoreError } from './opening.js'
 import { ownId } from './own-rows.js'
 import { Pulse } from './pulse.js'
@@ -9,11 +10,12 @@ const PULSES_FOR_EACH_SERVER = 8
 
 /**
  * Commits one partition's batches on the condition that it still has all that it acknowledged to this process.
- * No check is trusted for any length of time, because a batch can wait while a server is restored or replaced.
+ * Every batch requires every witness, however recent the last check was: it can wait while a server is restored.
  */
 export class LossCheck {
   private readonly witnesses: Witnesses
   private readonly pulses: readonly Pulse[]
+  /** Counts the starts and the ends of beats. */
   private beats = 0
 
   constructor(
@@ -30,7 +32,7 @@ export class LossCheck {
     const { witnesses, beats } = this
     const checked = witnesses.latest
     const next = batch.calls.some(({ write }) => write) ? witnesses.next(now) : undefined
-    const committed = await this.send(batch, this.required(), next ? [...batch.calls, next.call] : batch.calls)
+    const committed = await this.send(batch, next ? [...batch.calls, next.call] : batch.calls)
     if (committed === 'refused' || !next) return committed
     if (!committed.answers.some(isWritten)) {
       witnesses.giveBack(next.witness)
@@ -45,15 +47,14 @@ export class LossCheck {
 
   /** Raises the pulses, in a batch that has no calls of its own. */
   async beat(batch: Batch, now: number): Promise<Committed | 'refused'> {
-    const raisings = this.pulses.map((pulse) => ({ pulse, ...pulse.next(now) }))
-    // Only the last call of a batch may be marked as a witness.
-    const calls = raisings.map(({ call }) => (raisings.length > 1 ? { ...call, isWitness: false } : call))
-    const required = [...this.witnesses.latest, ...this.pulses.flatMap(({ rows }) => rows)]
-    const committed = await this.send(batch, required, calls)
-    if (committed === 'refused') return committed
-    for (const [index, raising] of raisings.entries()) raising.pulse.hear(raising, committed.answers[index])
     this.beats++
-    return committed
+    try {
+      const first = await this.raisePulses(batch, now)
+      // A swap loses to an earlier beat that landed unheard. It has now seen that row, so a second try wins.
+      return first === 'refused' || first.answers.every(isWritten) ? first : await this.raisePulses(batch, now)
+    } finally {
+      this.beats++
+    }
   }
 
   /** A witness that cannot be read now is checked by the next batch. */
@@ -62,20 +63,31 @@ export class LossCheck {
     return lost.includes(true)
   }
 
-  private required(): Condition[] {
-    return [...this.witnesses.latest, ...this.pulses.flatMap(({ required }) => required)]
+  private async raisePulses(batch: Batch, now: number): Promise<Committed | 'refused'> {
+    const raisings = this.pulses.map((pulse) => ({ pulse, ...pulse.next(now) }))
+    // Only the last call of a batch may be marked as a witness.
+    const calls = raisings.map(({ call }) => (raisings.length > 1 ? { ...call, isWitness: false } : call))
+    const committed = await this.send(batch, calls)
+    if (committed === 'refused') return committed
+    for (const [index, raising] of raisings.entries()) raising.pulse.hear(raising, committed.answers[index])
+    return committed
   }
 
-  private send(batch: Batch, required: readonly Condition[], calls: readonly Call[]): Promise<Committed | 'refused'> {
+  private send(batch: Batch, calls: readonly Call[]): Promise<Committed | 'refused'> {
+    const conditions = [...batch.conditions, ...this.witnesses.latest, ...this.pulses.flatMap(({ rows }) => rows)]
     return this.driver
-      .commit({ ...batch, conditions: [...batch.conditions, ...required], calls })
+      .commit({ ...batch, conditions, calls })
       .catch((error) => (error instanceof NoStoreError ? 'refused' : Promise.reject(error)))
   }
 
   private async checkAgain(): Promise<void> {
     const { driver, partition } = this
     const batch = { partition, conditions: [], calls: [{ id: ownId(driver, 'absent', partition) }] }
-    if ((await this.send(batch, this.required(), batch.calls)) === 'refused') throw lostMeanwhile()
+    const checked = await this.send(batch, batch.calls).catch((cause) => {
+      // The driver's own error could pass for one after which the batch may be sent again.
+      throw new Error(`The store took a write, but could not then be checked: ${messageOf(cause)}`, { cause })
+    })
+    if (checked === 'refused') throw lostMeanwhile()
   }
 }
 

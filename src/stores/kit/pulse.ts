@@ -3,10 +3,10 @@ import { fateOf, type Raising, raise, type Witness } from './witness-rows.js'
 
 /**
  * The witness that each heartbeat raises. It shows a loss of other processes' writes too. It keeps to its row after
- * a failure: a slow restore locks the rows that it will replace, and would spare one that was started meanwhile.
+ * a failure: a slow restore locks the rows that it will replace, so a new row would survive the restore and hide it.
  */
 export class Pulse {
-  /** Its row as last acknowledged, and then the row before it, which a slow restore may have started with. */
+  /** Its row as last acknowledged, and the row before it, in case a restore began just before the change of rows. */
   rows: readonly Witness[] = []
   /** The row as last seen. A beat whose answer was lost may have raised it. */
   private seen: Witness | undefined
@@ -15,11 +15,6 @@ export class Pulse {
     private readonly driver: Driver,
     private readonly partition: number,
   ) {}
-
-  /** What a batch requires. A new row could have been written after a loss, so it does not yet stand alone. */
-  get required(): readonly Witness[] {
-    return this.rows[0]?.least === 1 ? this.rows : this.rows.slice(0, 1)
-  }
 
   next(now: number): Raising {
     return raise(this.driver, this.partition, this.seen, now)

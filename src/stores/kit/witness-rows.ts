@@ -37,6 +37,7 @@ export function raise(driver: Driver, partition: number, last: Witness | undefin
 /** A row that expired while this process was idle or asleep proves nothing. */
 export async function fateOf(driver: Driver, witness: Witness): Promise<'kept' | 'lost' | 'expired'> {
   const { row, now } = await callUnwatched(driver, { id: witness.id })
-  if (row) return row.revision >= witness.least ? 'kept' : 'lost'
+  // A driver may put back a missing row with the revision 0.
+  if (row && row.revision > 0) return row.revision >= witness.least ? 'kept' : 'lost'
   return now < witness.createdAt + SURELY_KEPT_MS ? 'lost' : 'expired'
 }

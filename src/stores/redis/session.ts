@@ -1,4 +1,4 @@
-import { ErrorReply } from '@redis/client'
+import { DisconnectsClientError, ErrorReply } from '@redis/client'
 import { messageOf } from '../../core/events.js'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 import { connect, hello, inTime, type Link, type Send, type Server, type Tls } from './link.js'
@@ -24,6 +24,8 @@ export class Session {
   private link: Promise<Link> | undefined
   private readonly retired = new Map<Link, NodeJS.Timeout>()
   private readonly checked = new WeakMap<Link, Set<string>>()
+  /** The failure for which a link was given up, which says more to its other calls than that it was closed. */
+  private readonly failures = new WeakMap<Link, unknown>()
   private urls: readonly string[]
   private closed = false
 
@@ -56,9 +58,9 @@ export class Session {
         link && error instanceof ErrorReply && !/\b(READONLY|CLUSTERDOWN|MASTERDOWN|UNBLOCKED)\b/.test(error.message)
       if (!serverIsFine && this.link === opening) {
         this.link = undefined
-        if (link) this.retire(link)
+        if (link) this.retire(link, error)
       }
-      throw error
+      throw (error instanceof DisconnectsClientError && link && this.failures.get(link)) || error
     }
   }
 
@@ -75,7 +77,8 @@ export class Session {
   }
 
   /** Calls to a cluster's healthy servers may still be under way on it. */
-  private retire(link: Link): void {
+  private retire(link: Link, failure: unknown): void {
+    this.failures.set(link, failure)
     const end = (): void => {
       this.retired.delete(link)
       link.destroy()
