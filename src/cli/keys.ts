@@ -26,7 +26,7 @@ export function addKeys(program: Command): void {
       .addOption(storeOption())
       .action(async function (this: Command) {
         const flags = this.opts<Flags>()
-        const store = await openStore(flags.store, { create: false })
+        const store = await openStore(flags.store, { create: false, isCommand: true })
         // Faults reach the terminal as this command's own errors.
         const logger = { info() {}, warn() {}, error() {} }
         const keys = createKeys({ store, secrets: secretsFromEnvironment(), logger })

@@ -41,7 +41,7 @@ export function addReport(program: Command): void {
     .option('--json', 'print JSON')
     .action(async ({ store: url, json, days, tenant }: Flags) => {
       const filter = { days: wholeNumber('--days', days, 1, DAYS_KEPT), tenant }
-      const store = await openStore(url, { create: false, logger })
+      const store = await openStore(url, { create: false, logger, isCommand: true })
       const report = await createKeys({ store, logger })
         .report(filter)
         .finally(() => store.close())

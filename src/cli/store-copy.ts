@@ -42,9 +42,9 @@ async function copy(from: string, to: string): Promise<Copied> {
     shownAt = performance.now()
     console.error(`${stage}: ${keys.toLocaleString('en')} keys`)
   }
-  const source = await openStore(from, { create: false, logger: QUIET })
+  const source = await openStore(from, { create: false, logger: QUIET, isCommand: true })
   try {
-    const target = await openStore(to, { create: true, logger: QUIET })
+    const target = await openStore(to, { create: true, logger: QUIET, isCommand: true })
     return await copyStore(source, target, show).finally(() => target.close())
   } finally {
     await source.close()

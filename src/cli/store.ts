@@ -24,7 +24,7 @@ export function addStore(program: Command): void {
     await report(await openOrCreate(flags), flags)
   })
   command('status', "show a store's identity, and exit with 1 if it is stopped").action(async (flags: Flags) => {
-    await report(await openStore(flags.store, { create: false, logger }), flags)
+    await report(await openStore(flags.store, { create: false, logger, isCommand: true }), flags)
   })
   command('accept-loss', 'let a stopped store serve again; the keys that it has forgotten will run as new ones')
     .requiredOption('--reason <text>', 'what was lost, and what was done about it; it stays in the store')
@@ -47,10 +47,10 @@ export function addStore(program: Command): void {
 
 async function openOrCreate({ store: url, json }: Flags): Promise<DurableStore> {
   try {
-    return await openStore(url, { create: false, logger })
+    return await openStore(url, { create: false, logger, isCommand: true })
   } catch (error) {
     if (!(error instanceof NoStoreError)) throw error
-    const store = await openStore(url, { create: true, logger })
+    const store = await openStore(url, { create: true, logger, isCommand: true })
     if (!json) console.log('There was no store here, so a new, empty one was created.')
     return store
   }

@@ -62,7 +62,9 @@ for (const kind of STORE_KINDS) {
       expect(found).toEqual(['ace', 'd', 'b', 'e', '', 'abcde'])
       const first = await keys('list', ...mine, '--json', '--limit', '2')
       const rest = await listed(...mine, '--after', /--after (\S+)/.exec(first.stderr)[1])
-      expect([...JSON.parse(first.stdout).map(({ key }) => key), ...rest].sort().join('')).toBe('abcde')
+      const paged = [...JSON.parse(first.stdout).map(({ key }) => key), ...rest]
+      // On a cluster, a slow command's heartbeat adds enough rows for SCAN to repeat a key.
+      expect([...(kind === 'cluster' ? new Set(paged) : paged)].sort().join('')).toBe('abcde')
       expect([(await keys('show', 'b')).stdout, (await keys('show', 'a')).stderr]).toEqual([
         expect.stringMatching(/tenant +lister[\s\S]*201 own/),
         expect.stringMatching(/Several tenants.*neighbour/),

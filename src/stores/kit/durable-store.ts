@@ -52,7 +52,7 @@ export async function storeOn<Client = unknown>(
   await watch.review().catch((error) => watch.state ?? Promise.reject(error))
   const heartbeat = new Heartbeat(watch, partitionsOf(driver))
   // Until its first beat, a process could not tell that the store has gone back.
-  await heartbeat.beatNow()
+  if (!options.isCommand) await heartbeat.beatNow()
   const batchers = partitionsOf(driver).map(
     (partition) => new Batcher(driver.lanes, (calls) => commit(partition, calls)),
   )

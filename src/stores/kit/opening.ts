@@ -5,6 +5,8 @@ export interface OpenOptions {
   readonly create?: boolean | undefined
   /** Is told when the store stops. Default: JSON lines on standard error. */
   readonly logger?: Logger | undefined
+  /** @internal A command takes no payment, so it writes no witness as it opens the store. */
+  readonly isCommand?: boolean | undefined
 }
 
 /** The place can be reached, and holds no store. A driver also throws it when its store goes away. */

@@ -43,7 +43,7 @@ async function snapshot(path: string, target: string): Promise<number> {
 
 /** No process may be left to notice that a restored file lacks the later keys, so the file says so itself. */
 async function markAsBackup(path: string, at: number): Promise<void> {
-  const store = await openSqlite(path, { create: false, logger: { info() {}, warn() {}, error() {} } })
+  const store = await openSqlite(path, { create: false, isCommand: true, logger: { info() {}, warn() {}, error() {} } })
   try {
     const detail = `it is a backup, and lacks the keys that came after ${new Date(at).toISOString()}`
     await (await store.retire()).changeState(({ stopped }) => ({
