@@ -184,22 +184,25 @@ describe.skipIf(!isInstalled('sharded'))('two shards', LONG, () => {
     }
 
     // Each store has a batch under way as the shard dies, which the restored shard answers.
-    let takenAgain = 0
+    let [takenAgain, servedAfterRestore, isRestored] = [0, 0, false]
     const retries = stores.map((store) =>
       until('the store stops', async () => {
+        const isSentAfterRestore = isRestored
         const results = await Promise.allSettled(keys.map((key) => store.insert(row(key))))
         takenAgain += results.filter(({ value }) => value?.written).length
+        if (isSentAfterRestore) servedAfterRestore += results.filter(({ value }) => value).length
         return results.some(({ reason }) => reason?.code === 'UNAVEZ_STORE_STOPPED')
       }),
     )
     await server.process.kill()
     rmSync(server.folder, { recursive: true })
     renameSync(copy, server.folder)
+    isRestored = true
     await server.start()
     await Promise.all(retries)
     await until('the stop is written', async () => (await (await opened(cluster.url)).status()).stopped)
     await acceptLoss(cluster.url)
-    expect(takenAgain).toBe(0)
+    expect({ takenAgain, servedAfterRestore }).toEqual({ takenAgain: 0, servedAfterRestore: 0 })
   })
 
   test("one tenant's keys spread over both, and keys that move under load are neither lost nor counted twice", async () => {
