@@ -64,7 +64,12 @@ export interface Driver {
   list(query: RowQuery): Promise<RowPage>
   /** Without it, each count reads every open row. With it, `list` must obey `untallied`. */
   countTallies?(times: readonly number[]): Promise<readonly TallyCount[]>
-  /** Deletes up to `limit` rows whose `expiresAt` is at most `until`. Nothing else may delete a row. */
+  /**
+   * What the database says of where its rows came from, such as its own identifier and its table's. A restore changes
+   * it, and so may a failover. A restart or routine maintenance must not. Undefined if the database cannot show this.
+   */
+  origin?(): Promise<string | undefined>
+  /** Deletes up to `limit` rows that are not open, and whose `expiresAt` is at most `until`. Nothing else deletes a row. */
   purge(limit: number, until: number): Promise<number>
   close(): Promise<void>
 }

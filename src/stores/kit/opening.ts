@@ -1,7 +1,7 @@
 import { type Logger, messageOf } from '../../core/events.js'
 
 export interface OpenOptions {
-  /** Whether to create a store where there is none. Default: true, unless `NODE_ENV` is `production`. */
+  /** Whether to create a store where there is none. Default: false, since in an empty store every retry pays again. */
   readonly create?: boolean | undefined
   /** Is told when the store stops. Default: JSON lines on standard error. */
   readonly logger?: Logger | undefined
@@ -15,9 +15,9 @@ export class NoStoreError extends Error {
   readonly code = 'UNAVEZ_NO_STORE'
 }
 
-/** In production a mistyped address must not become an empty store, in which every retry would pay again. */
+/** A mistyped address or a new release folder must not become an empty store. */
 export function mayCreate({ create }: OpenOptions): boolean {
-  return create ?? process.env.NODE_ENV !== 'production'
+  return create === true
 }
 
 /** The error for a store that did not open. `url` goes into the command that it suggests, so it must hold no secret. */
@@ -27,7 +27,8 @@ export function cannotOpen(what: string, cause: unknown, url = 'URL'): Error {
   const quoted = /^[\w:/.@-]+$/.test(url) ? url : `'${url.replaceAll("'", "'\\''")}'`
   return new NoStoreError(
     `${message}. If the service has run before, find its store: in an empty one, retries pay again. ` +
-      `unavez creates a store only on purpose. For a new service, run once: npx unavez store init --store ${quoted}`,
+      'unavez creates a store only on purpose. In a test, pass { create: true }. ' +
+      `For a new service, run once: npx unavez store init --store ${quoted}`,
   )
 }
 
