@@ -69,6 +69,7 @@ export async function openMongodb(source: string, options: MongodbOptions = {}):
       commit: (batch) => commitInRounds(keys, batch),
       list: (query) => list(keys, query),
       countTallies: (times) => countTallies(keys, times),
+      origin: () => originOf(keys),
       purge: (limit, until) => purge(keys, limit, until),
       close: () => keys.client.close(),
     }
@@ -116,6 +117,12 @@ async function versionOf(keys: Keys): Promise<number> {
     .inOrder((options) => keys.collection.indexes(options))
     .catch((error) => (error.codeName === 'NamespaceNotFound' ? [] : Promise.reject(error)))
   return Math.max(0, ...indexes.map(({ name }) => Number(name?.match(/^expiry_v(\d+)$/)?.[1] ?? 0)))
+}
+
+/** A collection has one UUID on every member and shard, and `mongorestore` gives it a new one. */
+async function originOf({ client, collection }: Keys): Promise<string | undefined> {
+  const found = await client.db().listCollections({ name: collection.collectionName }, { nameOnly: false }).next()
+  return found?.info?.uuid && `collection ${found.info.uuid.toUUID()}`
 }
 
 /** Each step is safe to repeat, and the one that makes it a store comes last. */

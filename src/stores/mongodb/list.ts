@@ -55,7 +55,7 @@ export function countTallies(keys: Keys, times: readonly number[]): Promise<Tall
 
 /** Each delete names its key, so it goes to the one shard that owns it, and never counts an orphaned copy. */
 export async function purge(keys: Keys, limit: number, until: number): Promise<number> {
-  const expired = { expiresAt: { $lte: until } }
+  const expired = { expiresAt: { $lte: until }, standing: { $exists: false } }
   const found = await keys.inOrder((options) =>
     keys.collection.find(expired, { ...options, limit, projection: { _id: 1 } }).toArray(),
   )

@@ -18,7 +18,7 @@ import { queriesOn } from './connections.js'
 import { mysqlDialect } from './dialect.js'
 import { roundsOn } from './keys.js'
 import { countTallies, list, purge } from './list.js'
-import { prepareDatabase } from './schema.js'
+import { originOf, prepareDatabase } from './schema.js'
 import { type MysqlClient, mysqlLender } from './transaction.js'
 
 export type { MysqlClient } from './transaction.js'
@@ -73,6 +73,7 @@ export async function openMysql(source: string | Pool, options: MysqlOptions = {
       isContention: (error) => (error as { errno?: number }).errno === LOCK_TIMEOUT,
       list: (query) => list(chores, query),
       countTallies: (times) => countTallies(chores, times),
+      origin: async () => (isMariadb ? undefined : originOf(chores)),
       purge: (limit, until) => purge(chores, limit, until),
       close,
     }

@@ -67,7 +67,7 @@ export async function countTallies(query: Query, times: readonly number[]): Prom
 
 /** The delete names its rows, so it locks them in the same order as a batch does. */
 export async function purge(query: Query, limit: number, until: number): Promise<number> {
-  const expired = `expires_at <= ${+until}`
+  const expired = `expires_at <= ${+until} and standing is null`
   const found = await query<KeyRow>(`select id from unavez_keys force index (expiry) where ${expired} limit ${+limit}`)
   if (found.length === 0) return 0
   await query(

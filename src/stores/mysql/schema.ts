@@ -55,3 +55,12 @@ export async function prepareDatabase(query: Query, driver: Driver, create: bool
   await createIdentity(driver)
   await query(`insert ignore into unavez_migrations values (${VERSION})`)
 }
+
+/**
+ * MySQL keeps an identifier with its data, and MariaDB has none. Neither has one for a table: its id and its time of
+ * creation change with OPTIMIZE TABLE. So a dump that is restored over its own database does not show.
+ */
+export async function originOf(query: Query): Promise<string | undefined> {
+  const [found] = await query<{ server: string; name: string }>('select @@server_uuid as server, database() as name')
+  return found && `server ${found.server}, database ${found.name}`
+}
