@@ -122,7 +122,7 @@ async function versionOf(keys: Keys): Promise<number> {
 /** A collection has one UUID on every member and shard, and `mongorestore` gives it a new one. */
 async function originOf({ client, collection }: Keys): Promise<string | undefined> {
   const found = await client.db().listCollections({ name: collection.collectionName }, { nameOnly: false }).next()
-  return found?.info?.uuid && `collection ${found.info.uuid.toUUID()}`
+  return found?.info?.uuid && `collection ${found.info.uuid.toString('hex')}`
 }
 
 /** Each step is safe to repeat, and the one that makes it a store comes last. */
