@@ -26,21 +26,30 @@ export async function sql<Row extends pg.QueryResultRow>(
   return (await client.query<Row>(text, values).finally(() => client.end())).rows
 }
 
-/** A new server or, given `standbyOf`, a streaming standby of one. */
+/** Runs a program that comes with the server, such as pg_dump. */
+export async function postgresTool(tool: string, ...args: string[]): Promise<void> {
+  await promisify(execFile)(join(dirname(realpathSync(program('postgres'))), tool), args)
+}
+
+/**
+ * A new server, or a streaming standby of the one given. New servers are copies of one cluster, and share its system
+ * identifier, unless they come from `'initdb'`.
+ */
 export async function startPostgres(
   settings: Record<string, string> = {},
-  standbyOf?: Server,
+  from?: Server | 'initdb',
   env: Record<string, string> = {},
 ): Promise<Server> {
   const [cwd, port] = [ownFolder(), await freePort()]
   const data = join(cwd, 'data')
+  const standbyOf = from === 'initdb' ? undefined : from
   const [tool, ...args] = standbyOf
     ? ['pg_basebackup', '-d', standbyOf.url, '-R', '-c', 'fast', '--no-sync']
     : ['initdb', '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync']
   const server = realpathSync(program('postgres'))
   const fill = (): Promise<unknown> =>
     promisify(execFile)(join(dirname(server), `${tool}`), [...args, '-D', data], { cwd, ...NOBODY })
-  await (standbyOf ? fill() : newDataFolder(server, data, fill))
+  await (from ? fill() : newDataFolder(server, data, fill))
   // A killed server leaves its shared memory behind, unless that is in files of its own.
   const all = {
     port,

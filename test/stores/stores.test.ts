@@ -18,6 +18,8 @@ import { LONG, quickOn } from '../support/long.js'
 import { row } from '../support/stores.js'
 import { settlesAStepAndResumes } from './features.js'
 
+const CREATE = { create: true }
+
 async function opened(opening) {
   const store = await opening
   onTestFinished(() => store.close())
@@ -27,7 +29,11 @@ async function opened(opening) {
 for (const [name, installed, open] of [
   ['memory', true, openMemory],
   ...ALL_STORE_KINDS.map((kind) => [kind, isInstalled(kind), async () => openStore((await startStore(kind)).url)]),
-  ['pgbouncer', has('postgres', 'pgbouncer'), async () => openStore((await startPgBouncer(await startPostgres())).url)],
+  [
+    'pgbouncer',
+    has('postgres', 'pgbouncer'),
+    async () => openStore((await startPgBouncer(await startPostgres())).url, CREATE),
+  ],
 ]) {
   describe.skipIf(!installed)(
     `the store suite on ${name}`,
@@ -58,13 +64,13 @@ describe('SQLite', () => {
 
   test('keeps its files private, in WAL mode', async () => {
     const file = newFile()
-    await (await opened(openStore(`sqlite:${file}`))).insert(row('k'))
+    await (await opened(openStore(`sqlite:${file}`, CREATE))).insert(row('k'))
     expect([file, `${file}-wal`].map((path) => statSync(path).mode & 0o777)).toEqual([0o600, 0o600])
   })
 
   test('refuses a newer schema, a file that is something else, and to invent a store for an operator', async () => {
     const [newer, other, absent] = [newFile(), newFile(), newFile()]
-    await (await openStore(`sqlite:${newer}`)).close()
+    await (await openStore(`sqlite:${newer}`, CREATE)).close()
     new Database(newer).exec('insert into unavez_migrations values (99)').close()
     writeFileSync(other, 'these are my notes, and they are long enough to be read as a header')
     await expect(openStore(`sqlite:${newer}`)).rejects.toThrow(/version 99.*upgrade unavez/)
@@ -75,7 +81,7 @@ describe('SQLite', () => {
 
   test('lists open keys through their index', async () => {
     const file = newFile()
-    await opened(openStore(`sqlite:${file}`))
+    await opened(openStore(`sqlite:${file}`, CREATE))
     const { text } = listSelect('unavez_keys', { open: true, tenant: 't', limit: 9 }, '0')
     const plan = new Database(file).prepare(`explain query plan ${text}`).all({ 1: 't', 2: 9 })
     const reads = plan.map(({ detail }) => detail).filter((detail) => detail.includes('unavez_keys'))
@@ -97,9 +103,9 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test('migrates once when many start together, and refuses a newer schema', async () => {
     const url = await newDatabase()
-    await Promise.all(Array.from({ length: 6 }, () => opened(openPostgres(url))))
-    expect(await sql(url, 'select * from unavez_migrations')).toEqual([{ version: 1 }, { version: 2 }])
-    await sql(url, 'insert into unavez_migrations values (3)')
+    await Promise.all(Array.from({ length: 6 }, () => opened(openPostgres(url, CREATE))))
+    expect(await sql(url, 'select * from unavez_migrations')).toEqual([{ version: 1 }, { version: 2 }, { version: 3 }])
+    await sql(url, 'insert into unavez_migrations values (4)')
     await expect(openPostgres(url)).rejects.toThrow(/upgrade unavez/)
   })
 
@@ -114,7 +120,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
     const url = await newDatabase()
     await sql(url, 'create schema "My App"')
     const pool = new pg.Pool({ connectionString: url, max: 1, options: '-c search_path="My\\ App"' })
-    const store = await openPostgres(pool)
+    const store = await openPostgres(pool, CREATE)
     const busy = await pool.connect()
     expect((await store.insert(row('k'))).written).toBe(true)
     busy.release()
@@ -137,7 +143,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test("does not use up the server's connections while a standby is missing", LONG, async () => {
     const { url } = await startPostgres()
-    const store = await opened(openPostgres(url))
+    const store = await opened(openPostgres(url, CREATE))
     const standbys = (names) =>
       sql(url, `alter system set synchronous_standby_names = '${names}'`).then(() =>
         sql(url, 'select pg_reload_conf()'),
@@ -161,7 +167,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
   test('syncs its commits on a server that would not', async () => {
     const url = await newDatabase()
     await sql(url, `alter database db${count} set synchronous_commit = off`)
-    const store = await opened(openPostgres(url))
+    const store = await opened(openPostgres(url, CREATE))
     await sql(
       url,
       `create table seen (setting text);
@@ -174,7 +180,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test('one locked row fails alone', async () => {
     const url = await newDatabase()
-    const store = await opened(openPostgres(url))
+    const store = await opened(openPostgres(url, CREATE))
     await store.insert(row('locked'))
     const locker = new pg.Client(url)
     await locker.connect()
@@ -190,7 +196,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test('two processes that claim the same keys in opposite orders each win or lose cleanly', async () => {
     const url = await newDatabase()
-    const [one, two] = [await opened(openPostgres(url)), await opened(openPostgres(url))]
+    const [one, two] = [await opened(openPostgres(url, CREATE)), await opened(openPostgres(url, CREATE))]
     const keys = Array.from({ length: 100 }, (_, index) => `k${index}`)
     const results = await Promise.all([
       ...keys.map((key) => one.insert(row(key))),
@@ -203,7 +209,7 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test('lists open keys through their index', async () => {
     const url = await newDatabase()
-    const store = await opened(openPostgres(url))
+    const store = await opened(openPostgres(url, CREATE))
     await Promise.all(Array.from({ length: 5000 }, (_, index) => store.insert(row(`k${index}`, { open: index < 5 }))))
     await sql(url, 'analyze')
     const { text, values } = listSelect('unavez_keys', { open: true, limit: 500 })
@@ -222,19 +228,21 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
       /"appendonly yes".*"appendfsync always".*"maxmemory-policy noeviction".*accept-lost-keys/,
     )
     await expect(openStore(`${url}?durability=vouched`)).rejects.toThrow(/can forget/)
-    expect((await (await opened(openStore(`${url}?durability=accept-lost-keys`))).insert(row('k'))).written).toBe(true)
+    expect(
+      (await (await opened(openStore(`${url}?durability=accept-lost-keys`, CREATE))).insert(row('k'))).written,
+    ).toBe(true)
   })
 
   test('needs vouching for where CONFIG is blocked', async () => {
     const { url } = await startRedis({ 'rename-command': 'CONFIG HIDDEN' })
     await expect(openStore(url)).rejects.toThrow(/durability=vouched/)
-    expect((await (await opened(openStore(`${url}?durability=vouched`))).insert(row('k'))).written).toBe(true)
+    expect((await (await opened(openStore(`${url}?durability=vouched`, CREATE))).insert(row('k'))).written).toBe(true)
   })
 
   test('checks the settings again after a restart', async () => {
     const server = await startRedis({ appendfsync: 'no' })
     await redis(server.url, 'CONFIG', 'SET', 'appendfsync', 'always')
-    const store = await opened(openStore(server.url))
+    const store = await opened(openStore(server.url, CREATE))
     await server.crashAndRestart()
     await store.get(row('k')).catch(() => {})
     await expect(store.insert(row('k'))).rejects.toThrow(/appendfsync always/)
@@ -244,7 +252,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     const primary = await startRedis()
     const replica = await startRedis({ replicaof: `127.0.0.1 ${primary.port}` })
     await expect(openStore(replica.url)).rejects.toThrow(/replica/)
-    const { send, runs } = guarded({ store: await opened(openStore(`${primary.url}?replicas=1`)) })
+    const { send, runs } = guarded({ store: await opened(openStore(`${primary.url}?replicas=1`, CREATE)) })
     await until('the replica has synced', async () => (await send('first')).status === 201)
     await replica.process.kill()
     expect([(await send('second')).status, runs.length]).toEqual([503, 1])
@@ -256,7 +264,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     const { url, port } = await startRedis()
     await redis(url, 'ACL', 'SETUSER', 'app', 'on', '>secret', '~unavez:*', '+@all', '-@dangerous')
     await expect(openStore(`${url}/5`, { create: false })).rejects.toThrow(/never used/)
-    const store = await opened(openStore(`redis://app:secret@127.0.0.1:${port}/5?durability=vouched`))
+    const store = await opened(openStore(`redis://app:secret@127.0.0.1:${port}/5?durability=vouched`, CREATE))
     expect([
       (await store.insert(row('k', { open: true }))).written,
       (await store.list({ open: true, limit: 9 })).rows.length,
@@ -265,7 +273,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
 
   test('a listing leaves no key out while others go', async () => {
     const { url } = await startRedis()
-    const store = await opened(openStore(url))
+    const store = await opened(openStore(url, CREATE))
     const ids = (tenant) => Array.from({ length: 600 }, (_, index) => row(`k${index}`, { tenant }))
     await Promise.all([...ids('staying'), ...ids('going')].map((write) => store.insert(write)))
     const first = await store.list({ tenant: 'staying', limit: 100 })
@@ -280,7 +288,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
 
   test('a slot that moves keeps its index, and its new node is checked', LONG, async () => {
     const nodes = await startCluster()
-    const store = await opened(openStore(nodes[0].url))
+    const store = await opened(openStore(nodes[0].url, CREATE))
     await store.insert(row('k', { open: true }))
     const index = indexName(bucketOf(row('k')))
     const slot = await redis(nodes[0].url, 'CLUSTER', 'KEYSLOT', index)
@@ -317,7 +325,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
 
   test('lists open keys without a scan', async () => {
     const { url } = await startRedis()
-    const store = await opened(openStore(url))
+    const store = await opened(openStore(url, CREATE))
     await Promise.all(Array.from({ length: 2000 }, (_, index) => store.insert(row(`k${index}`, { open: index < 5 }))))
     await redis(url, 'CONFIG', 'RESETSTAT')
     expect((await store.list({ open: true, limit: 500 })).rows).toHaveLength(5)
@@ -329,7 +337,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
 
   test("spreads one tenant's keys over a cluster, which serves on while one master is down", LONG, async () => {
     const nodes = await startCluster()
-    const store = await opened(openStore(nodes[0].url))
+    const store = await opened(openStore(nodes[0].url, CREATE))
     const keys = Array.from({ length: 900 }, (_, index) => `k${index}`)
     await Promise.all(keys.map((key) => store.insert(row(key))))
     const sizes = await Promise.all(nodes.map(async ({ url }) => (await redis(url, 'KEYS', 'unavez:{*}t\0*')).length))

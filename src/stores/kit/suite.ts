@@ -39,6 +39,10 @@ async function listAll(store: Store, query: RowQuery): Promise<(Row & { cursor: 
   return rows
 }
 
+async function purgeAll(store: Store): Promise<void> {
+  while ((await store.purge(1000)) === 1000);
+}
+
 const keysOf = (rows: readonly KeyId[]): string[] => rows.map(({ key }) => key)
 
 const cases: Record<string, StoreCase['run']> = {
@@ -237,14 +241,14 @@ const cases: Record<string, StoreCase['run']> = {
 
   async 'a purged row leaves its queue'(store) {
     const queue = randomUUID()
-    const write = newRow({ lifetime: 0, due: { queue, inMs: 0 } })
+    const write = newRow({ open: false, lifetime: 0, due: { queue, inMs: 0 } })
     await store.insert(write)
-    while ((await store.purge(1000)) === 1000);
+    await purgeAll(store)
     await store.insert(rowFor(write))
     assert.deepEqual(await listAll(store, { due: queue, limit: 9 }), [])
   },
 
-  async 'tallies, if the store keeps them, follow every write and purge'(store) {
+  async 'tallies, if the store keeps them, follow every write, and outlast expiry'(store) {
     const [tenant, one, two] = [randomUUID(), `${randomUUID()} ñ`, randomUUID()]
     const { now } = await store.get(newRow())
     const times = [now - 30 * HOUR, now - HOUR, now - HOUR - 1]
@@ -268,13 +272,13 @@ const cases: Record<string, StoreCase['run']> = {
     await store.swap(aged(3), older.revision)
     await store.swap({ ...aged(2, two), lifetime: 0 }, plain.revision)
     await store.swap(aged(1, two), newest.revision + 1)
-    while ((await store.purge(1000)) === 1000);
+    await purgeAll(store)
     assert.deepEqual(await counted(one), [1, 0, 1, 0, 1])
-    assert.deepEqual(await counted(two), [1, 1, 1, 1, 40])
+    assert.deepEqual(await counted(two), [2, 1, 2, 2, 40])
     assert.deepEqual(keysOf(await listAll(store, { open: true, untallied: true, tenant, limit: 3 })), ['3'])
     await store.swap({ ...aged(1), open: false }, newest.revision)
     assert.deepEqual(await counted(one), [0, 0, 0, 0, 0])
-    assert.deepEqual(keysOf(await listAll(store, { open: true, tenant, limit: 3 })), ['40', '3'])
+    assert.deepEqual(keysOf(await listAll(store, { open: true, tenant, limit: 3 })), ['40', '3', '2'])
   },
 
   async 'look-ups, if the store keeps them, follow every write and purge'(store) {
@@ -305,7 +309,7 @@ const cases: Record<string, StoreCase['run']> = {
     assert.deepEqual(await found(), { one: 'ac', two: 'cd', three: 'd' })
 
     await store.swap({ ...filed('c', [one, two]), lifetime: 0 }, 1)
-    while ((await store.purge(1000)) === 1000);
+    await purgeAll(store)
     await store.insert(filed('c'))
     assert.deepEqual(await found(), { one: 'a', two: 'd', three: 'd' })
   },
@@ -313,18 +317,66 @@ const cases: Record<string, StoreCase['run']> = {
   async 'a purge removes expired rows, in steps, and no others'(store) {
     const tenant = randomUUID()
     const { now } = await store.get(newRow())
-    const expired = Array.from({ length: 7 }, (_, index) =>
-      newRow({ tenant, claimedAt: now - 2 * HOUR, open: index < 4 }),
-    )
-    const live = newRow({ tenant, claimedAt: now - 2 * HOUR, lifetime: 3 * HOUR })
+    const expired = Array.from({ length: 7 }, () => newRow({ tenant, open: false, claimedAt: now - 2 * HOUR }))
+    const live = newRow({ tenant, open: false, claimedAt: now - 2 * HOUR, lifetime: 3 * HOUR })
     await Promise.all([...expired, live].map((write) => store.insert(write)))
     for (let purged = 3; purged === 3; ) {
       purged = await store.purge(3)
       assert.ok(purged <= 3, 'a purge went over its limit')
     }
     for (const write of expired) assert.equal((await store.get(write)).row, undefined)
-    for (const open of [true, false])
-      assert.deepEqual(keysOf(await listAll(store, { open, tenant, limit: 1000 })), [live.key])
+    assert.deepEqual(keysOf(await listAll(store, { tenant, limit: 1000 })), [live.key])
+  },
+
+  async 'an open row outlasts its expiry everywhere, and is purged once it is closed'(store) {
+    const [tenant, queue, lookup] = [randomUUID(), randomUUID(), randomInt(2 ** 31)]
+    const claimedAt = (await store.get(newRow())).now - 2 * HOUR
+    const filed = { tenant, claimedAt, due: { queue, inMs: 0 }, lookups: [randomInt(2 ** 31), lookup] }
+    const [plain, tallied, reopened] = [newRow(filed), newRow({ ...filed, tally: randomUUID() }), newRow(filed)]
+    for (const write of [plain, tallied, { ...reopened, open: false, lifetime: 3 * HOUR }]) await store.insert(write)
+    await store.swap(reopened, reopened.revision)
+    const writes = [plain, tallied, reopened]
+    await purgeAll(store)
+
+    for (const query of [{ tenant }, { open: true, tenant }, { due: queue }, { lookup }]) {
+      const listed = (await listAll(store, { ...query, limit: 1000 })).filter((row) => row.tenant === tenant)
+      assert.deepEqual(keysOf(listed).sort(), keysOf(writes).sort(), `a listing by ${Object.keys(query)} lost a row`)
+    }
+    for (const write of writes) {
+      assertHolds((await store.get(write)).row, write)
+      assert.ok(!(await store.insert(rowFor(write))).written, 'an insert replaced an open row')
+      assert.ok((await store.swap(rowFor(write, { open: false, claimedAt }), write.revision)).written)
+    }
+    await purgeAll(store)
+    for (const write of writes) assert.equal((await store.get(write)).row, undefined)
+  },
+
+  async 'a purge reaches a closed row behind many open ones that expired before it'(store) {
+    const { now } = await store.get(newRow())
+    await purgeAll(store)
+    const open = Array.from({ length: 1200 }, () => newRow({ claimedAt: now - 9 * HOUR }))
+    const closed = newRow({ open: false, claimedAt: now - 2 * HOUR })
+    await Promise.all([...open, closed].map((write) => store.insert(write)))
+    while ((await store.purge(1)) === 1);
+    assert.equal((await store.get(closed)).row, undefined)
+    const closings = await Promise.all(
+      open.map((write) => store.swap({ ...write, open: false, lifetime: 0 }, write.revision)),
+    )
+    assert.ok(
+      closings.every(({ written }) => written),
+      'an open row was purged',
+    )
+    await purgeAll(store)
+  },
+
+  async 'a row keeps an expiry as late as 2^47, and takes an earlier one when it is closed'(store) {
+    const claimedAt = (await store.get(newRow())).now - 2 * HOUR
+    const write = newRow({ claimedAt, lifetime: 2 ** 47 - claimedAt })
+    await store.insert(write)
+    assert.equal((await store.get(write)).row?.expiresAt, 2 ** 47)
+    await store.swap(rowFor(write, { open: false, claimedAt }), write.revision)
+    await purgeAll(store)
+    assert.equal((await store.get(write)).row, undefined)
   },
 }
 

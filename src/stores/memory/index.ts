@@ -65,14 +65,14 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
       return [...rows.values()].flatMap((row) => {
         const tally = tallies.get(row)
         const claimedBy = times.map((time) => Number(row.claimedAt <= time))
-        return tally && row.expiresAt > now() ? [{ tally, count: 1, oldestClaim: row.claimedAt, claimedBy }] : []
+        return tally ? [{ tally, count: 1, oldestClaim: row.claimedAt, claimedBy }] : []
       })
     },
     async purge(limit) {
       let purged = 0
       for (const [name, row] of rows) {
         if (purged === limit) break
-        if (row.expiresAt > now()) continue
+        if (row.open || row.expiresAt > now()) continue
         rows.delete(name)
         queued.delete(name)
         purged++

@@ -19,6 +19,7 @@ import { withAdvice } from './advice.js'
 import { commitBatch } from './batch.js'
 import { Connections, codeOf, quiet } from './connections.js'
 import { postgresDialect } from './dialect.js'
+import { originReader } from './origin.js'
 import { type Leave, prepareDatabase } from './schema.js'
 import { type PostgresClient, pgLender } from './transaction.js'
 
@@ -69,13 +70,13 @@ export async function openPostgres(
     const statement = (await batches.isDirect()) ? 'unavez_batch' : undefined
     const table = `${schema}.unavez_keys`
     const dialect = postgresDialect(schema, async (text) => (await chores.query({ text })).rows)
+    const readOrigin = originReader(chores, table)
     const store = await storeOn(
       {
         lanes: 2,
         commit: (batch) =>
-          writing(() => commitBatch(batch.alone ? chores : batches, schema, batch, statement)).catch((error) => {
-            throw GONE.has(codeOf(error)) ? new NoStoreError(messageOf(error)) : error
-          }),
+          writing(() => commitBatch(batch.alone ? chores : batches, schema, batch, statement)).catch(nameIfGone),
+        origin: () => readOrigin().catch(nameIfGone),
         isContention: (error) => CONTENTION.has(codeOf(error)),
         async list(query) {
           const { text, values } = listSelect(table, query, NOW)
@@ -100,7 +101,8 @@ export async function openPostgres(
           return rows.map(({ counts, ...tally }) => ({ ...tally, claimedBy: JSON.parse(counts) }))
         },
         async purge(limit, until) {
-          const expired = `select ctid from ${table} where expires_at <= $2 order by expires_at limit $1 for update skip locked`
+          const expired = `select ctid from ${table} where not open and expires_at <= $2
+            order by expires_at limit $1 for update skip locked`
           const purge = `with gone as (
               delete from ${table} where ctid = any (array(${expired})) returning key, tenant, more_lookups
             ), unfiled as (
@@ -119,6 +121,10 @@ export async function openPostgres(
     await endPools()
     throw cannotOpen('the PostgreSQL store', withAdvice(error))
   }
+}
+
+function nameIfGone(error: unknown): never {
+  throw GONE.has(codeOf(error)) ? new NoStoreError(messageOf(error)) : error
 }
 
 function durabilityOf(url: string | undefined, options: PostgresOptions): 'check' | 'vouched' {

@@ -4,9 +4,10 @@ import { checkSchemaVersion, NoStoreError } from '../kit/index.js'
 import { OWN_TYPES } from './connections.js'
 import { VERSION_1 } from './version-1.js'
 import { VERSION_2 } from './version-2.js'
+import { VERSION_3 } from './version-3.js'
 
 /** The schema's version is its number of migrations. Add to the end; never edit. */
-const MIGRATIONS: readonly string[] = [VERSION_1, VERSION_2]
+const MIGRATIONS: readonly string[] = [VERSION_1, VERSION_2, VERSION_3]
 
 const VERSIONS = 'create table if not exists unavez_migrations (version int primary key);'
 

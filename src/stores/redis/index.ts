@@ -58,8 +58,12 @@ function driverOn(session: Session, replicas: Replicas, isSharded: boolean): Omi
     async purge(limit, until) {
       let purged = 0
       for (const indexes of bucketGroups(isSharded)) {
-        if (purged === limit) break
-        purged += await session.use((link) => evaluate<number>(link, PURGE, indexes, [`${limit - purged}`, `${until}`]))
+        for (let hasMore = true; hasMore && purged < limit; ) {
+          const args = [`${limit - purged}`, `${until}`]
+          const [count, more] = await session.use((link) => evaluate<[number, number]>(link, PURGE, indexes, args))
+          purged += count
+          hasMore = more === 1
+        }
       }
       return purged
     },

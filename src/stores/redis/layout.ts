@@ -5,7 +5,7 @@
  *     row           unavez:{bucket}tenant NUL key      revision 6 | flags 1 | claimedAt 6 | writtenAt 6 | expiresAt 6 | body | look-ups, 4 each
  *     open index    unavez:{bucket}                    a sorted set, all scores 0, of  claimedAt 6 | the row's name
  *     expiry index  unavez:{bucket}expiry              a sorted set of the names of expiry lists, scored by their time
- *     expiry list   unavez:{bucket}expiry TIME         a list of  tenant NUL key,  for rows that expire by that time
+ *     expiry list   unavez:{bucket}expiry TIME         a list of  tenant NUL key,  for closed rows that expire by that time
  *     due index     unavez:{bucket}due                 a sorted set, all scores 0, of  queue 16 | dueAt 6 | the row's name
  *     due entry     unavez:due:{bucket}tenant NUL key  queue 16 | dueAt 6,  for a row that is in a queue
  *     held index    unavez:{bucket}held                as the open index, for the open rows that have a tally

@@ -27,10 +27,11 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)`
 
 /**
- * A row is listed under its expiry, rounded up by less than 1% of its lifetime. A list takes about 25 bytes for a
- * row and a sorted set over 100, and a key's claim and its outcome usually fall under the same time.
+ * A closed row is listed under its expiry, rounded up by less than 1% of its lifetime. A list takes about 25 bytes for
+ * a row, and a sorted set over 100. An open row never expires, and is in no list.
  */
 const EXPIRY = `
+local function isOpen(head) return head:byte(7) % 4 > 0 end
 local function expiryOf(head)
   local claimedAt, _, expiresAt = struct.unpack('>I6I6I6', head, 8)
   local _, exponent = math.frexp(expiresAt - claimedAt)
@@ -102,14 +103,14 @@ while at <= #batch do
     local index = name:match('^[^}]*}')
     local recent = old and now - struct.unpack('>I6', old, 8) < 600000
     -- A row that still has a TTL from version 0.1.0 is in no expiry list, and this SET takes the TTL away.
-    local listed = old and (recent or call('PTTL', name) < 0)
+    local listed = wasOpen == 0 and (recent or call('PTTL', name) < 0)
     call('SET', name, head .. batch:sub(nameAt + nameLength, at - 1))
 
-    local expiryBefore, expiryAfter = listed and expiryOf(old), expiryOf(head)
+    local expiryBefore, expiryAfter = listed and expiryOf(old), open == 0 and expiryOf(head)
     if expiryBefore ~= expiryAfter then
       -- LREM searches from the end, so it is quick only for a recent claim. The purge passes over other entries.
-      if recent then call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1)) end
-      listForExpiry(index, name, expiryAfter)
+      if expiryBefore and recent then call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1)) end
+      if expiryAfter then listForExpiry(index, name, expiryAfter) end
     end
 
     local openBefore = wasOpen == 1 and old:sub(8, 13)
@@ -187,21 +188,24 @@ while #counts < tonumber(ARGV[2]) do
 end
 return counts`)
 
-/** Deletes expired rows from the buckets whose open indexes it is given, up to a limit, and returns how many. */
-export const PURGE = script(`${EXPIRY}${UNTALLY}${LOOKUPS}
+/**
+ * Deletes expired closed rows from the buckets whose open indexes it is given, up to a limit. It returns how many, and
+ * then 1 if it stopped only to let other commands run.
+ */
+export const PURGE = script(`${EXPIRY}${LOOKUPS}
 local call, limit, untilTime = redis.call, tonumber(ARGV[1]), tonumber(ARGV[2])
--- Entries whose rows are gone or not yet expired are work too, and one script must not hold the server for long.
+-- Entries whose rows are gone, open or not yet expired are work too, and one script must not hold the server for long.
 local purged, steps = 0, 4 * limit + 1000
 
 local function purge(index, name)
   local head = call('GETRANGE', name, 0, 24)
   if #head == 25 then
+    -- The write that closes it lists it again.
+    if isOpen(head) then return end
     local time, expiresAt = expiryOf(head)
     -- A process of version 0.1.0 may have rewritten the row, and it knows nothing of these lists.
     if expiresAt > untilTime then return listForExpiry(index, name, time) end
     local flags = head:byte(7)
-    if flags % 4 == 1 then call('ZREM', index, head:sub(8, 13) .. name) end
-    if flags % 4 == 2 then untally(index, name, head) end
     if flags >= 4 then file(index, name, call('GETRANGE', name, -lookupBytes(flags), -1), false) end
   end
   local dueName = 'unavez:due:' .. name:sub(8)
@@ -211,9 +215,10 @@ local function purge(index, name)
 end
 
 for _, index in ipairs(KEYS) do
-  for _, list in ipairs(call('ZRANGEBYSCORE', index .. 'expiry', '-inf', ARGV[2], 'LIMIT', 0, steps)) do
+  for _, list in ipairs(call('ZRANGEBYSCORE', index .. 'expiry', '-inf', ARGV[2], 'LIMIT', 0, steps + 1)) do
     repeat
-      if purged == limit or steps == 0 then return purged end
+      if purged == limit then return { purged, 0 } end
+      if steps == 0 then return { purged, 1 } end
       steps = steps - 1
       local member = call('LPOP', list)
       if member then purge(index, index .. member) end
@@ -221,13 +226,15 @@ for _, index in ipairs(KEYS) do
     call('ZREM', index .. 'expiry', list)
   end
 end
-return purged`)
+return { purged, 0 }`)
 
-/** Takes the TTL off rows that version 0.1.0 wrote, and lists them for the purge. */
+/** Takes the TTL off rows that version 0.1.0 wrote, and lists the closed ones for the purge. */
 export const KEEP = script(`${EXPIRY}
 for _, name in ipairs(KEYS) do
   local head = redis.call('GETRANGE', name, 0, 24)
-  if #head == 25 and redis.call('PERSIST', name) == 1 then listForExpiry(name:match('^[^}]*}'), name, (expiryOf(head))) end
+  if #head == 25 and redis.call('PERSIST', name) == 1 and not isOpen(head) then
+    listForExpiry(name:match('^[^}]*}'), name, (expiryOf(head)))
+  end
 end`)
 
 /** Drops the oldest entries of open indexes whose rows went by their TTL. */

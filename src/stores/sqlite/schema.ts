@@ -48,6 +48,11 @@ const MIGRATIONS: readonly ((db: Connection) => void)[] = [
        values (?, ?, ?, 0, 0, 0, ?, ?)`,
     ).run(packKey(key), tenant, revision, lifetime, body)
   },
+
+  // Open rows never expire, so the purge need not pass over them.
+  (db) =>
+    db.exec(`drop index unavez_keys_expiry;
+      create index unavez_keys_closed_expiry on unavez_keys (expires_at) where not open;`),
 ]
 
 /** It reads only, so a file that is not ours is left as it was. */

@@ -43,7 +43,7 @@ export function prepareStatements(db: Connection): Statements {
   const addExtras = db.prepare('update unavez_keys set tally = ?, more_lookups = ? where key = ? and tenant = ?')
   const updateRevision = db.prepare('update unavez_keys set revision = ? where key = ? and tenant = ? and revision = ?')
   const purge = db.prepare(
-    'delete from unavez_keys where rowid in (select rowid from unavez_keys where expires_at <= ? limit ?)',
+    'delete from unavez_keys where rowid in (select rowid from unavez_keys where not open and expires_at <= ? limit ?)',
   )
   // This is SQLite's own clock, so it is the machine's whatever the application does to `Date`.
   const readClock = prepareValue<number>(db, "select cast(unixepoch('subsec') * 1000 as integer)")
