@@ -8,7 +8,7 @@ import { scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { startRedis } from '../../harness/redis.js'
 import { releasedVersion } from '../../harness/released.js'
-import { openStore } from '../../src/index.js'
+import { initStore } from '../../harness/stores.js'
 import { unavez } from '../support/http.js'
 import { LONG } from '../support/long.js'
 import { startDeployment } from '../support/payments.js'
@@ -70,7 +70,7 @@ test.for([
     cpSync(api.env.DATA_DIR, copy.DATA_DIR, { recursive: true })
     removeKeys(copy)
     expect(await refusalOf(copy)).toMatch(/transactions are not in .*keys\.db/)
-    await (await openStore(`sqlite:${copy.DATA_DIR}/keys.db`)).close()
+    await initStore(`sqlite:${copy.DATA_DIR}/keys.db`)
     expect(await refusalOf(copy)).toMatch(/transactions are not in .*keys\.db/)
   } else {
     expect(await refusalOf({ ...api.env, REDIS_URL: '' })).toMatch(
@@ -115,6 +115,68 @@ test.for([
   })
 })
 
+test.for([
+  ['sqlite', []],
+  ['redis', ['postgres', 'redis-server']],
+])(
+  'payments that were in flight when 0.2.0 was killed on %s finish, and none pays twice',
+  LONG,
+  async ([kind, programs], { skip }) => {
+    if (!has(...programs)) skip()
+    const slow = { PROVIDER_TIMEOUT_MS: '60000', SETTLE_DELAY_MS: '600000' }
+    const api = await startDeployment(kind, slow, await releasedVersion('0.2.0'))
+    const requests = {
+      paid: [PATHS.PAYOUT, payout('3001234567')],
+      pending: [PATHS.PAYIN_QR, { amount: 7 }],
+      charged: [PATHS.CHARGE, { amount: 5, currency: 'usd' }],
+      maybePaid: [PATHS.PAYOUT, payout('3000000500')],
+      maybeNot: [PATHS.PAYOUT, payout('3000000503')],
+      maybeCharged: [PATHS.CHARGE, { amount: 500, currency: 'usd' }],
+      maybeCredited: [PATHS.PAYIN_PUSH, { phoneNumber: '3000000503', amount: 9 }],
+      cutPayout: [PATHS.PAYOUT, payout('3000000504')],
+      cutCharge: [PATHS.CHARGE, { amount: 504, currency: 'usd' }],
+    }
+    const send = (key) => api.send(requests[key][0], key, requests[key][1])
+    for (const key of Object.keys(requests)) {
+      if (key.startsWith('cut')) {
+        send(key).catch(() => {})
+        await until('the provider has paid', async () => (await api.called(key)).paid)
+      } else await send(key)
+    }
+    expect(await api.client().balance()).toEqual({ available: 99_996_000, held: 3000 })
+
+    await restart(api, { PROVIDER_TIMEOUT_MS: '3000', SETTLE_DELAY_MS: '100' })
+    await until('what was cut has finished with no retry', async () => (await api.client().balance()).held === 2000)
+    await fetch(`${api.providerUrl()}/orders/${(await api.called('pending')).operationId}/approve`, { method: 'POST' })
+    const [retries, calls] = [{}, {}]
+    for (const key of Object.keys(requests)) {
+      const { status, json } = await until(`${key} has an answer`, async () => {
+        const answer = await send(key)
+        return !answer.headers['idempotency-status'] && answer.code !== 'IDEMPOTENCY_IN_FLIGHT' && answer
+      })
+      retries[key] = `${status} ${(json.data ?? json).status}`
+      calls[key] = (await api.calls(key)).length
+    }
+    await until('every key is settled', async () => (await api.openKeys()).length === 0)
+    expect({ retries, calls, balance: await api.client().balance(), problems: await api.audit() }).toEqual({
+      retries: {
+        paid: '200 COMPLETED',
+        pending: '200 PENDING',
+        charged: '201 COMPLETED',
+        maybePaid: '200 COMPLETED',
+        maybeNot: '409 FAILED',
+        maybeCharged: '200 COMPLETED',
+        maybeCredited: '409 FAILED',
+        cutPayout: '200 COMPLETED',
+        cutCharge: '200 COMPLETED',
+      },
+      calls: Object.fromEntries(Object.keys(requests).map((key) => [key, 1])),
+      balance: { available: 99_997_007, held: 0 },
+      problems: [],
+    })
+  },
+)
+
 describe('a ledger whose keys are gone', () => {
   test('is refused until a person accepts that one loss, and then its held money is settled', async () => {
     const api = await startDeployment('sqlite', { NODE_ENV: 'production', SETTLE_DELAY_MS: '600000' })
@@ -131,7 +193,7 @@ describe('a ledger whose keys are gone', () => {
     await restart(api)
     await stop(api)
     removeKeys(api.env)
-    await (await openStore(api.keysUrl)).close()
+    await initStore(api.keysUrl)
     expect(await refusalOf({ ...api.env, ...wayOn(refusal) })).toMatch(/could pay twice/)
   })
 
@@ -164,7 +226,7 @@ describe('a ledger whose keys are gone', () => {
     expect(added).toMatch(/charges are not in the Redis at REDIS_URL/)
     await restart(api, { REDIS_URL: redis.url, ...wayOn(added) })
     await stop(api)
-    await (await openStore(other.url)).close()
+    await initStore(other.url)
     expect({
       changed: await refusalOf({ ...api.env, REDIS_URL: other.url }),
       dropped: await refusalOf(api.env),
