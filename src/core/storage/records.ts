@@ -177,6 +177,7 @@ export class Records<Client = unknown> {
       tally: tallyOf(next),
       due: dueOf(next, seen.now),
       lookups: lookupsOf(next),
+      isClaim,
     }
     const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)
     // Steps' values and an input stay in their record. A transaction has a connection to itself.

@@ -8,12 +8,13 @@ export interface KeyId {
 export interface Row extends KeyId {
   /** Random, and new at every write. */
   readonly revision: number
-  /** Open rows are indexed, so that they can be listed without reading the others. */
+  /** An open row never expires: `purge` leaves it. It is indexed, so that it can be listed without reading the others. */
   readonly open: boolean
   /** Opaque to the store. */
   readonly body: Uint8Array
   readonly claimedAt: number
   readonly writtenAt: number
+  /** It counts only once the row is not open. */
   readonly expiresAt: number
   /** Set on an open row for a while after the store's clock has leapt. It is not stored. */
   readonly leap?: ClockLeap | undefined
@@ -35,6 +36,8 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   readonly writtenAt?: number | undefined
   /** Milliseconds from `claimedAt` to `expiresAt`. */
   readonly lifetime: number
+  /** Work starts once this is written, so a store that is being paused refuses it. It is not stored. */
+  readonly isClaim?: boolean | undefined
   /** Puts the row in a queue of background work. A write without it takes the row out of any queue. */
   readonly due?: Due | undefined
   /** Counts an open row under this name, of up to 1,000 bytes with no NUL. A write without it ends that. */
@@ -46,7 +49,7 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   readonly lookups?: readonly number[] | undefined
 }
 
-/** The rows that have one tally, or some of them. Expired ones may be counted until they are purged. */
+/** The rows that have one tally, or some of them. */
 export interface TallyCount {
   readonly tally: string
   readonly count: number
@@ -105,10 +108,10 @@ export interface Store<Client = unknown> {
   insert(row: RowWrite): Promise<WriteResult>
   /** Writes if the key's row has the revision `expected`. */
   swap(row: RowWrite, expected: number): Promise<WriteResult>
-  /** An expired row may or may not still be there. */
+  /** An expired row that is not open may or may not still be there. */
   get(id: KeyId): Promise<Reading>
   list(query: RowQuery): Promise<RowPage>
-  /** Deletes up to `limit` expired rows, and says how many. */
+  /** Deletes up to `limit` expired rows, and says how many. It leaves an open row, whatever its `expiresAt`. */
   purge(limit: number): Promise<number>
   close(): Promise<void>
   /** Counts from an index. If a store has none, or gives undefined, each count reads every open row. */
