@@ -21,7 +21,7 @@ const walBytes = (path) => statSync(`${path}-wal`).size
 /** A file with a table of its own to fill, on a library that the test may have changed. */
 function opened(library, path = newPath()) {
   const troubles = []
-  const file = openFile(library, path, true, ({ message }) => troubles.push(message))
+  const file = openFile(library, path, { create: true }, ({ message }) => troubles.push(message))
   onTestFinished(() => closeFile(file))
   file.db.exec('create table filler (bytes blob)')
   const write = (bytes, rows) => {
@@ -109,7 +109,7 @@ test('the WAL stays small if the thread cannot load its library', async () => {
 
 test('the WAL stays small if the store is opened through a link to its file', async () => {
   const [path, link] = [newPath(), newPath()]
-  await (await openSqlite(path)).close()
+  await (await openSqlite(path, { create: true })).close()
   symlinkSync(path, link)
   const { write } = opened(await findLibrary(), link)
   for (let count = 0; count < 12; count++) write(MIB, 1)
@@ -130,9 +130,9 @@ test('a large WAL file that another process leaves behind is not taken for a ful
 
 test('a file that takes the place of a busy store is left whole, and the store stops', async () => {
   const [path, otherPath] = [newPath(), newPath()]
-  const store = await openSqlite(path, { logger: silent })
+  const store = await openSqlite(path, { create: true, logger: silent })
   onTestFinished(() => store.close())
-  await (await openSqlite(otherPath)).close()
+  await (await openSqlite(otherPath, { create: true })).close()
   const threads = threadsStarted()
   let count = 0
   const insertMany = () =>
@@ -180,7 +180,7 @@ describe.each(NODES)('two busy processes on %s, each with its thread', (_library
 
   test('keep all that was acknowledged when one is killed and the other exits', async () => {
     const path = newPath()
-    await (await openSqlite(path)).close()
+    await (await openSqlite(path, { create: true })).close()
     const endings = { killed: "process.kill(process.pid, 'SIGKILL')", exits: 'process.exit(7)' }
     const [killed, exits] = Object.entries(endings).map(
       ([name, ending]) => new Process(node, ['--no-warnings', '--input-type=module', '-e', writer(path, name, ending)]),

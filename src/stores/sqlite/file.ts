@@ -1,8 +1,9 @@
 import { closeSync, existsSync, openSync, realpathSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
-import { NoStoreError } from '../kit/index.js'
+import { mayCreate, NoStoreError, type OpenOptions } from '../kit/index.js'
 import { Checkpoints } from './checkpoints.js'
 import { type Connection, DURABLE, type Library, prepareValue } from './connection.js'
+import { connectToOwnFile } from './own-file.js'
 import { assertHasStore, migrate } from './schema.js'
 
 export interface OpenFile {
@@ -12,15 +13,19 @@ export interface OpenFile {
   hasMoved(): boolean
 }
 
-export function openFile(library: Library, path: string, create: boolean, report: (trouble: Error) => void): OpenFile {
+export function openFile(
+  library: Library,
+  path: string,
+  options: OpenOptions,
+  report: (trouble: Error) => void,
+): OpenFile {
+  const create = mayCreate(options)
   if (!existsSync(path)) {
     if (!create) throw new NoStoreError('there is no such file')
     createFile(path)
   }
-  const db = library.connect(path)
+  const db = connectToOwnFile(library, path, options)
   try {
-    // The two libraries have different defaults for these.
-    db.exec('pragma busy_timeout = 0; pragma cache_size = -16000')
     if (!create) assertHasStore(db)
     if (prepareValue(db, 'pragma journal_mode = wal')() !== 'wal') throw new Error('its file system cannot hold a WAL')
     db.exec(`${DURABLE}; pragma secure_delete = fast; pragma wal_autocheckpoint = 0`)

@@ -7,7 +7,6 @@ import {
   type Driver,
   type DurableStore,
   LATER,
-  mayCreate,
   type OpenOptions,
   reporterFor,
   SERVER_TIMEOUT_MS,
@@ -22,7 +21,7 @@ import { prepareStatements, type Statements } from './statements.js'
 const OPEN_TIMEOUT_MS = 60_000
 
 /**
- * The embedded store: one file, which the processes of one machine can share. Each commit is synced.
+ * The embedded store: a file of its own, which the processes of one machine can share. Each commit is synced.
  *
  * @example
  * const store = await openSqlite('keys.db')
@@ -43,7 +42,7 @@ export async function openSqlite(file: string, options: OpenOptions = {}): Promi
 
 function driverFor(library: Library, path: string, options: OpenOptions): Driver {
   const report = reporterFor(options)
-  let file: OpenFile | undefined = openFile(library, path, mayCreate(options), report)
+  let file: OpenFile | undefined = openFile(library, path, options, report)
   let statements = prepareStatements(file.db)
   let closed = false
 
@@ -55,7 +54,7 @@ function driverFor(library: Library, path: string, options: OpenOptions): Driver
       file = undefined
     }
     if (!file) {
-      file = openFile(library, path, false, report)
+      file = openFile(library, path, { ...options, create: false }, report)
       statements = prepareStatements(file.db)
     }
     return statements

@@ -55,14 +55,17 @@ const MIGRATIONS: readonly ((db: Connection) => void)[] = [
       create index unavez_keys_closed_expiry on unavez_keys (expires_at) where not open;`),
 ]
 
+export function hasStore(db: Connection): boolean {
+  return db.prepare("select 1 from sqlite_schema where name = 'unavez_keys'").get() !== undefined
+}
+
 /** It reads only, so a file that is not ours is left as it was. */
 export function assertHasStore(db: Connection): void {
-  if (!db.prepare("select 1 from sqlite_schema where name = 'unavez_keys'").get())
-    throw new NoStoreError('the file holds no store')
+  if (!hasStore(db)) throw new NoStoreError('the file holds no store')
 }
 
 export function migrate(db: Connection): void {
-  // The version is in a table, since `user_version` belongs to whoever owns the file.
+  // The version is in a table, which a dump keeps, unlike `user_version`.
   db.exec('create table if not exists unavez_migrations (version integer primary key)')
   const version = prepareValue<number>(db, 'select coalesce(max(version), 0) from unavez_migrations')
   checkSchemaVersion(version(), MIGRATIONS.length)
