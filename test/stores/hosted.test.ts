@@ -12,6 +12,7 @@ import { sql, startPgBouncer, startPostgres } from '../../harness/postgres.js'
 import { cleanUp, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { clusterIsUp, redis, startRedis } from '../../harness/redis.js'
+import { initStore } from '../../harness/stores.js'
 import { openStore } from '../../src/index.js'
 import { storeSuite } from '../../src/stores/kit/suite.js'
 import { openPostgres } from '../../src/stores/postgres/index.js'
@@ -50,6 +51,7 @@ describe.skipIf(!has('postgres', 'pgbouncer', 'openssl'))('PostgreSQL', () => {
     const tls = { ssl: 'on', ssl_cert_file: certificates.cert, ssl_key_file: certificates.key }
     server = await startPostgres({ fsync: 'off', default_transaction_isolation: 'serializable', ...tls })
     url = `${server.url}?durability=vouched`
+    await initStore(url)
   })
 
   test('a server that reports fsync = off is taken at your word', async () => {
@@ -107,8 +109,8 @@ describe.skipIf(!has('postgres', 'pgbouncer', 'openssl'))('PostgreSQL', () => {
     await sql(server.url, 'create database locked')
     const asOwner = url.replace('/postgres?', '/locked?')
     const asApp = asOwner.replace('postgres@', 'app@')
-    await expect(openStore(asApp)).rejects.toThrow(/grant usage, create on schema.*unavez migrations/)
-    await opened(asOwner)
+    await expect(openStore(asApp, { create: true })).rejects.toThrow(/grant usage, create on schema.*unavez migrations/)
+    await initStore(asOwner)
     await sql(asOwner, 'grant select on unavez_keys, unavez_migrations to app')
     const { message } = await openStore(asApp).catch((error) => error)
     await sql(asOwner, message.split('run: ')[1].replaceAll('ROLE', 'app').replace('SCHEMA', 'public'))
@@ -130,7 +132,7 @@ describe.skipIf(!has('redis-server', 'openssl'))('Redis', () => {
       onTestFinished(() => address.close())
       await redis(second.url, 'REPLICAOF', '127.0.0.1', `${first.port}`)
       await until('it has synced', async () => /link_status:up/.test(await redis(second.url, 'INFO', 'replication')))
-      const store = await opened(`redis://127.0.0.1:${address.port}`)
+      const store = await opened(`redis://127.0.0.1:${address.port}`, { create: true })
       await passSuite(store)
 
       await redis(first.url, 'FAILOVER')
@@ -149,7 +151,7 @@ describe.skipIf(!has('redis-server', 'openssl'))('Redis', () => {
       near.servername === 'localhost' ? joined(near, server.port) : near.destroy(),
     )
     const url = `rediss://localhost:${await portOf(front)}`
-    await (await opened(server.url)).insert(row('k'))
+    await (await opened(server.url, { create: true })).insert(row('k'))
     await expect(openStore(url)).rejects.toThrow(/put ca=FILE/)
     await expect(openStore(`${url}?ca=${ca}`)).rejects.toThrow(/put cert=FILE&key=FILE/)
     await expect(openStore(`${server.url}?ca=${ca}`)).rejects.toThrow(/write rediss:/)
@@ -175,7 +177,7 @@ describe.skipIf(!has('redis-server', 'openssl'))('Redis', () => {
     async () => {
       const url = await shardingService()
       await expect(openStore(url)).rejects.toThrow(/gives nothing.*durability=vouched/)
-      await passSuite(await opened(`${url}?durability=vouched`))
+      await passSuite(await opened(`${url}?durability=vouched`, { create: true }))
     },
   )
 })

@@ -4,6 +4,7 @@ import { startLink } from '../../harness/link.js'
 import { until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { redis, startRedis } from '../../harness/redis.js'
+import { initStore } from '../../harness/stores.js'
 import { guarded } from '../support/guarded.js'
 import { silent } from '../support/http.js'
 import { LONG } from '../support/long.js'
@@ -15,6 +16,7 @@ async function replicated() {
   const replica = await startRedis({ replicaof: `127.0.0.1 ${primary.port}` })
   for (const { url } of [primary, replica])
     await redis(url, 'ACL', 'SETUSER', 'app', 'on', '>secret', '~unavez:*', '+@all', '-@dangerous')
+  await initStore(`${primary.url}?replicas=0`)
   await redis(primary.url, 'SET', 'synced', '1')
   await until('the replica has synced', () => redis(replica.url, 'GET', 'synced'))
   let serving = primary

@@ -13,6 +13,7 @@ import { listSelect } from '../../src/stores/kit/sql.js'
 import { storeSuite } from '../../src/stores/kit/suite.js'
 import { openPostgres, postgresMigrations } from '../../src/stores/postgres/index.js'
 import { bucketOf, indexName, rowName } from '../../src/stores/redis/layout.js'
+import { prepareStatements } from '../../src/stores/sqlite/statements.js'
 import { guarded } from '../support/guarded.js'
 import { LONG, quickOn } from '../support/long.js'
 import { row } from '../support/stores.js'
@@ -87,6 +88,16 @@ describe('SQLite', () => {
     const reads = plan.map(({ detail }) => detail).filter((detail) => detail.includes('unavez_keys'))
     expect(reads).toEqual(Array(2).fill(expect.stringMatching(/SEARCH .* USING INDEX unavez_keys_open/)))
   })
+
+  test('purges through an index that has no open row', async () => {
+    const file = newFile()
+    await opened(openStore(`sqlite:${file}`, CREATE))
+    const db = new Database(file)
+    const statements = []
+    prepareStatements({ prepare: (text) => statements.push(text) && db.prepare(text) })
+    const plan = db.prepare(`explain query plan ${statements.find((text) => text.startsWith('delete'))}`).all(0, 9)
+    expect(JSON.stringify(plan)).toMatch(/SEARCH unavez_keys USING (COVERING )?INDEX unavez_keys_closed_expiry/)
+  })
 })
 
 describe.skipIf(!has('postgres'))('PostgreSQL', () => {
@@ -111,7 +122,10 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
 
   test("takes its schema from the user's own migration tool", async () => {
     const url = await newDatabase()
-    await expect(openPostgres(url, { migrate: false })).rejects.toThrow(/apply postgresMigrations\(0\)/)
+    await expect(openPostgres(url, { migrate: false })).rejects.toMatchObject({
+      code: 'UNAVEZ_NO_STORE',
+      message: expect.stringContaining('apply postgresMigrations(0)'),
+    })
     await sql(url, postgresMigrations())
     expect((await (await opened(openPostgres(url, { migrate: false }))).insert(row('k'))).written).toBe(true)
   })
@@ -219,6 +233,20 @@ describe.skipIf(!has('postgres'))('PostgreSQL', () => {
       ),
     ).toEqual(Array(2).fill(expect.stringContaining('unavez_keys_open')))
   })
+
+  test('a purge reads none of the open rows that have expired', async () => {
+    const url = await newDatabase()
+    const store = await openPostgres(url, CREATE)
+    const expired = (index) => row(`k${index}`, { open: index > 0, claimedAt: 5000 - index })
+    await Promise.all(Array.from({ length: 5000 }, (_, index) => store.insert(expired(index))))
+    await sql(url, 'analyze')
+    expect(await store.purge(100)).toBe(1)
+    // A connection reports what it has read as it ends.
+    await store.close()
+    const reads = "select idx_tup_read::int as rows from pg_stat_user_indexes where indexrelname like 'unavez%expiry'"
+    await expect.poll(async () => (await sql(url, reads))[0].rows).toBeGreaterThan(0)
+    expect((await sql(url, reads))[0].rows).toBeLessThan(10)
+  })
 })
 
 describe.skipIf(!has('redis-server'))('Redis', () => {
@@ -321,6 +349,26 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     await migrateRest(other, to)
     for (const node of [to, other, ...nodes]) await setSlot(node, 'NODE', toId)
     await expect(store.swap(row('k'), 1)).rejects.toThrow(/can forget keys/)
+  })
+
+  test('an open row is in no expiry list, and its stale entries do not keep a purge from the rows behind', async () => {
+    const { url } = await startRedis()
+    const store = await opened(openStore(url, CREATE))
+    const listed = async () => {
+      const lists = await redis(url, 'KEYS', 'unavez:{*}expiry *')
+      const entries = await Promise.all(lists.map((list) => redis(url, 'LRANGE', list, '0', '-1')))
+      return entries.flat().filter((entry) => entry.startsWith('t\0')).length
+    }
+    await store.insert(row('distant', { open: true, lifetime: 2 ** 47 - Date.now() }))
+    expect(await listed()).toBe(0)
+
+    // Version 0.2.0 listed open rows too. An old row that is opened again leaves the same entry behind.
+    const old = Array.from({ length: 2500 }, (_, index) => row(`k${index}`, { claimedAt: 1 }))
+    const last = old.find((write) => bucketOf(write) === 127)
+    await Promise.all(old.map((write) => store.insert(write)))
+    await Promise.all(old.map((write) => store.swap({ ...write, open: write !== last }, 1)))
+    expect(await listed()).toBe(2500)
+    expect([await store.purge(2), await listed()]).toEqual([1, 0])
   })
 
   test('lists open keys without a scan', async () => {

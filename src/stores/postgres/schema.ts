@@ -49,6 +49,8 @@ export async function prepareDatabase(client: PoolClient, may: Leave): Promise<s
   if (found.version < MIGRATIONS.length) {
     const { version } = found
     const byHand = `apply postgresMigrations(${version}), which "npx unavez migrations --from ${version}" prints`
+    if (version === 0 && !may.migrate)
+      throw new NoStoreError(`this database has no store in its search path: ${byHand}`)
     if (!may.migrate) throw new Error(`its schema has version ${version}: ${byHand}`)
     if (version === 0 && !may.create) throw new NoStoreError('this database has no store in its search path')
     await migrate(client).catch((cause) => {
