@@ -147,8 +147,9 @@ export async function auditLedger(
   }
   const moved = new Map<string, number>()
   for (const payment of payments) {
-    const line = lines.get(payment.operation_id)
-    lines.delete(payment.operation_id)
+    const providerId = payment.provider_id ?? ''
+    const line = lines.get(providerId)
+    lines.delete(providerId)
     const paid = line?.paid === true
     if (
       payment.status === 'UNCONFIRMED' ||

@@ -14,7 +14,7 @@ function mobileNumber(typed: string): string | undefined {
 function brebKey(typed: string): string | undefined {
   const key = typed.replace(/\p{Cf}/gu, '').trim()
   // A merchant code or a document number. Unspaced, 573001234567 may be either that or a phone, so it is left alone.
-  if (/^[a-z\d]{6,18}$/i.test(key) || /^@[a-z\d]{1,19}$/i.test(key)) return key
+  if (/^[a-z\d]{6,18}$/i.test(key) || /^@[a-z\d]{1,20}$/i.test(key)) return key
   if (key.length <= 254 && z.email().safeParse(key).success) return key.toLowerCase()
   if (/^\d{1,3}(\.\d{3}){1,5}$/.test(key) && key.length >= 7) return key.replaceAll('.', '')
   return mobileNumber(key)
@@ -72,7 +72,7 @@ export function orderSchemas(brebLimit: number): Record<PaymentType, z.ZodType<O
   })
   const breb = common.extend({ amount: amount('pesos', brebLimit) })
   const keyRule =
-    'must be a mobile number, an e-mail address, @ and up to 19 letters or digits, a merchant code or a document number'
+    'must be a mobile number, an e-mail address, @ and up to 20 letters or digits, a merchant code or a document number'
   return {
     PAYIN_PUSH: toPhone,
     PAYIN_QR: common,

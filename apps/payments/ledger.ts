@@ -43,6 +43,20 @@ export class Ledger {
     }
   }
 
+  /** A payment has one id at the provider, for good. This gives that id, which is `wanted` if it had none yet. */
+  async fixProviderId(operationId: string, wanted: string): Promise<string> {
+    const { provider_id } = await this.db.transact((tx) =>
+      tx
+        .updateTable('payments')
+        .set((row) => ({ provider_id: row.fn.coalesce('provider_id', row.val(wanted)) }))
+        .where('operation_id', '=', operationId)
+        .returning('provider_id')
+        .$narrowType<{ provider_id: string }>()
+        .executeTakeFirstOrThrow(),
+    )
+    return provider_id
+  }
+
   /** A final status never changes, so this can be repeated. */
   async advance(operationId: string, status: Exclude<Status, 'UNCONFIRMED'>): Promise<void> {
     await this.db.transact(async (tx) => {
@@ -87,6 +101,10 @@ export class Ledger {
     return this.db.query.selectFrom('payments').selectAll().where('operation_id', '=', operationId).executeTakeFirst()
   }
 
+  byProviderId(providerId: string): Promise<Payment | undefined> {
+    return this.db.query.selectFrom('payments').selectAll().where('provider_id', '=', providerId).executeTakeFirst()
+  }
+
   byId(partnerId: string, id: string): Promise<Payment | undefined> {
     return this.db.query
       .selectFrom('payments')
@@ -96,13 +114,12 @@ export class Ledger {
       .executeTakeFirst()
   }
 
-  async *unconfirmed(createdBefore: number): AsyncGenerator<Payment> {
+  async *unconfirmed(): AsyncGenerator<Payment> {
     for (let afterId: string | undefined = ''; afterId !== undefined; ) {
       const page: Payment[] = await this.db.query
         .selectFrom('payments')
         .selectAll()
         .where('status', '=', sql.lit('UNCONFIRMED' as const))
-        .where('created_at', '<', createdBefore)
         .where('id', '>', afterId)
         .orderBy('id')
         .limit(100)

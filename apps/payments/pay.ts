@@ -4,7 +4,7 @@ import type { Provider, ProviderAnswer, ProviderOrder } from './provider.js'
 import { isPayin, isPayout, type Payment } from './tables.js'
 
 /** What is known of a payment before the ledger has it. */
-export type Draft = Omit<Payment, 'id' | 'status' | 'created_at'>
+export type Draft = Omit<Payment, 'id' | 'status' | 'created_at' | 'provider_id'>
 
 export type Pay = DefinedOperation<Draft, ProviderAnswer | 'insufficient-funds'>
 
@@ -15,7 +15,7 @@ interface PayOptions {
   readonly settleDelayMs: number
 }
 
-/** The ledger is unique on the operation id, and a void gives one answer for ever, so these can always be repeated. */
+/** The ledger is unique on the operation id, so its steps can always be repeated. */
 const REPEATABLE = { repeatable: '3650d' } as const
 
 /**
@@ -30,7 +30,12 @@ export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOp
     'pay',
     async (draft: Draft, { step, setOutcome }) => {
       const operationId = draft.operation_id
-      const voidIt = () => provider.void(operationId)
+      // An order that has no id at the provider yet gets one that no step has, and so can never be sent.
+      const closeOrder = () => ledger.fixProviderId(operationId, operationId)
+      const voidIt = async () => provider.void(await closeOrder())
+      // The operator's tools say to ask the provider about the step's id, so the order goes under that id or not at all.
+      const sendAs = async (id: string) =>
+        (await ledger.fixProviderId(operationId, id)) === id ? provider.send(orderOf(draft, id)) : undefined
 
       const hold = await step('hold', ({ id }) => ledger.open(paymentOf(draft, id)), REPEATABLE)
       if (hold === 'insufficient-funds') {
@@ -42,12 +47,16 @@ export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOp
       let answer: ProviderAnswer | undefined
       // Only the operation that opened a payment may send it, since the provider does not deduplicate.
       if (hold === 'opened') {
-        answer = await step('provider', () => provider.send(orderOf(draft)), {
+        answer = await step('provider', ({ id }) => sendAs(id), {
           reconcile: async () => ({ outcome: 'executed', value: await voidIt() }),
         })
       }
       // A person's verdict on that step may have a value that means nothing here.
-      if (!isAnswer(answer)) answer = await step('void', voidIt, REPEATABLE)
+      if (!isAnswer(answer)) {
+        await step('void', closeOrder, REPEATABLE)
+        // A void moves no money, and gives one answer for ever. In a step, its failure would be a doubt for a person.
+        answer = await voidIt()
+      }
 
       const status = statusAfter(answer, draft)
       await step(status === 'FAILED' ? 'return' : 'capture', () => ledger.advance(operationId, status), REPEATABLE)
@@ -57,19 +66,21 @@ export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOp
   )
 }
 
-export function draftOf({ id: _id, status: _status, created_at: _createdAt, ...draft }: Payment): Draft {
+export function draftOf(payment: Payment): Draft {
+  const { id: _id, status: _status, created_at: _createdAt, provider_id: _providerId, ...draft } = payment
   return draft
 }
 
 /** The id comes from the step's own, so a repeat of the step knows its payment from another operation's. */
 function paymentOf(draft: Draft, stepId: string): Payment {
   const id = `${draft.type === 'CHARGE' ? 'ch' : 'txn'}_${stepId.replaceAll('-', '').slice(0, 24)}`
-  return { ...draft, id, status: 'UNCONFIRMED', created_at: Date.now() }
+  return { ...draft, id, status: 'UNCONFIRMED', created_at: Date.now(), provider_id: null }
 }
 
-function orderOf(draft: Draft): Omit<ProviderOrder, 'webhookUrl'> {
+function orderOf(draft: Draft, stepId: string): Omit<ProviderOrder, 'webhookUrl'> {
   return {
-    operationId: draft.operation_id,
+    operationId: stepId,
+    requestId: draft.operation_id,
     kind: isPayout(draft) ? 'payout' : isPayin(draft) ? 'payin' : 'charge',
     amount: draft.amount,
     currency: draft.currency,

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import type { KeyInfo, Logger, Operation, Verdict } from 'unavez'
+import type { KeyInfo, Keys, Logger, Operation, Verdict } from 'unavez'
 import { type Answer, answerToRetry, created, INSUFFICIENT_FUNDS, rejected, unconfirmed } from './answers.js'
 import type { Order } from './bodies.js'
 import type { Ledger } from './ledger.js'
@@ -11,6 +11,7 @@ export class Payments {
   constructor(
     private readonly ledger: Ledger,
     private readonly pay: Pay,
+    private readonly keys: Keys,
     private readonly log: Logger,
   ) {}
 
@@ -28,7 +29,10 @@ export class Payments {
     const payment = await this.ledger.byOperation(operation.id)
     if (!payment) throw new Error('The payment was not opened, and may yet be', { cause: error })
     if (payment.status === 'UNCONFIRMED') {
-      this.log.warn({ operationId: operation.id, cause: error?.message }, 'payment not confirmed')
+      this.log.warn(
+        { operationId: operation.id, providerId: payment.provider_id, cause: error?.message },
+        'payment not confirmed',
+      )
       return earlier ? answerToRetry(payment) : unconfirmed(payment, error)
     }
     if (!earlier && payment.status !== 'FAILED') return created(payment)
@@ -59,8 +63,31 @@ export class Payments {
   /** Has a payment voided that may have no operation to finish it. A second operation never sends, so it does no harm. */
   adopt(payment: Payment): Promise<void> {
     const draft = draftOf(payment)
-    return this.pay.start(`${payment.operation_id}:adopted`, draft, callOptions(draft))
+    return this.pay.start(adoptionKeyOf(payment), draft, callOptions(draft))
   }
+
+  /**
+   * Version 0.2.0 sent an order under its request's id, and never under a step's. So its step in doubt would have a
+   * person ask about an id that the provider never got. Once that step is settled, the operation asks by the right id.
+   */
+  async settleOldStep(payment: Payment): Promise<void> {
+    if (payment.provider_id !== payment.operation_id) return
+    const reason = `Not confirmed. The provider knows this payment as ${payment.provider_id}, and is asked about that id.`
+    for (const key of [payment.operation_id, adoptionKeyOf(payment)]) {
+      const id = { tenant: workTenantOf(payment.partner_id), key }
+      const step = (await this.keys.get(id))?.stepInDoubt
+      if (step !== 'provider' && step !== 'void') continue
+      await this.keys.resolve(
+        id,
+        { outcome: 'executed', value: 'unconfirmed' },
+        { step, by: 'the payments API', reason },
+      )
+    }
+  }
+}
+
+function adoptionKeyOf({ operation_id }: Payment): string {
+  return `${operation_id}:adopted`
 }
 
 /** The profile would take a 409 for a doubt, and this one is final. */

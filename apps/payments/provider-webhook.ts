@@ -19,17 +19,17 @@ export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Led
       throw new ApiError(401, 'INVALID_SIGNATURE', 'The webhook is not signed by the provider, or is too old.')
     }
     const event = parseBody(paidEvent, body)
-    const payment = await ledger.byOperation(event.operationId)
+    const payment = await ledger.byProviderId(event.operationId)
     if (!payment || !isPayin(payment) || payment.amount !== event.amount || payment.status === 'FAILED') {
       request.log.error(
-        { operationId: event.operationId },
+        { providerId: event.operationId },
         'the provider reports a pay-in that the ledger does not expect',
       )
       throw new ApiError(422, 'UNEXPECTED_PAYIN', 'No open pay-in has this operation id and amount.')
     }
     try {
-      const credit = () => ledger.advance(event.operationId, 'COMPLETED')
-      await once(event.id, event, credit, { tenant: 'provider', labels: { payin: event.operationId } })
+      const credit = () => ledger.advance(payment.operation_id, 'COMPLETED')
+      await once(event.id, event, credit, { tenant: 'provider', labels: { payin: payment.operation_id } })
       return { id: payment.id, status: 'COMPLETED' }
     } catch (error) {
       // Any refusal makes the provider deliver it again.

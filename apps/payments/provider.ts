@@ -1,7 +1,10 @@
 import { request } from 'undici'
 
 export interface ProviderOrder {
+  /** The id of the step that sends it. The provider's answers and webhooks name the order by this. */
   readonly operationId: string
+  /** The operation id of the partner's request. The provider can be asked by this too. */
+  readonly requestId?: string | undefined
   readonly kind: 'payout' | 'payin' | 'charge'
   readonly amount: number
   readonly currency: string

@@ -1,7 +1,7 @@
 import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Logger } from 'pino'
-import { createGuard, createOnce, type Store } from 'unavez'
+import { createGuard, createKeys, createOnce, type Store } from 'unavez'
 import { Auth } from './auth.js'
 import { startConsoles } from './consoles.js'
 import { credentialsFile, seedPartners, serviceSecret } from './credentials.js'
@@ -77,7 +77,7 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
   function paymentsOn(store: Store, profile: 'colombia' | 'cord') {
     const once = createOnce({ ...shared, store, name: `payments-${profile}-steps` })
     const pay = definePay(once, { ledger, provider, settleDelayMs: settings.SETTLE_DELAY_MS })
-    const payments = new Payments(ledger, pay, log)
+    const payments = new Payments(ledger, pay, createKeys({ store, secrets: shared.secrets, logger: log }), log)
     const guard = createGuard({
       ...shared,
       store,
@@ -116,9 +116,12 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     // The library cannot resume what its store does not have: the work of version 0.1.0, or work that was lost.
     const since = await keyStores.completeSince()
     await deliveries.restartBefore(since)
-    for await (const payment of ledger.unconfirmed(Math.max(since, Date.now() - OVERDUE_MS))) {
+    const overdueBefore = Math.max(since, Date.now() - OVERDUE_MS)
+    for await (const payment of ledger.unconfirmed()) {
       if (stopping.aborted) return
-      await (payment.type === 'CHARGE' ? charges : transactions).payments.adopt(payment)
+      const { payments } = payment.type === 'CHARGE' ? charges : transactions
+      await payments.settleOldStep(payment)
+      if (payment.created_at < overdueBefore) await payments.adopt(payment)
     }
     await auth.forgetOldNonces()
   }

@@ -32,6 +32,8 @@ export interface Payment {
   created_at: number
   /** Null only for a payment from version 1 of the ledger whose key had gone by the upgrade. */
   idempotency_key: string | null
+  /** The id under which the provider has the order. Null until it is sent or voided. */
+  provider_id: string | null
 }
 
 /** A final status that its partner has yet to hear of. The row is removed when the delivery ends. */
@@ -93,6 +95,12 @@ export const LEDGER: Schema = {
         created_at bigint not null, due_at bigint not null)`,
       'create index events_by_due_time on events (due_at)',
       'create table key_stores (kind text primary key, store_id text not null, bound_at bigint not null)',
+    ],
+    [
+      'alter table payments add column provider_id text',
+      // Until now an order was sent under its operation id.
+      'update payments set provider_id = operation_id',
+      'create unique index payments_by_provider_id on payments (provider_id)',
     ],
   ],
 }

@@ -164,6 +164,7 @@ for (const [kind, installed] of [
         ...['{', '[]', '', '{"amount":1,"amount":9,"phoneNumber":"3001234567"}'].map((text) => [PAYOUT, text, 'body']),
         ['/v1/co/breb/payout', { brebKey: '@ana', amount: 12_110_001 }, 'amount'],
         ['/v1/co/breb/payout', { brebKey: '@', amount: 1 }, 'brebKey'],
+        ['/v1/co/breb/payout', { brebKey: '@abcdefghij0123456789k', amount: 1 }, 'brebKey'],
         [CHARGES, { amount: 1, currency: 'dollars' }, 'currency'],
         ...ROUTES.map(([path, steered]) => [path, { amount: 1, [steered]: '3001234567', currency: 'USD' }, 'currency']),
         [PAYOUT, { ...payout(key), moneda: 'USD' }, 'moneda'],
@@ -200,6 +201,7 @@ for (const [kind, installed] of [
         [' Ana@Example.com', 'ana@example.com'],
         ['1.020.304.050', '1020304050'],
         ['@Ana1', '@Ana1'],
+        ['@abcdefghij0123456789', '@abcdefghij0123456789'],
         ['0012345678', '0012345678'],
       ]) {
         const key = randomUUID()

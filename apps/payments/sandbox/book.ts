@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { sql } from 'kysely'
+import { sql, type Transaction } from 'kysely'
 import { type Database, openDatabase, type Schema } from '../database.js'
 import type { ProviderOrder } from '../provider.js'
 
@@ -7,6 +7,7 @@ export interface Call {
   id: string
   received_at: number
   operation_id: string
+  request_id: string | null
   kind: string
   reference: string
   amount: number
@@ -17,7 +18,7 @@ export interface Call {
 
 interface Tables {
   sandbox_calls: Call
-  /** The first word on an operation id stands. This is what makes paying and voiding exclude each other. */
+  /** The first word on an id stands. This is what makes paying and voiding exclude each other. */
   sandbox_fates: { operation_id: string; fate: 'paid' | 'voided' }
 }
 
@@ -32,15 +33,18 @@ const BOOK: Schema = {
       'create index sandbox_calls_undelivered on sandbox_calls (id) where paid = 1 and webhook_url is not null',
       'create table sandbox_fates (operation_id text primary key, fate text not null)',
     ],
+    ['alter table sandbox_calls add column request_id text'],
   ],
 }
 
 /** `open` is false for a pay-in that was turned away, which no payer can then approve. */
-export function callFor({ operationId, kind, reference, amount, webhookUrl }: ProviderOrder, open: boolean): Call {
+export function callFor(order: ProviderOrder, open: boolean): Call {
+  const { operationId, requestId, kind, reference, amount, webhookUrl } = order
   return {
     id: randomUUID(),
     received_at: Math.round((performance.timeOrigin + performance.now()) * 1000),
     operation_id: operationId,
+    request_id: requestId ?? null,
     kind,
     reference,
     amount,
@@ -48,6 +52,14 @@ export function callFor({ operationId, kind, reference, amount, webhookUrl }: Pr
     webhook_url: kind === 'payin' && open ? webhookUrl : null,
   }
 }
+
+/** Each id by which the provider can be asked about an order. */
+export function idsOf({ operation_id, request_id }: Call): string[] {
+  return request_id === null ? [operation_id] : [operation_id, request_id]
+}
+
+/** Rolls a payment back. */
+class Voided extends Error {}
 
 /** The public methods of a book. */
 export type Bookkeeping = Pick<Book, keyof Book>
@@ -66,13 +78,22 @@ export class Book {
     return call
   }
 
-  /** False if the operation was voided. */
+  /** False if either of the order's ids was voided. */
   async pay(call: Call): Promise<boolean> {
-    return (await this.decide(call.operation_id, 'paid', call.id)) === 'paid'
+    try {
+      await this.db.transact(async (tx) => {
+        for (const id of idsOf(call)) if ((await decide(tx, id, 'paid')) === 'voided') throw new Voided()
+        await tx.updateTable('sandbox_calls').set({ paid: 1 }).where('id', '=', call.id).execute()
+      })
+      return true
+    } catch (error) {
+      if (error instanceof Voided) return false
+      throw error
+    }
   }
 
   void(operationId: string): Promise<'paid' | 'voided'> {
-    return this.decide(operationId, 'voided')
+    return this.db.transact((tx) => decide(tx, operationId, 'voided'))
   }
 
   async isVoided(operationId: string): Promise<boolean> {
@@ -104,18 +125,14 @@ export class Book {
   close(): Promise<void> {
     return this.db.close()
   }
+}
 
-  private decide(operation_id: string, wanted: 'paid' | 'voided', callId?: string): Promise<'paid' | 'voided'> {
-    return this.db.transact(async (tx) => {
-      const { fate } = await tx
-        .insertInto('sandbox_fates')
-        .values({ operation_id, fate: wanted })
-        .onConflict((conflict) => conflict.column('operation_id').doUpdateSet({ operation_id }))
-        .returning('fate')
-        .executeTakeFirstOrThrow()
-      if (callId && fate === 'paid')
-        await tx.updateTable('sandbox_calls').set({ paid: 1 }).where('id', '=', callId).execute()
-      return fate
-    })
-  }
+async function decide(tx: Transaction<Tables>, id: string, wanted: 'paid' | 'voided'): Promise<'paid' | 'voided'> {
+  const { fate } = await tx
+    .insertInto('sandbox_fates')
+    .values({ operation_id: id, fate: wanted })
+    .onConflict((conflict) => conflict.column('operation_id').doUpdateSet({ operation_id: id }))
+    .returning('fate')
+    .executeTakeFirstOrThrow()
+  return fate
 }

@@ -4,7 +4,7 @@ import { z } from 'zod'
 import type { ProviderOrder } from '../provider.js'
 import { repeat } from '../repeat.js'
 import { signWebhook } from '../signatures.js'
-import { Book, type Bookkeeping, type Call } from './book.js'
+import { Book, type Bookkeeping, type Call, idsOf } from './book.js'
 
 interface SandboxOptions {
   readonly port: number
@@ -15,6 +15,7 @@ interface SandboxOptions {
 
 const orderSchema = z.object({
   operationId: z.string(),
+  requestId: z.string().optional(),
   kind: z.enum(['payout', 'payin', 'charge']),
   amount: z.int(),
   currency: z.string(),
@@ -66,7 +67,8 @@ export async function startSandbox(options: SandboxOptions): Promise<{ url: stri
     const call = await book.receive(order, !turnedAway)
     if (turnedAway) return reply.code(steering).send({ state: 'refused' })
     if (order.kind === 'payin' && !steering) {
-      return (await book.isVoided(order.operationId)) ? reply.code(410).send(VOIDED) : { state: 'pending' }
+      const voided = await Promise.all(idsOf(call).map((id) => book.isVoided(id)))
+      return voided.includes(true) ? reply.code(410).send(VOIDED) : { state: 'pending' }
     }
     if (steering === 202) await sleep(2000)
     if (!(await book.pay(call))) return reply.code(410).send(VOIDED)
@@ -93,8 +95,9 @@ export async function startSandbox(options: SandboxOptions): Promise<{ url: stri
   })
 
   app.get('/calls', async () =>
-    (await book.calls()).map(({ operation_id, reference, amount, paid }) => ({
+    (await book.calls()).map(({ operation_id, request_id, reference, amount, paid }) => ({
       operationId: operation_id,
+      requestId: request_id,
       reference,
       amount,
       paid: paid === 1,
