@@ -5,6 +5,9 @@ import type { StepLabels } from './step-labels.js'
 import { storeHealth } from './store-health.js'
 import { type Counts, countKeys, RESUMERS } from './summary.js'
 
+/** Every `cluster` worker reads the same store and has the same upstream, so prom-client must not add their gauges up. */
+export const SAME_IN_EVERY_WORKER = { aggregator: 'max' } as const
+
 export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels): void {
   const registers = [registry]
   // One count serves the gauges of one scrape. If the store is down there is no summary, and the counters still get out.
@@ -16,6 +19,7 @@ export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels
       help,
       labelNames,
       registers,
+      ...SAME_IN_EVERY_WORKER,
       async collect() {
         counting ??= countKeys(keys, stepLabels)
           .catch(() => undefined)
@@ -58,6 +62,7 @@ export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels
     name: 'unavez_store_stopped',
     help: '1 while the store serves nothing because it lost writes or its clock leapt',
     registers,
+    ...SAME_IN_EVERY_WORKER,
     async collect() {
       const health = await storeHealth(keys)
       this.set(health === 'store-unavailable' ? Number.NaN : Number(health !== 'ready'))

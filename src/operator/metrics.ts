@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client'
 import type { FaultSource, Listener } from '../core/events.js'
 import type { Keys } from '../keys/keys.js'
-import { addGauges } from './gauges.js'
+import { addGauges, SAME_IN_EVERY_WORKER } from './gauges.js'
 import { StepLabels } from './step-labels.js'
 
 /** A series that first appears at 1 shows no increase, and its alert would stay silent. So these start at 0. */
@@ -54,6 +54,7 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     name: 'unavez_upstream_down',
     help: '1 while a gateway claims no keys because its upstream is down',
     registers,
+    ...SAME_IN_EVERY_WORKER,
   })
   const latency = new Histogram({
     name: 'unavez_store_call_seconds',
