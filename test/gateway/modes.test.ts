@@ -25,6 +25,17 @@ async function gatewayFor(upstream, flags = {}, real = openMemory()) {
   return { url, real, trouble, keys, stateOf: async (key) => (await keys.get({ tenant: 'shop', key }))?.state }
 }
 
+test('an unknown key that has outlasted the retention still stops a change of the tenant setting', async () => {
+  const upstream = await startUpstream((_req, res) => res.writeHead(500).end())
+  const clock = { ahead: 0 }
+  const store = openMemory({ now: () => Date.now() + clock.ahead })
+  await post((await gatewayFor(upstream.url, {}, store)).url, 'k')
+  clock.ahead = 400 * 86_400_000
+  await expect(gatewayFor(upstream.url, { tenant: 'fixed:another' }, store)).rejects.toThrow(
+    'add --previous-tenant fixed:shop',
+  )
+})
+
 describe('the gateway in observe mode', () => {
   const observe = { mode: 'observe' }
 

@@ -1,6 +1,7 @@
 /** At start-up: makes sure that the gateway's tenant settings can find every key that its service has made. */
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Logger } from '../../core/events.js'
+import { shellWord } from '../../core/shell-word.js'
 import { decodeRecord } from '../../core/storage/codec.js'
 import type { Row, Store } from '../../core/storage/store.js'
 import type { Guard } from '../../http/guard.js'
@@ -98,25 +99,20 @@ function mayBeUnder({ from, until = Number.POSITIVE_INFINITY, services }: Naming
 }
 
 function adviceOnChange({ specs: [spec = ''] }: Naming, current: string): string {
-  const before = spec === SOME_SPEC ? 'another --tenant, here called SPEC' : `--tenant ${quoted(spec)}`
+  const before = spec === SOME_SPEC ? 'another --tenant, here called SPEC' : `--tenant ${shellWord(spec)}`
   return [
-    `The store has live keys that were made under ${before}. Under --tenant ${quoted(current)} their retries would run again.`,
-    `To carry them over, add --previous-tenant ${quoted(spec)}, and keep it until they have expired.`,
-    `If every tenant has the same name as before, add --same-tenants-as ${quoted(spec)} instead.`,
-    `If those keys do not matter, or are another service's, add --forget-tenant ${quoted(spec)} instead.`,
+    `The store has live keys that were made under ${before}. Under --tenant ${shellWord(current)} their retries would run again.`,
+    `To carry them over, add --previous-tenant ${shellWord(spec)}, and keep it until they have expired.`,
+    `If every tenant has the same name as before, add --same-tenants-as ${shellWord(spec)} instead.`,
+    `If those keys do not matter, or are another service's, add --forget-tenant ${shellWord(spec)} instead.`,
   ].join('\n')
 }
 
 function adviceOnNeighbour({ services, specs: [spec = ''] }: Naming, name: string): string {
   const other = services.join(' or ')
   return [
-    `The store has live keys of the service ${other}, made under --tenant ${quoted(spec)}, and knows no service ${name}.`,
-    `If ${name} is its new name, add --former-name ${quoted(services[0] ?? '')} --previous-tenant ${quoted(spec)}, or their retries would run again.`,
-    `If ${name} is another service, add --namespace ${quoted(name)}. It keeps the keys that it has made.`,
+    `The store has live keys of the service ${other}, made under --tenant ${shellWord(spec)}, and knows no service ${name}.`,
+    `If ${name} is its new name, add --former-name ${shellWord(services[0] ?? '')} --previous-tenant ${shellWord(spec)}, or their retries would run again.`,
+    `If ${name} is another service, add --namespace ${shellWord(name)}. It keeps the keys that it has made.`,
   ].join('\n')
-}
-
-/** Safe to paste into a shell. */
-function quoted(text: string): string {
-  return /^[\w/:.-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`
 }

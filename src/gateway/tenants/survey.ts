@@ -20,7 +20,7 @@ const MOST_NAMES = 32
 const PAGE_ROWS = 100
 const PROGRESS_MS = 5000
 
-/** Every key that has not expired, a page at a time. */
+/** Every key that has not expired, a page at a time. An open key never does. */
 export async function* liveKeys(
   store: Store,
   logger: Logger,
@@ -31,7 +31,7 @@ export async function* liveKeys(
   let loggedAt = Number.NEGATIVE_INFINITY
   do {
     const { rows, now, next } = await store.list({ after, limit: PAGE_ROWS, keysOnly: true })
-    const live = rows.filter(({ tenant, expiresAt }) => !isNoteTenant(tenant) && expiresAt > now)
+    const live = rows.filter(({ tenant, open, expiresAt }) => !isNoteTenant(tenant) && (open || expiresAt > now))
     keys += live.length
     if (keys > 0 && performance.now() - loggedAt > PROGRESS_MS) {
       logger.info({ keys }, `looking through the store ${purpose}`)
