@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import Database from 'better-sqlite3'
 import { inMongodb } from './mongodb.js'
 import { mysql } from './mysql.js'
-import { sql } from './postgres.js'
+import { postgresTool, sql } from './postgres.js'
 import { scratchFolder } from './processes.js'
 import { clusterIsUp, redis } from './redis.js'
 import type { StartedStore } from './stores.js'
@@ -61,4 +61,43 @@ export async function backUp({ url, servers }: StartedStore): Promise<() => Prom
     await Promise.all(servers.map((server) => server.start()))
     if (servers.length > 1) await clusterIsUp(servers)
   }
+}
+
+/**
+ * Takes a logical dump, and returns what restores it as the server's own tools would, and gives the restored store's URL.
+ * On PostgreSQL, `meanwhile` runs when the tables are there and still empty.
+ */
+export async function dump({ url }: StartedStore): Promise<(meanwhile?: () => Promise<unknown>) => Promise<string>> {
+  if (url.startsWith('postgres:')) {
+    const file = join(scratchFolder(), 'store.dump')
+    await postgresTool('pg_dump', '--format=custom', '--file', file, url)
+    return async (meanwhile) => {
+      const restore = (...flags: string[]): Promise<void> => postgresTool('pg_restore', ...flags, '--dbname', url, file)
+      await restore('--clean', '--section=pre-data')
+      await meanwhile?.()
+      await restore('--section=data', '--section=post-data')
+      return url
+    }
+  }
+  if (url.startsWith('mysql:')) {
+    await mysql(asRoot(url), 'create database restored')
+    for (const row of await mysql(asRoot(url), 'show tables')) {
+      const [table] = Object.values(row)
+      await mysql(
+        asRoot(url),
+        `create table restored.${table} like ${table}; insert into restored.${table} table ${table}`,
+      )
+    }
+    return async () => asRoot(url).replace(/\w+$/, 'restored')
+  }
+  const [documents, indexes] = await inMongodb(url, (db) =>
+    Promise.all([db.collection('unavez_keys').find().toArray(), db.collection('unavez_keys').indexes()]),
+  )
+  return () =>
+    inMongodb(url, async (db) => {
+      await db.dropCollection('unavez_keys')
+      await db.collection('unavez_keys').insertMany(documents)
+      await db.command({ createIndexes: 'unavez_keys', indexes })
+      return url
+    })
 }

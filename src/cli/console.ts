@@ -30,7 +30,7 @@ export function addConsole(program: Command): void {
       const operators = await operatorsFromEnvironment()
       const madeUp = chosen || operators.length > 0 ? undefined : randomBytes(24).toString('base64url')
       const stopped = stopSignal()
-      const store = await openStore(flags.store, { create: false })
+      const store = await openStore(flags.store, { create: false, isCommand: true })
       const admin = await startAdmin({
         store,
         token: chosen || madeUp,

@@ -12,7 +12,7 @@ export const QUIET = { info() {}, warn() {}, error() {} }
 export function addCopyAndBackup(group: Command): void {
   group
     .command('copy')
-    .description('move every key to a new store, and verify it; a store that is in use is copied, and serves on')
+    .description("move a paused store's keys to a new store, and verify them; any other store is only rehearsed")
     .argument('<from>', 'the URL of the store that has the keys')
     .argument('<to>', 'the URL of the new store, which is created')
     .option('--json', 'print JSON')
@@ -55,6 +55,6 @@ function summaryOf({ keys, isMoved }: Copied): string {
   const count = `${keys.toLocaleString('en')} ${keys === 1 ? 'key' : 'keys'}`
   return isMoved
     ? `Copied and verified ${count}. Start the service on the new store. The old one will serve no more.`
-    : `Copied ${count}, but the old store is still in use, so the new one will not serve yet.\n` +
-        'Stop every process that has the old store open, and run this again. It then writes only what has changed.'
+    : `Copied ${count} as a rehearsal: the old store is not paused, so it is as it was, and the new one will not serve.\n` +
+        'To finish, run "npx unavez store pause --store FROM", and then this again. It writes only what has changed.'
 }

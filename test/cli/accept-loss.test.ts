@@ -4,6 +4,7 @@ import { startServers, startStore } from '../../harness/stores.js'
 import { createOnce, openStore } from '../../src/index.js'
 import { copyStore } from '../../src/stores/kit/copy.js'
 import { silent, unavez } from '../support/http.js'
+import { queuePayouts, startPayouts } from '../support/payouts.js'
 import { acceptLoss, opened } from '../support/stores.js'
 
 afterAll(cleanUp)
@@ -42,4 +43,25 @@ test('a store whose keys have moved serves again only on the word that the other
   await unavez(['store', 'accept-loss', '--store', url, '--reason', 'A rehearsal', '--other-store-is-gone'])
   await pay(url, payments)
   expect({ before, after: payments.length }).toEqual({ before: 0, after: 1 })
+})
+
+test('on a store that serves it changes nothing, and says what --restored would put in doubt', async () => {
+  const { url } = await startStore('sqlite')
+  const bank = await queuePayouts(url, 3)
+  expect(await acceptLoss(url)).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/not stopped.*--restored.*3 unfinished operations in doubt/),
+  })
+  const { store, reaches } = await startPayouts(url, bank)
+  await expect(store.acceptLoss({ by: 'ana', reason: 'again' })).rejects.toThrow('restored: true')
+  await reaches('completed', 3)
+  expect((await store.status()).accepted).toBeUndefined()
+})
+
+test('with --restored it puts the queued operations in doubt, and says how many', async () => {
+  const { url } = await startStore('sqlite')
+  const bank = await queuePayouts(url, 3)
+  const { stdout } = await acceptLoss(url, {}, '--restored', '--json')
+  await (await startPayouts(url, bank)).reaches('unknown', 3)
+  expect({ ...JSON.parse(stdout), paid: bank.paid }).toMatchObject({ operationsInDoubt: 3, paid: [] })
 })

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { statSync } from 'node:fs'
 import { join } from 'node:path'
+import Database from 'better-sqlite3'
 import { afterAll, describe, expect, test } from 'vitest'
 import { cleanUp, scratchFolder, until } from '../../harness/processes.js'
 import { releasedVersion } from '../../harness/released.js'
@@ -9,7 +10,7 @@ import { createKeys, createOnce, openStore } from '../../src/index.js'
 import { copyStore } from '../../src/stores/kit/copy.js'
 import { sqliteFileIn } from '../../src/stores/open.js'
 import { backUpSqlite } from '../../src/stores/sqlite/backup.js'
-import { silent, unavez } from '../support/http.js'
+import { post, silent, startGateway, startUpstream, unavez } from '../support/http.js'
 import { LONG } from '../support/long.js'
 import { acceptLoss, opened, row } from '../support/stores.js'
 
@@ -17,7 +18,8 @@ afterAll(cleanUp)
 
 const secrets = [Buffer.alloc(32, 7).toString('base64')]
 const LARGE = 'x'.repeat(700_000)
-const copy = (from, to) => unavez(['store', 'copy', from, to])
+const copy = (from, to, ...flags) => unavez(['store', 'copy', from, to, ...flags])
+const move = (from, to, ...flags) => unavez(['store', 'pause', '--store', from]).then(() => copy(from, to, ...flags))
 
 /** Runs `use` as a service does, and stops. */
 async function asService(url, use) {
@@ -54,7 +56,7 @@ async function keysGoWholeThrough(kinds) {
   })
   for (const kind of [...kinds.filter(isInstalled), 'sqlite']) {
     urls.push((await startServers(kind)).url)
-    expect(await copy(urls.at(-2), urls.at(-1)), kind).toMatchObject({
+    expect(await move(urls.at(-2), urls.at(-1)), kind).toMatchObject({
       code: 0,
       stdout: expect.stringMatching(/verified 64 keys/),
     })
@@ -96,7 +98,8 @@ describe.concurrent('between two files', () => {
     await asService(from, async (runOnce, store) => {
       await runOnce('early', {}, () => 'paid early')
       await store.insert(row('purged', { open: true }))
-      expect(await copy(from, to)).toMatchObject({ code: 1, stdout: expect.stringMatching(/still in use/) })
+      await store.insert(row('long open', { open: true, lifetime: 0 }))
+      expect(await copy(from, to)).toMatchObject({ code: 1, stdout: expect.stringMatching(/not paused/) })
       expect({ old: await runOnce('late', {}, () => 'paid late'), copy: await pay(to, 'late') }).toEqual({
         old: 'paid late',
         copy: 'IDEMPOTENCY_STORE_UNAVAILABLE',
@@ -104,28 +107,39 @@ describe.concurrent('between two files', () => {
       await store.swap(row('purged', { lifetime: 0 }), 1)
       await store.purge(10)
     })
-    const { code, stdout } = await unavez(['store', 'copy', from, to, '--json'])
-    expect({ code, ...JSON.parse(stdout) }).toMatchObject({ code: 0, keys: 2, written: 1, isMoved: true })
+    const { code, stdout } = await move(from, to, '--json')
+    expect({ code, ...JSON.parse(stdout) }).toMatchObject({ code: 0, keys: 3, written: 1, isMoved: true })
     expect([await pay(to, 'early'), await pay(to, 'late')]).toEqual(['paid early', 'paid late'])
-    expect(await asService(to, async (_runOnce, store) => (await store.list({ open: true, limit: 9 })).rows)).toEqual(
-      [],
-    )
+    const open = await asService(to, (_runOnce, store) => store.list({ open: true, limit: 9 }))
+    expect(open.rows.map(({ key }) => key)).toEqual(['long open'])
   })
 
-  test('a key that is written just before the stop is not left behind, and a process that waited on the copy serves', async () => {
+  test('a store that is resumed during its copy serves on, and a process that waited on the copy serves once it is final', async () => {
     const [from, to] = await twoFiles()
-    const [source, target, racer] = await Promise.all([from, to, from].map((url) => openStore(url, { logger: silent })))
-    const [quiet, late] = [await source.retire(), await racer.retire()]
+    const [source, target] = [
+      await openStore(from, { logger: silent }),
+      await openStore(to, { create: true, logger: silent }),
+    ]
+    await source.pause()
+    const quiet = await source.retire()
     const changeState = quiet.changeState.bind(quiet)
-    let waiting
     quiet.changeState = async (changes) => {
-      await late.insert(row('just in time'))
-      waiting = await openStore(to, { logger: silent })
+      await source.resume()
+      await source.insert(row('meanwhile'))
       return changeState(changes)
     }
-    expect(await copyStore({ retire: () => quiet }, target, () => {})).toMatchObject({ keys: 1, isMoved: true })
-    expect((await until('it serves', () => waiting.get(row('just in time')), 10_000)).row).toBeDefined()
-    await Promise.all([source, target, racer, waiting].map((store) => store.close()))
+    expect(await copyStore({ retire: () => quiet }, target, () => {})).toMatchObject({ isMoved: false })
+    const waiting = await openStore(to, { logger: silent })
+    await move(from, to)
+    expect((await until('it serves', () => waiting.get(row('meanwhile')), 10_000)).row).toBeDefined()
+    await Promise.all([source, target, waiting].map((store) => store.close()))
+  })
+
+  test("a file that has the application's tables too is paused, and its keys move out", async () => {
+    const [from, to] = await twoFiles()
+    await asService(from, (runOnce) => runOnce('k', {}, () => 'paid'))
+    new Database(sqliteFileIn(from)).exec('create table orders (id)').close()
+    expect({ code: (await move(from, to)).code, retry: await pay(to, 'k') }).toEqual({ code: 0, retry: 'paid' })
   })
 
   test('keys can be moved back, but not twice, onto themselves, or into a store that has its own', async () => {
@@ -134,17 +148,37 @@ describe.concurrent('between two files', () => {
     const refusal = async (...urls) => (await copy(...urls)).stderr
     expect(await refusal(from, from)).toMatch(/TO is the same store/)
     expect(await refusal(from, used)).toMatch(/TO has been used already/)
-    expect((await copy(from, to)).code).toBe(0)
+    expect((await move(from, to)).code).toBe(0)
     const erased = await unavez(['keys', 'erase', 'first', '--tenant', 'shop', '--reason', 'asked', '--store', from])
     expect(erased).toMatchObject({ code: 1, stderr: expect.stringMatching(/moved to another store/) })
     expect(await refusal(from, third)).toMatch(/FROM is not the store that has/)
     await asService(to, (runOnce) => runOnce('second', {}, () => 'paid there'))
-    expect((await copy(to, from)).code).toBe(0)
+    expect((await move(to, from)).code).toBe(0)
     expect({ back: await pay(from, 'second'), there: await pay(to, 'third'), used: await pay(used, 'more') }).toEqual({
       back: 'paid there',
       there: 'IDEMPOTENCY_STORE_UNAVAILABLE',
       used: 'ran',
     })
+  })
+})
+
+test('a rehearsal while the only process is frozen is not final', async () => {
+  const [{ url: from }, { url: to }, upstream] = [
+    await startStore('sqlite'),
+    await startServers('sqlite'),
+    await startUpstream(),
+  ]
+  const frozen = await startGateway(upstream.url, ['--store', from])
+  // It must not be frozen with the file's lock in its hands.
+  const db = new Database(sqliteFileIn(from)).exec('begin immediate')
+  frozen.process.signal('SIGSTOP')
+  db.exec('commit').close()
+  const { code } = await copy(from, to)
+  frozen.process.signal('SIGCONT')
+  expect({ code, old: (await post(frozen.url, 'k')).status, copy: await pay(to, 'k') }).toEqual({
+    code: 1,
+    old: 201,
+    copy: 'IDEMPOTENCY_STORE_UNAVAILABLE',
   })
 })
 
@@ -164,11 +198,9 @@ test('a backup of a serving store has every key from before it, and serves only 
     restored: 'IDEMPOTENCY_STORE_UNAVAILABLE',
   })
 
-  const { url: elsewhere } = await startServers('sqlite')
-  await copy(`sqlite:${file}`, elsewhere)
-  expect((await (await opened(elsewhere)).status()).stopped.detail).toMatch(/it is a backup/)
-  await acceptLoss(elsewhere)
-  expect((await pay(elsewhere, 'before')) === LARGE).toBe(true)
+  expect((await (await opened(`sqlite:${file}`)).status()).stopped.detail).toMatch(/it is a backup/)
+  await acceptLoss(`sqlite:${file}`)
+  expect((await pay(`sqlite:${file}`, 'before')) === LARGE).toBe(true)
 })
 
 test('a backup that is taken while a leap has stopped the store still says that it lacks keys', async () => {
@@ -191,6 +223,6 @@ test('a store of 0.1.0 is backed up as it is, and its keys replay from a copy', 
   await unavez(['store', 'backup', file, '--store', url])
   expect([await payAsReleased(url, 'ran'), await payAsReleased(`sqlite:${file}`, 'ran')]).toEqual(['paid', 'paid'])
   const { url: to } = await startServers('sqlite')
-  await copy(url, to)
+  await move(url, to)
   expect(await pay(to, 'old')).toBe('paid')
 })

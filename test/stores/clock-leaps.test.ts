@@ -1,15 +1,15 @@
 /** Real processes and servers, under a clock that libfaketime moves. */
 import { randomUUID } from 'node:crypto'
 import Database from 'better-sqlite3'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { movableClock } from '../../harness/clock.js'
 import { startMysql } from '../../harness/mysql.js'
 import { startPostgres } from '../../harness/postgres.js'
-import { until } from '../../harness/processes.js'
+import { CLI, Process, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { startRedis } from '../../harness/redis.js'
 import { initStore, isInstalled, startStore } from '../../harness/stores.js'
-import { leapAtStart, leapSince } from '../../src/stores/kit/clock.js'
+import { held, leapAtStart, leapSince } from '../../src/stores/kit/clock.js'
 import { post, startGateway, startUpstream, unavez } from '../support/http.js'
 import { LONG, quickOn } from '../support/long.js'
 import { acceptLoss, readinessOf, untilReady } from '../support/stores.js'
@@ -75,7 +75,7 @@ for (const kind of ['sqlite', 'postgres', 'redis', 'mariadb']) {
 
 describe.skipIf(!has('faketime'))('leaps that are not plainly wrong', LONG, () => {
   test.skipIf(!has('postgres'))(
-    'a step of seconds stops nothing, and one past the grace period, on the server alone, does',
+    'after a step of seconds a process serves, and after one past the grace period, on the server alone, it does not',
     async () => {
       const { clock, gateway } = await deployment('postgres')
       const running = await gateway()
@@ -168,16 +168,74 @@ describe.skipIf(!has('faketime'))('leaps that are not plainly wrong', LONG, () =
   })
 })
 
+// The store's clock moves on by 35 s, and the sleeper's clocks and uptime do not.
+for (const kind of ['postgres', 'redis', 'mariadb']) {
+  describe.skipIf(!isInstalled(kind) || !has('faketime'))(
+    `a machine that slept, on ${kind}`,
+    quickOn(['redis'], kind),
+    () => {
+      const statusOf = async (url, { env }) => (await unavez(['store', 'status', '--store', url], { env })).stdout
+
+      test('stops nobody, and serves on the word of a process that was awake', async () => {
+        const { clock, url, upstream, gateway } = await deployment(kind)
+        const [sleeper, awake] = [await gateway(), await startGateway(upstream.url, ['--store', url], clock.env)]
+        await post(sleeper.url, 'paid')
+        sleeper.process.signal('SIGSTOP')
+        clock.set(35)
+        expect(await answer(awake, 'meanwhile')).toBe(201)
+        sleeper.process.signal('SIGCONT')
+        expect({
+          sleeper: await answer(sleeper, 'paid'),
+          awake: await answer(awake, 'later'),
+          status: await statusOf(url, clock),
+        }).toEqual({ sleeper: 'replay', awake: 201, status: expect.stringContaining('is ready') })
+      })
+
+      test('waits by itself until its clock is set, if nobody was awake', async () => {
+        const [{ clock, url, upstream }, own] = [await deployment(kind), movableClock()]
+        const sleeper = await startGateway(upstream.url, ['--store', url, '--admin-port', '0'], own.env)
+        await post(sleeper.url, 'paid')
+        clock.set(35)
+        expect({
+          sleeper: await answer(sleeper, 'paid'),
+          ready: await readinessOf(sleeper),
+          status: await statusOf(url, clock),
+        }).toEqual({ sleeper: 503, ready: 'store-clock-ahead', status: expect.stringContaining('is ready') })
+        own.set(35)
+        await untilReady(sleeper)
+        expect(await answer(sleeper, 'paid')).toBe('replay')
+      })
+
+      test.each([35, YEAR])('with an open console, stops nothing after %i s', async (seconds) => {
+        const { clock, url } = await deployment(kind)
+        const tool = new Process(process.execPath, [CLI, 'console', '--store', url, '--port', '0'])
+        onTestFinished(() => tool.kill())
+        const admin = await tool.printed(/is at (http:[^/]*\/\/[^/]+)/)
+        clock.set(seconds)
+        await until('the console has noticed', async () => (await readinessOf({ admin })).startsWith('store-clock'))
+        expect(await statusOf(url, clock)).toContain('is ready')
+      })
+    },
+  )
+}
+
+test('a leap is allowed for on an open row, however long ago its expiry was', () => {
+  const hold = { from: 1_000_000, to: 2_000_000, until: 3_000_000, attempts: true }
+  const leapOn = (open) => held({ open, claimedAt: 1, expiresAt: 2 }, hold).leap
+  expect([leapOn(true), leapOn(false)]).toEqual([{ from: 1_000_000, to: 2_000_000 }, undefined])
+})
+
 describe('judging a clock', () => {
   const [start, day] = [1_800_000_000_000, DAY * 1000]
   const anchor = { now: start, uptime: 0, wall: start }
-  const verdictOn = (leap) => (leap === undefined ? 'none' : leap.certain ? 'stop' : 'hold')
+  const verdictOn = (leap) => (leap === undefined ? 'none' : leap.certain ? 'stop' : leap.isAhead ? 'wait' : 'hold')
 
   test.each([
     ['a laptop that slept for 40 days', { store: 40 * day, uptime: 40 * day, wall: 40 * day }, 'none'],
     ["a leap of the application's clock alone", { store: 1000, uptime: 1000, wall: 400 * day }, 'none'],
     ['a virtual machine that was paused for a night', { store: day / 2, uptime: 1000, wall: day / 2 }, 'hold'],
-    ["an hour's leap of the server alone", { store: day / 24, uptime: 1000, wall: 1000 }, 'stop'],
+    ["an hour's leap of the server alone", { store: day / 24, uptime: 1000, wall: 1000 }, 'wait'],
+    ["an hour's leap back of the server alone", { store: -day / 24, uptime: 1000, wall: 1000 }, 'stop'],
   ])('while running: %s', (_name, { store, uptime, wall }, verdict) => {
     expect(verdictOn(leapSince(anchor, start + store, { uptime, wall: start + wall }))).toBe(verdict)
   })

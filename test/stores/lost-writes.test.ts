@@ -2,16 +2,16 @@
 import { randomUUID } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import Database from 'better-sqlite3'
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startLink } from '../../harness/link.js'
 import { backUp, emptyStore } from '../../harness/losses.js'
 import { inMongodb } from '../../harness/mongodb.js'
 import { mysql } from '../../harness/mysql.js'
 import { sql, startPostgres } from '../../harness/postgres.js'
-import { cleanUp, scratchFolder, until } from '../../harness/processes.js'
+import { CLI, cleanUp, Process, scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { redis, startCluster } from '../../harness/redis.js'
-import { ALL_STORE_KINDS, initStore, isInstalled, startServers } from '../../harness/stores.js'
+import { ALL_STORE_KINDS, initStore, isInstalled, startServers, startStore } from '../../harness/stores.js'
 import { createKeys, createOnce, openStore } from '../../src/index.js'
 import { guarded } from '../support/guarded.js'
 import { latch, post, silent, startGateway, startUpstream, unavez } from '../support/http.js'
@@ -30,14 +30,12 @@ for (const kind of ALL_STORE_KINDS) {
       return { code, ...JSON.parse(stdout) }
     }
 
-    test('neither the gateway nor the library in production creates a store, and "store init" does so once', async () => {
+    test('neither the gateway nor the library creates a store, and "store init" does so once', async () => {
       const flags = ['--upstream', 'http://127.0.0.1:1', '--tenant', 'fixed:shop', '--port', '0']
       expect(await unavez(['gateway', ...flags, '--store', started.url], { timeout: 20_000 })).toMatchObject({
         code: 1,
         stderr: expect.stringContaining('npx unavez store init --store'),
       })
-      vi.stubEnv('NODE_ENV', 'production')
-      onTestFinished(() => void vi.unstubAllEnvs())
       await expect(openStore(started.url)).rejects.toMatchObject({ code: 'UNAVEZ_NO_STORE' })
 
       const first = await command('init')
@@ -229,14 +227,35 @@ test('a process that started during a stop stays stopped when a backup from befo
   expect((await store.status()).stopped).toMatchObject({ cause: 'lost-writes' })
 })
 
-test('a deleted SQLite file needs only the acceptance, which makes a new one', async () => {
-  const started = await startServers('sqlite')
+test('a deleted SQLite file is made again only by "store init", and then its loss is accepted', async () => {
+  const started = await startStore('sqlite')
   const store = await opened(started.url)
   await emptyStore(started)
   await expect(store.insert(row('k'))).rejects.toMatchObject({ code: 'UNAVEZ_STORE_STOPPED' })
-  expect((await acceptLoss(started.url)).stdout).toContain('a new, empty one was created')
+  expect(await acceptLoss(started.url)).toMatchObject({ code: 1, stderr: expect.stringContaining('store init') })
+  await unavez(['store', 'init', '--store', started.url])
+  await acceptLoss(started.url, {}, '--restored')
   await until('it serves again', () => store.insert(row('k')))
   expect((await (await opened(started.url)).get(row('k'))).row).toBeDefined()
+})
+
+test('a console that sees a loss shows it, and no tool that only reads stops the store', async () => {
+  const started = await startStore('sqlite')
+  const restore = await backUp(started)
+  const tool = new Process(process.execPath, [CLI, 'console', '--store', started.url, '--port', '0'])
+  onTestFinished(() => tool.kill())
+  const admin = await tool.printed(/is at (http:[^/]*\/\/[^/]+)/)
+  await readinessOf({ admin })
+  await restore()
+  expect(await readinessOf({ admin })).toBe('store-lost-writes')
+  const db = new Database(started.url.slice('sqlite:'.length))
+  const stops = db.prepare("select count(*) from unavez_keys where cast(body as text) like '%stopped%'").pluck()
+  const afterConsole = stops.get()
+  db.exec('delete from unavez_keys')
+  for (const command of [['store', 'status'], ['keys', 'list'], ['report']])
+    await unavez([...command, '--store', started.url])
+  expect({ afterConsole, afterCommands: stops.get() }).toEqual({ afterConsole: 0, afterCommands: 0 })
+  db.close()
 })
 
 test.skipIf(!has('postgres'))(
@@ -253,7 +272,7 @@ test.skipIf(!has('postgres'))(
     let serving = primary
     const address = await startLink(() => serving.port)
     onTestFinished(() => [replication, address].forEach((link) => void link.close()))
-    const store = await opened(`postgres://postgres@127.0.0.1:${address.port}/postgres`)
+    const store = await opened(`postgres://postgres@127.0.0.1:${address.port}/postgres`, { create: true })
     await until('the standby has the store', () => sql(standby.url, 'select from unavez_keys'))
     const { send, runs } = guarded({ store, logger: silent })
     const sendAll = async () =>
@@ -275,7 +294,7 @@ test.skipIf(!has('postgres'))(
 
 test.skipIf(!has('redis-server'))("one flushed server stops a cluster's other servers too", LONG, async () => {
   const nodes = await startCluster()
-  const store = await opened(nodes[0].url)
+  const store = await opened(nodes[0].url, { create: true })
   await redis(nodes[2].url, 'FLUSHALL')
   const writeAll = (to) => Promise.allSettled(Array.from({ length: 60 }, () => to.insert(row(randomUUID()))))
   await writeAll(store)

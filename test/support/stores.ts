@@ -28,8 +28,8 @@ export const readinessOf = async ({ admin }) => (await (await fetch(`${admin}/re
 
 export const untilReady = (gateway) => until('it is ready', async () => (await readinessOf(gateway)) === 'ready')
 
-export const acceptLoss = (url, options?) =>
-  unavez(['store', 'accept-loss', '--store', url, '--reason', 'reconciled by hand', '--by', 'Ana'], options)
+export const acceptLoss = (url, options?, ...flags) =>
+  unavez(['store', 'accept-loss', '--store', url, '--reason', 'reconciled by hand', '--by', 'Ana', ...flags], options)
 
 export const row = (key, changes = {}) => ({
   tenant: 't',

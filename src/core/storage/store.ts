@@ -120,20 +120,31 @@ export interface Store<Client = unknown> {
   begin?(): Promise<Transaction<Client>>
   /** The identity that a durable store was given when it was created. */
   readonly id?: string
-  /** The same rows, for a person's listings and verdicts. While the store is stopped, it refuses only new notes and a purge. */
+  /** The same rows, for a person's listings and verdicts. After a loss or a leap, it refuses only new notes and a purge. */
   readonly forOperator?: Store<Client>
 }
 
-export type StopCause = 'lost-writes' | 'clock-leap' | 'copying' | 'moved'
+/** `clock-ahead` holds for one process alone, and ends by itself. `paused` is planned, and loses nothing. */
+export type StopCause = 'lost-writes' | 'clock-leap' | 'clock-ahead' | 'paused' | 'copying' | 'moved'
+
+const ACCEPT =
+  'Follow "The store is stopped" in the runbook, and then run: npx unavez store accept-loss --store URL --reason TEXT'
+
+const REMEDIES: Record<StopCause, string> = {
+  'lost-writes': ACCEPT,
+  'clock-leap': ACCEPT,
+  'clock-ahead': 'Set right whichever clock is wrong, and this process serves again by itself',
+  paused: 'To serve again, run: npx unavez store resume --store URL',
+  copying: 'Pause the old store with "npx unavez store pause", and run "npx unavez store copy" again',
+  moved: 'Give the service the URL of that store. To come back, pause it and copy its keys to this one',
+}
 
 /** What a person is to do about a stopped store. */
 export function remedyFor(cause: StopCause): string {
-  if (cause === 'copying') return 'Stop the service, and run "npx unavez store copy" again'
-  if (cause === 'moved') return 'Give the service the URL of that store. To come back, copy its keys to this one'
-  return 'Follow "The store is stopped" in the runbook, and then run: npx unavez store accept-loss --store URL --reason TEXT'
+  return REMEDIES[cause]
 }
 
-/** The store cannot be trusted until a person accepts its loss. A call that rejects with this wrote nothing. */
+/** The store serves nothing until its cause is dealt with. A call that rejects with this wrote nothing. */
 export class StoreStoppedError extends Error {
   override readonly name = 'StoreStoppedError'
   readonly code = 'UNAVEZ_STORE_STOPPED'
@@ -142,8 +153,14 @@ export class StoreStoppedError extends Error {
     readonly stopCause: StopCause,
     detail: string,
   ) {
-    super(`The store is stopped, because ${detail}. A forgotten key would pay twice. ${remedyFor(stopCause)}`)
+    super(`${accountOf(stopCause, detail)}. ${remedyFor(stopCause)}`)
   }
+}
+
+function accountOf(cause: StopCause, detail: string): string {
+  if (cause === 'paused') return `The store takes no new work, because ${detail}`
+  if (cause === 'clock-ahead') return `This process waits, because ${detail}`
+  return `The store is stopped, because ${detail}. A forgotten key would pay twice`
 }
 
 /** What some work did with its transaction. `ended-at-once`: it waited for no database, so for no write elsewhere. */

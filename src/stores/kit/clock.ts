@@ -36,6 +36,8 @@ export interface Hold extends ClockLeap {
 export interface Leap extends ClockLeap {
   /** Whether the clock is plainly wrong. Otherwise a paused machine or a service that was off would explain it. */
   readonly certain: boolean
+  /** It has run ahead of this machine's. Either it is wrong, or this machine slept and has yet to set its own. */
+  readonly isAhead?: boolean
   readonly seenRunning: boolean
 }
 
@@ -53,17 +55,18 @@ interface Hearsay {
 export function leapSince(anchor: Anchor, now: number, local: LocalTime, others: Hearsay = {}): Leap | undefined {
   const latest = anchor.now + (local.uptime - anchor.uptime)
   if (now >= anchor.now - TOLERANCE_MS && now <= latest + TOLERANCE_MS) return undefined
-  const leap = { from: anchor.now, to: now, certain: Math.abs(now - latest) > LONGEST_PAUSE, seenRunning: true }
-  // After a pause, and after a correction, the store's clock agrees with this machine's at least as well as before.
+  // After a correction, and once a machine that slept has set its clock, the two agree at least as well as before.
   const strayed = Math.abs(now - local.wall) > Math.abs(anchor.now - anchor.wall) + TOLERANCE_MS / 2
-  if (strayed) return { ...leap, certain: true }
+  const leap = { from: anchor.now, to: now, certain: Math.abs(now - latest) > LONGEST_PAUSE, seenRunning: true }
+  // No sleep makes the store's clock go back.
+  if (now < anchor.now) return { ...leap, certain: leap.certain || strayed }
 
   const { noted = anchor.now, hold } = others
-  if (noted <= anchor.now || noted > now + TOLERANCE_MS) return leap
-  // Other processes have run while this machine was paused, so only the time that none of them saw is in doubt.
+  if (noted <= anchor.now || noted > now + TOLERANCE_MS) return { ...leap, isAhead: strayed }
+  // Other processes have run while this machine slept, so only the time that none of them saw is in doubt.
   // One that started after the leap saw nothing either, and its hold says so.
   const from = hold && hold.to > anchor.now && !hold.attempts && isNear(hold.to, now) ? hold.from : noted
-  return isNear(from, now) ? undefined : { ...leap, from, certain: now - from > LONGEST_PAUSE }
+  return isNear(from, now) ? undefined : { ...leap, from, certain: now - from > LONGEST_PAUSE, isAhead: strayed }
 }
 
 /** For a process that starts, which knows only the last time that any process noted in the store. */
@@ -83,6 +86,8 @@ export function inForce(hold: Hold | undefined, now: number): Hold | undefined {
 export function holdAfter({ from, to, seenRunning }: Leap, earlier: Hold | undefined): Hold | undefined {
   if (to < from) return earlier
   const standing = inForce(earlier, to)
+  // A process that waits for the clocks to agree finds the same leap every second.
+  if (standing?.attempts && standing.from <= from && Math.abs(to - standing.to) < TOLERANCE_MS / 6) return standing
   const length = Math.min(Math.max(to - from, seenRunning ? RESTARTED_GRACE : 0), LONGEST_PAUSE)
   return {
     from: Math.min(from, standing?.from ?? from),
@@ -95,7 +100,8 @@ export function holdAfter({ from, to, seenRunning }: Leap, earlier: Hold | undef
 /** The row as it counts under a hold that is in force. */
 export function held<Found extends Row>(row: Found, hold: Hold): Found {
   const { from, to, until, attempts } = hold
+  const hadExpired = !row.open && row.expiresAt <= from
   // A key that was claimed near `to` was claimed after the leap.
-  if (row.expiresAt <= from || row.claimedAt >= Math.max(to - TOLERANCE_MS, (from + to) / 2)) return row
+  if (hadExpired || row.claimedAt >= Math.max(to - TOLERANCE_MS, (from + to) / 2)) return row
   return { ...row, expiresAt: Math.max(row.expiresAt, until), leap: attempts && row.open ? { from, to } : undefined }
 }

@@ -1,5 +1,7 @@
 import { Events } from '../../core/events.js'
+import { systemRuntime } from '../../core/runtime.js'
 import { isNoteTenant } from '../../core/storage/notes.js'
+import { Records } from '../../core/storage/records.js'
 import {
   type Row,
   type RowPage,
@@ -8,19 +10,30 @@ import {
   StoreStoppedError,
   type WriteResult,
 } from '../../core/storage/store.js'
+import { type AcceptedLoss, acceptLoss, type LossAcceptance } from './accept-loss.js'
 import { type Answer, Batcher, batched } from './batcher.js'
 import { held, inForce } from './clock.js'
 import { type Call, type Driver, LATER } from './driver.js'
 import { Heartbeat } from './heartbeat.js'
 import type { OpenOptions } from './opening.js'
+import { hasOtherOrigin } from './origin.js'
 import { callUnwatched, OWN_TENANT, ownId, partitionOf, partitionsOf } from './own-rows.js'
-import type { Acceptance, LossAcceptance, Stop } from './state.js'
+import { type PauseOptions, pause, type ResumeOptions, resume } from './pause.js'
+import { type Acceptance, isPause, pauseAt, type Stop } from './state.js'
 import { Unwatched } from './unwatched.js'
 import { Watch } from './watch.js'
 
+/** Only a person waits for a pause or an acceptance, so their calls may take longer than a payment's. */
+const COMMAND_TIMEOUT_MS = 30_000
+
 export interface StoreStatus {
   readonly id: string
+  /** Why the store serves nothing. A paused store has the cause `paused`. */
   readonly stopped: Stop | undefined
+  /** A pause has begun, and waits for running work. */
+  readonly pausingSince: number | undefined
+  /** This is a restored copy of a paused store, so it resumes only with `originalNeverResumed`. */
+  readonly isPausedCopy: boolean
   /** The latest acceptance of a loss. */
   readonly accepted: Acceptance | undefined
   /** No key expires until then, because the store's clock moved while nobody could check it. */
@@ -31,8 +44,12 @@ export interface DurableStore<Client = unknown> extends Store<Client> {
   readonly id: string
   readonly forOperator: Store<Client>
   status(): Promise<StoreStatus>
+  /** Refuses new work in every process, waits for running work to save, and then ends all writes. */
+  pause(options?: PauseOptions): Promise<void>
+  /** Ends a pause, with nothing in doubt. */
+  resume(options?: ResumeOptions): Promise<void>
   /** Lets every process serve again. The keys that the store has forgotten are new keys from then on. */
-  acceptLoss(acceptance: LossAcceptance): Promise<void>
+  acceptLoss(acceptance: LossAcceptance): Promise<AcceptedLoss>
   /** @internal Ends this process's heartbeat, for a command that works on the whole store and then closes it. */
   retire(): Promise<Unwatched>
 }
@@ -47,12 +64,17 @@ export async function storeOn<Client = unknown>(
   driver: Driver & Pick<Store<Client>, 'begin'>,
   options: OpenOptions = {},
 ): Promise<DurableStore<Client>> {
-  const watch = new Watch(driver, reporterFor(options))
+  const events = new Events(Date.now, options.logger)
+  const watch = new Watch(driver, options.isCommand === true, (stop) =>
+    stop.stopCause === 'paused' ? events.advise(stop.message) : reporterFor(options)(stop),
+  )
   // A store that can be read but not written still opens, for the operator's listings.
-  await watch.review().catch((error) => watch.state ?? Promise.reject(error))
+  await (watch.isCommand ? watch.review() : watch.reviewPatiently()).catch(
+    (error) => watch.state ?? Promise.reject(error),
+  )
   const heartbeat = new Heartbeat(watch, partitionsOf(driver))
   // Until its first beat, a process could not tell that the store has gone back.
-  if (!options.isCommand) await heartbeat.beatNow()
+  if (!watch.isCommand) await heartbeat.beatNow()
   const batchers = partitionsOf(driver).map(
     (partition) => new Batcher(driver.lanes, (calls) => commit(partition, calls)),
   )
@@ -62,12 +84,20 @@ export async function storeOn<Client = unknown>(
   async function commit(partition: number, calls: readonly Call[], alone = false): Promise<readonly Answer[]> {
     try {
       const { answers } = await watch.commit(partition, calls, alone)
-      return answers.map((answer) => (answer === LATER ? answer : resultAsItCounts(answer)))
+      return calls.map((call, index) => answerTo(call, answers[index] as WriteResult | typeof LATER))
     } catch (error) {
       if (calls.length === 1 || !driver.isContention?.(error)) throw error
       // One locked row must not fail its whole batch, nor hold up the next.
       return calls.map(async (call) => (await commit(partition, [call], true))[0] as WriteResult)
     }
+  }
+
+  /** While the store is pausing, a claim that would have lost still learns why, so replays go on. */
+  function answerTo({ write, expected }: Call, result: WriteResult | typeof LATER): Answer {
+    if (result === LATER) return result
+    const since = watch.state?.pausingSince
+    const isRefused = since !== undefined && write?.isClaim && !result.written && result.row?.revision === expected
+    return isRefused ? Promise.reject(new StoreStoppedError('paused', pauseAt(since).detail)) : resultAsItCounts(result)
   }
 
   /** Allows for a leap of the clock, and for a loss of writes. */
@@ -115,40 +145,56 @@ export async function storeOn<Client = unknown>(
     ...(driver.begin && { begin: driver.begin }),
     countTallies: async (times) => driver.countTallies?.(times),
   }
+  const forOperator: Store<Client> = {
+    ...store,
+    get: unwatched.get,
+    list: async (query) => pageForCallers(await driver.list(query)),
+    // A person marks forgotten keys before accepting the loss. A note is refused like a claim, which a probe relies on.
+    insert: (row) =>
+      isNoteTenant(row.tenant)
+        ? watched.insert({ ...row, isClaim: true })
+        : watched
+            .insert(row)
+            .catch((error) => (awaitsAcceptance(error) ? unwatched.insert(row) : Promise.reject(error))),
+    swap: (row, expected) =>
+      watched
+        .swap(row, expected)
+        .catch((error) => (awaitsAcceptance(error) ? unwatched.swap(row, expected) : Promise.reject(error))),
+  }
+  const records = new Records<unknown>(forOperator, systemRuntime, events, COMMAND_TIMEOUT_MS)
   const identity = (): string => watch.state?.id ?? ''
+
+  async function status(): Promise<StoreStatus> {
+    await watch.reviewPatiently()
+    const { now } = await unwatched.get(absentId).catch(() => ({ now: Date.now() }))
+    const { state, stopped, hold } = watch
+    // A paused store may be out of reach, in the middle of its restore.
+    const origin = isPause(stopped) ? await driver.origin?.().catch(() => undefined) : undefined
+    return {
+      id: identity(),
+      stopped,
+      pausingSince: stopped ? undefined : state?.pausingSince,
+      isPausedCopy: hasOtherOrigin(state, origin),
+      accepted: state?.accepted,
+      expiryHeldUntil: inForce(hold, now)?.until,
+    }
+  }
+
   return {
     ...store,
     get id() {
       return identity()
     },
-    forOperator: {
-      ...store,
-      get: unwatched.get,
-      list: async (query) => pageForCallers(await driver.list(query)),
-      // A person marks forgotten keys before accepting the loss. A note is refused, which is how a probe sees the stop.
-      insert: (row) =>
-        watched
-          .insert(row)
-          .catch((error) =>
-            awaitsAcceptance(error) && !isNoteTenant(row.tenant) ? unwatched.insert(row) : Promise.reject(error),
-          ),
-      swap: (row, expected) =>
-        watched
-          .swap(row, expected)
-          .catch((error) => (awaitsAcceptance(error) ? unwatched.swap(row, expected) : Promise.reject(error))),
-    },
-    async status() {
-      await watch.review()
-      const { now } = await unwatched.get(absentId).catch(() => ({ now: Date.now() }))
-      const expiryHeldUntil = inForce(watch.hold, now)?.until
-      return { id: identity(), stopped: watch.stopped, accepted: watch.state?.accepted, expiryHeldUntil }
-    },
-    acceptLoss: (acceptance) => watch.acceptLoss(acceptance),
+    forOperator,
+    status,
+    pause: (pauseOptions = {}) => pause(watch, new Unwatched(driver), records, pauseOptions),
+    resume: (resumeOptions = {}) => resume(watch, new Unwatched(driver), resumeOptions),
+    acceptLoss: (acceptance) => acceptLoss(watch, driver, records, acceptance),
     retire: () => heartbeat.stop().then(() => new Unwatched(driver)),
   }
 }
 
-/** A person may write to such a store. A write to either side of a copy would be lost. */
+/** A person may write to such a store. A write to either side of a copy, or to a paused store, could be lost. */
 function awaitsAcceptance(error: unknown): boolean {
   return error instanceof StoreStoppedError && (error.stopCause === 'lost-writes' || error.stopCause === 'clock-leap')
 }

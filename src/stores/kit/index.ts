@@ -11,6 +11,7 @@ export type {
   TransactionUse,
   WriteResult,
 } from '../../core/storage/store.js'
+export type { AcceptedLoss, LossAcceptance } from './accept-loss.js'
 export {
   type Batch,
   type Call,
@@ -27,6 +28,7 @@ export { missingDriver } from './missing-driver.js'
 export { cannotOpen, checkSchemaVersion, mayCreate, NoStoreError, type OpenOptions } from './opening.js'
 export { packId, packKey, packQueue, unpackId, unpackKey } from './packed-key.js'
 export { decodeCursor, encodeCursor, type Listed, MOST_SCANNED, pageOf, positionOf } from './paging.js'
+export type { PauseOptions, ResumeOptions } from './pause.js'
 export { type Change, commitInRounds, type Glimpse, type Rounds, wholeRow } from './rounds.js'
 export { IS_TALLIED, listClauses, listSelect, rowOf, type SqlRow, sqlPage } from './sql.js'
 export { createIdentity, hasIdentity, identityRow } from './state.js'

@@ -3,6 +3,7 @@ import { type Batch, type Call, type Committed, type Driver, isWritten } from '.
 import { NoStoreError } from './opening.js'
 import { ownId } from './own-rows.js'
 import { Pulse } from './pulse.js'
+import { fateOf } from './witness-rows.js'
 import { Witnesses } from './witnesses.js'
 
 /** A server with its share of the rows then has none of them for fewer than one process in 2,900. */
@@ -61,6 +62,12 @@ export class LossCheck {
   async anyLost(): Promise<boolean> {
     const lost = await Promise.all([this.witnesses, ...this.pulses].map((one) => one.anyLost().catch(() => false)))
     return lost.includes(true)
+  }
+
+  /** Whether the store is seen to have this process's latest beat. It rejects if that cannot be read. */
+  async hasLatestBeat(): Promise<boolean> {
+    const fates = this.pulses.map(({ rows: [latest] }) => latest && fateOf(this.driver, latest))
+    return (await Promise.all(fates)).every((fate) => fate === 'kept')
   }
 
   private async raisePulses(batch: Batch, now: number): Promise<Committed | 'refused'> {

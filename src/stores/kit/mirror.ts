@@ -20,15 +20,15 @@ export class Mirror {
     private readonly to: Unwatched,
   ) {}
 
-  /** Compares every row, and writes those that differ. `onPage` also gets the rows that are not copied. */
-  async pass(onPage: (rows: readonly Row[], keys: number) => void): Promise<Tally> {
+  /** Compares every row, and writes those that differ. `onPage` hears how many keys it has been through. */
+  async pass(onPage: (keys: number) => void): Promise<Tally> {
     const tally = { keys: 0, notes: 0, written: 0 }
     for await (const { rows, now } of this.from.pages()) {
       const copied = rows.filter(isCopied)
       const writes = await Promise.all(copied.map((row) => this.match(row, now)))
       for (const { tenant } of copied) tally[isNoteTenant(tenant) ? 'notes' : 'keys']++
       tally.written += writes.filter(Boolean).length
-      onPage(rows, tally.keys)
+      onPage(tally.keys)
     }
     return tally
   }

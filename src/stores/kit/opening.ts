@@ -5,7 +5,7 @@ export interface OpenOptions {
   readonly create?: boolean | undefined
   /** Is told when the store stops. Default: JSON lines on standard error. */
   readonly logger?: Logger | undefined
-  /** @internal A command takes no payment, so it writes no witness as it opens the store. */
+  /** @internal A command or a console takes no payment, so it has no heartbeat, and never stops the store for others. */
   readonly isCommand?: boolean | undefined
 }
 

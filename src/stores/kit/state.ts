@@ -12,7 +12,7 @@ export interface Stop {
   readonly at: number
   /** The same in both stores of one copy. */
   readonly copyId?: string | undefined
-  /** The stop that a moved store had already, which goes with its keys. */
+  /** The stop that a store had already when version 0.2.0 moved it, which goes with its keys. */
   readonly before?: Stop | undefined
 }
 
@@ -21,17 +21,22 @@ export function isOfCopy(stop: Stop | undefined): boolean {
   return stop?.copyId !== undefined
 }
 
+export function isPause(stop: Stop | undefined): boolean {
+  return stop?.cause === 'paused'
+}
+
+export function pauseAt(at: number): Stop {
+  return { cause: 'paused', detail: `it was paused at ${dateOf(at)}`, at }
+}
+
+export function dateOf(time: number): string {
+  return new Date(time).toISOString()
+}
+
 export interface Acceptance {
   readonly by: string
   readonly reason: string
   readonly at: number
-}
-
-export interface LossAcceptance {
-  readonly by: string
-  readonly reason: string
-  /** Needed for a store that `store copy` has stopped: the other store of that copy will never serve again. */
-  readonly otherStoreIsGone?: boolean | undefined
 }
 
 export interface State {
@@ -39,6 +44,10 @@ export interface State {
   /** The row's revision. It rises with each change, and every batch requires the one that its process knows. */
   readonly revision: number
   readonly stopped?: Stop | undefined
+  /** A pause has begun: no work starts, and what is running may still save. */
+  readonly pausingSince?: number | undefined
+  /** The driver's `origin` when the rows were last known to be whole. */
+  readonly origin?: string | undefined
   /** The latest acceptance of a loss. */
   readonly accepted?: Acceptance | undefined
   /** When a loss of writes was last accepted. A clock that leapt loses none. */

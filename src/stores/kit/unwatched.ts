@@ -63,15 +63,25 @@ export class Unwatched {
     return state
   }
 
-  /** Every batch requires the state that its process knows, so from then on none lands under the old one. */
-  async changeState(changes: (state: State, now: number) => Partial<State>): Promise<State> {
+  async origin(): Promise<string | undefined> {
+    return this.driver.origin?.()
+  }
+
+  /**
+   * Every batch requires the state that its process knows, so from then on none lands under the old one.
+   * With no changes, it only finishes one that has not reached every partition.
+   */
+  async changeState(changes: (state: State, now: number) => Partial<State> | undefined): Promise<State> {
     const ids = stateIds(this.driver)
     for (let tries = 0; tries < MOST_TRIES; tries++) {
-      const [state, now, copies] = [await this.state(), await this.now(), await readCopies(this.driver, ids)]
+      const [now, copies] = [await this.now(), await readCopies(this.driver, ids)]
       if (copies.length < ids.length) throw new Error('A part of the store cannot be reached')
-      const next = changed(state, changes(state, now), now)
-      if (newestState(copies)?.revision === state.revision && (await writeCopies(this.driver, copies, next)))
-        return next
+      const state = newestState(copies)
+      // Writing the missing copy would hide the loss.
+      if (!state || copies.some(({ row }) => !row)) throw new Error('The store, or a part of it, has been emptied')
+      const wanted = changes(state, now)
+      const next = wanted ? changed(state, wanted, now) : state
+      if (await writeCopies(this.driver, copies, next)) return next
     }
     throw new Error("The store's state keeps changing: try again")
   }

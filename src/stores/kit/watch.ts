@@ -1,26 +1,17 @@
 import { randomUUID } from 'node:crypto'
-import { type KeyId, type Reading, remedyFor, StoreStoppedError } from '../../core/storage/store.js'
-import {
-  type Anchor,
-  type Hold,
-  holdAfter,
-  isNear,
-  type Leap,
-  leapAtStart,
-  leapSince,
-  localTime,
-  TOLERANCE_MS,
-} from './clock.js'
+import { type KeyId, StoreStoppedError } from '../../core/storage/store.js'
+import { type Anchor, type Hold, holdAfter, isNear, type Leap, leapAtStart, leapSince, localTime } from './clock.js'
 import type { Call, Committed, Driver } from './driver.js'
 import { LossCheck } from './loss-check.js'
 import { NoStoreError } from './opening.js'
-import { callUnwatched, ownId, partitionsOf, replace } from './own-rows.js'
+import { hasOtherOrigin, UnvouchedOrigin } from './origin.js'
+import { partitionsOf } from './own-rows.js'
 import {
   type Copy,
   changed,
+  dateOf,
   isOfCopy,
-  type LossAcceptance,
-  NEVER,
+  isPause,
   newestState,
   readCopies,
   type State,
@@ -28,9 +19,20 @@ import {
   stateIds,
   writeCopies,
 } from './state.js'
+import { TimeNote } from './time-note.js'
 
 const MOST_TRIES = 5
 const ANCHOR_EVERY_MS = 1000
+/** A process that has had no answer for this long may have missed what others wrote. */
+const OUT_OF_TOUCH_MS = 5000
+
+/** What a review makes of a store. */
+interface Judgement {
+  /** The state that the store should have. */
+  readonly next: State
+  /** A stop for this process alone, which ends by itself once its doubt is gone. */
+  readonly waiting?: Stop | undefined
+}
 
 /**
  * Sends each batch on the conditions that the store's state is the one that this process knows, and that the store
@@ -47,16 +49,19 @@ export class Watch {
   private anchoredAt = 0
   private lossChecks: readonly LossCheck[] = []
   private reviewing: Promise<void> | undefined
+  private unvouched: UnvouchedOrigin | undefined
+  private reported: Stop['cause'] | undefined
   private readonly stateIds: readonly KeyId[]
-  /** A row whose `claimedAt` is the last time that a process believed, for the processes that start later. */
-  private readonly timeNoteId: KeyId
+  private readonly timeNote: TimeNote
 
+  /** A command judges the store like any process, but keeps its judgement to itself. */
   constructor(
     private readonly driver: Driver,
+    readonly isCommand: boolean,
     private readonly onStop: (error: StoreStoppedError) => void,
   ) {
     this.stateIds = stateIds(driver)
-    this.timeNoteId = ownId(driver, 'time', 0)
+    this.timeNote = new TimeNote(driver)
     this.startWitnesses()
   }
 
@@ -64,11 +69,12 @@ export class Watch {
     if (this.stopped) throw new StoreStoppedError(this.stopped.cause, this.stopped.detail)
   }
 
-  /** A batch with no calls is a heartbeat, which writes only its pulses. */
+  /** A batch with no calls is a heartbeat, which writes only its pulses. While the store is pausing, a claim only reads. */
   async commit(partition: number, calls: readonly Call[], alone = false): Promise<Committed> {
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       this.assertServing()
-      const committed = await this.send(partition, calls, alone)
+      const allowed = this.state?.pausingSince === undefined ? calls : calls.map(withoutClaim)
+      const committed = await this.send(partition, allowed, alone)
       if (committed !== 'refused') return committed
       await this.review()
     }
@@ -90,38 +96,31 @@ export class Watch {
     return this.reviewing
   }
 
-  async acceptLoss({ by, reason, otherStoreIsGone }: LossAcceptance): Promise<void> {
-    for (let tries = 0; tries < MOST_TRIES; tries++) {
-      const copies = await readCopies(this.driver, this.stateIds)
-      const note = await callUnwatched(this.driver, { id: this.timeNoteId })
-      const found: State = newestState(copies) ?? { id: randomUUID(), revision: 0 }
-      if (found.stopped && isOfCopy(found.stopped) && otherStoreIsGone !== true) throw notALoss(found.stopped)
-      const leap = leapAtStart(note.row?.claimedAt, note.now, localTime())
-      const hold = leap ? holdAfter(leap, found.hold) : found.hold
-      const accepted = { by, reason, at: note.now }
-      const cause = (this.stopped ?? found.stopped)?.cause
-      const lossAcceptedAt = cause === 'clock-leap' ? found.lossAcceptedAt : note.now
-      const next = changed(found, { stopped: undefined, accepted, lossAcceptedAt, hold }, note.now)
-      // The time goes first, or a process that resumes would find the same leap again.
-      await this.noteTime(note, note.now)
-      if (await writeCopies(this.driver, copies, next)) return this.reviewUntilSettled()
-    }
-    throw new Error("The store's state keeps changing: try again")
+  /** The same, but it gives the running processes time to vouch for a failover. */
+  async reviewPatiently(): Promise<void> {
+    await this.review()
+    while (this.unvouched?.isFresh) await this.unvouched.wait().then(() => this.review())
   }
 
-  /** Keeps the noted time well within the tolerance. */
+  /** No batch is refused after a failover that lost nothing, so only this makes a running process vouch for it. */
+  async checkOrigin(): Promise<void> {
+    const origin = await this.driver.origin?.()
+    if (origin !== undefined && origin !== this.state?.origin) await this.review()
+  }
+
   async refreshTimeNote(): Promise<void> {
-    const note = await callUnwatched(this.driver, { id: this.timeNoteId })
+    const note = await this.timeNote.read()
     await this.believe(note.now)
-    await this.noteTime(note, note.now)
+    if (!this.stopped) await this.timeNote.write(note, note.now)
   }
 
   private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Committed | 'refused'> {
     const { state, anchor } = this
-    if (!state || !anchor) return 'refused'
+    const sinceAnchorMs = performance.now() - this.anchoredAt
+    if (!state || !anchor || sinceAnchorMs > OUT_OF_TOUCH_MS) return 'refused'
     const lossCheck = this.lossChecks[partition] as LossCheck
     const sameState = { id: this.stateIds[partition] as KeyId, least: state.revision, most: state.revision }
-    const sentAt = performance.now() - this.anchoredAt > ANCHOR_EVERY_MS ? localTime() : undefined
+    const sentAt = sinceAnchorMs > ANCHOR_EVERY_MS ? localTime() : undefined
     const batch = { partition, conditions: [sameState], calls, alone }
     const committed = await (calls.length === 0
       ? lossCheck.beat(batch, anchor.now)
@@ -136,7 +135,7 @@ export class Watch {
     try {
       for (let tries = 0; tries < MOST_TRIES; tries++) if (await this.reviewOnce()) return
     } catch (error) {
-      if (error instanceof NoStoreError && this.state)
+      if (error instanceof NoStoreError && this.state && !isPause(this.stopped))
         this.setStopped({ cause: 'lost-writes', detail: `it is gone: ${error.message}`, at: Date.now() })
       // A stop stands even if it could not be written, and the next review tries again.
       if (!this.stopped) throw error
@@ -153,8 +152,18 @@ export class Watch {
       this.anchor = undefined
       this.state = found
     }
+    // A paused store may be in the middle of a restore. It is neither judged nor written until it is resumed.
+    if (!found && isPause(this.state?.stopped)) return true
+    if (found?.stopped && isPause(found.stopped) && !this.isBehind(found)) {
+      this.state = found
+      this.hold = found.hold
+      this.unvouched = undefined
+      this.setStopped(found.stopped)
+      return true
+    }
+
     // The note's server may be down, and the others must go on without it.
-    const note = await callUnwatched(this.driver, { id: this.timeNoteId }).catch(() => undefined)
+    const note = await this.timeNote.read().catch(() => undefined)
     // Each of a cluster's servers has its own clock, and the one that is furthest off decides.
     const noted = note?.row?.claimedAt
     const expected = this.anchor?.now ?? noted ?? sentAt.wall
@@ -162,54 +171,101 @@ export class Watch {
       .map((copy) => copy.now)
       .sort((a, b) => Math.abs(b - expected) - Math.abs(a - expected))[0] as number
 
-    let next = found ?? { id: randomUUID(), ...this.state, revision: this.state?.revision ?? 0, stopped: undefined }
-    if (!next.stopped) {
-      const loss = await this.lossIn(copies, found)
-      const leap = this.anchor
-        ? leapSince(this.anchor, now, localTime(), { noted, hold: next.hold })
-        : leapAtStart(noted, now, localTime())
-      const hold = leap ? holdAfter(leap, next.hold) : next.hold
-      // A stop outlasts a restore, since a process that started after it has no witness to miss.
-      const stopped = this.state?.stopped ?? stopFor(loss, leap, now)
-      if (stopped || hold !== next.hold) next = changed(next, { stopped, hold }, now)
-    }
+    const { next, waiting } = await this.judge(copies, found, noted, now)
+    const stop = next.stopped ?? waiting
+    if (stop !== this.unvouched?.stop) this.unvouched = undefined
     this.state ??= found
     this.hold = next.hold
-    if (next.stopped) this.setStopped(next.stopped)
-    if (!(await writeCopies(this.driver, copies, next))) return false
-    this.state = next
-    if (next.stopped) return true
-    if (note) await this.noteTime(note, now)
+    if (stop) this.setStopped(stop)
+    if (!this.isCommand) {
+      if (!(await writeCopies(this.driver, copies, next))) return false
+      this.state = next
+    } else if (found && (found === next || !stop)) {
+      // A change that has reached only some partitions is finished, or the others would refuse every batch.
+      if (!stop && !(await writeCopies(this.driver, copies, found))) return false
+      this.state = found
+    }
+    if (stop) return true
+    if (note && !this.isCommand) await this.timeNote.write(note, now)
     this.anchorAt({ ...sentAt, now })
-    this.stopped = undefined
+    this.stopped = this.reported = undefined
     return true
+  }
+
+  private async judge(
+    copies: readonly Copy[],
+    found: State | undefined,
+    noted: number | undefined,
+    now: number,
+  ): Promise<Judgement> {
+    if (found?.stopped && !isPause(found.stopped)) return { next: found }
+    const state = found ?? { id: randomUUID(), ...this.state, revision: this.state?.revision ?? 0 }
+    // Read before the witnesses, so that they speak for this origin, and not for one that came before it.
+    const origin = await this.originNow()
+    const loss = await this.lossIn(copies, found)
+    // A stop outlasts a restore, since a process that started after it has no witness to miss.
+    const known = isPause(this.state?.stopped) ? undefined : this.state?.stopped
+    const lost = known ?? (loss === undefined ? undefined : { cause: 'lost-writes' as const, detail: loss, at: now })
+    if (!lost && hasOtherOrigin(state, origin) && !(await this.canVouch(noted))) {
+      this.unvouched ??= new UnvouchedOrigin(now)
+      return { next: state, waiting: this.unvouched.stop }
+    }
+
+    // A command's own hold is in no store.
+    const earlier = this.isCommand && (this.hold?.to ?? 0) > (state.hold?.to ?? 0) ? this.hold : state.hold
+    const leap = this.anchor
+      ? leapSince(this.anchor, now, localTime(), { noted, hold: earlier })
+      : leapAtStart(noted, now, localTime())
+    const changes = {
+      stopped: lost ?? (leap?.certain ? leapStop(leap) : undefined),
+      hold: leap ? holdAfter(leap, earlier) : earlier,
+      origin: lost ? state.origin : (origin ?? state.origin),
+    }
+    const isSame = !changes.stopped && changes.hold === state.hold && changes.origin === state.origin
+    return {
+      next: isSame ? state : changed(state, changes, now),
+      waiting: leap?.isAhead ? aheadStop(leap) : undefined,
+    }
+  }
+
+  /** One server that is down must not stop a process that has its witnesses to go by. */
+  private async originNow(): Promise<string | undefined> {
+    return this.driver.origin?.().catch((error) => (this.anchor ? undefined : Promise.reject(error)))
+  }
+
+  /** This process was in touch for as long as any other was, and the store has all that it acknowledged to it. */
+  private async canVouch(noted: number | undefined): Promise<boolean> {
+    if (this.isCommand || !this.anchor || (noted ?? 0) > this.anchor.now + OUT_OF_TOUCH_MS) return false
+    return (await Promise.all(this.lossChecks.map((lossCheck) => lossCheck.hasLatestBeat()))).every(Boolean)
   }
 
   /** A loss has been accepted, or a copy has ended, so what this process knew of the store no longer counts. */
   private isFreshStart({ accepted, revision, stopped }: State): boolean {
     const known = this.state
     if (!known || revision <= known.revision) return false
-    return (accepted !== undefined && accepted.at !== known.accepted?.at) || (isOfCopy(known.stopped) && !stopped)
+    const hasCopyEnded = isOfCopy(known.stopped) && !isOfCopy(stopped)
+    return (accepted !== undefined && accepted.at !== known.accepted?.at) || hasCopyEnded
+  }
+
+  private isBehind({ id, revision }: State): boolean {
+    return this.state !== undefined && (id !== this.state.id || revision < this.state.revision)
   }
 
   private async lossIn(copies: readonly Copy[], found: State | undefined): Promise<string | undefined> {
     if (!found) return 'it has been emptied'
     if (copies.some(({ row }) => !row)) return 'a part of it has been emptied'
     if (this.state && found.id !== this.state.id) return `another store has taken the place of ${this.state.id}`
+    if (isPause(found.stopped)) return 'it has gone back to a pause that has ended'
+    if (isPause(this.state?.stopped) && this.isBehind(found)) return 'it has gone back to a time before its pause'
     const lost = await Promise.all(this.lossChecks.map((lossCheck) => lossCheck.anyLost()))
     return lost.includes(true) ? 'it lacks writes that it acknowledged, as after a failover or a restore' : undefined
   }
 
-  private async noteTime(note: Reading, now: number): Promise<void> {
-    if (note.row && Math.abs(now - note.row.claimedAt) < TOLERANCE_MS / 6) return
-    const revision = (note.row?.revision ?? 0) + 1
-    const row = { ...this.timeNoteId, revision, open: false, body: new Uint8Array(), claimedAt: now, lifetime: NEVER }
-    await replace(this.driver, row, note)
-  }
-
   private setStopped(stop: Stop): void {
-    if (!this.stopped) this.onStop(new StoreStoppedError(stop.cause, stop.detail))
     this.stopped = stop
+    if (stop.cause === this.reported || this.unvouched?.isFresh) return
+    this.reported = stop.cause
+    this.onStop(new StoreStoppedError(stop.cause, stop.detail))
   }
 
   private anchorAt(anchor: Anchor): void {
@@ -222,19 +278,15 @@ export class Watch {
   }
 }
 
-function notALoss({ cause, detail }: Stop): Error {
-  return new Error(
-    `Nothing was accepted: the store is stopped because ${detail}. A key that only the other store has would pay ` +
-      `twice here. ${remedyFor(cause)}. Only if the other store will never serve again, add --other-store-is-gone`,
-  )
+function withoutClaim(call: Call): Call {
+  return call.write?.isClaim ? { id: call.id } : call
 }
 
-function stopFor(loss: string | undefined, leap: Leap | undefined, at: number): Stop | undefined {
-  if (loss) return { cause: 'lost-writes', detail: loss, at }
-  if (!leap?.certain) return undefined
-  return { cause: 'clock-leap', detail: `its clock leapt from ${dateOf(leap.from)} to ${dateOf(leap.to)}`, at }
+function leapStop({ from, to }: Leap): Stop {
+  return { cause: 'clock-leap', detail: `its clock leapt from ${dateOf(from)} to ${dateOf(to)}`, at: to }
 }
 
-function dateOf(time: number): string {
-  return new Date(time).toISOString()
+function aheadStop({ to }: Leap): Stop {
+  const detail = `the store's clock says ${dateOf(to)}, and this machine's ${dateOf(Date.now())}`
+  return { cause: 'clock-ahead', detail, at: to }
 }

@@ -22,6 +22,10 @@ const STORE_TROUBLES: Record<StoreHealth, string> = {
   ready: '',
   'store-unavailable': 'The store can be read, but takes no writes. Requests get 503. The server’s log has the error.',
   'store-lost-writes': `The store is stopped, because it has lost writes. ${STOPPED}`,
+  'store-paused':
+    'The store is paused on purpose. New requests get 503, and verdicts wait, until “unavez store resume”.',
+  'store-clock-ahead':
+    'This console waits, because the store’s clock has run ahead of its own. Set right the wrong one.',
   'store-copying': 'The store is stopped, because a copy of its keys is not finished. Requests get 503.',
   'store-moved': 'The store is stopped, because its keys have moved to another one. Open the console on that store.',
   'store-clock-leap': `The store is stopped, because its clock leapt. ${STOPPED}`,
@@ -44,7 +48,8 @@ export function noRows(status: Status | 'loading' | 'failing'): HTMLElement {
   const { filter, store, isWhole } = status
   if (!isWhole) return emptyBox('None found so far', 'Not every key has been looked through.')
   const offer = filter.search !== '' && mayChange() && forgottenKeyOffer(filter)
-  if (store !== 'ready' || damaged(status) > 0) {
+  // A pause hides no key.
+  if ((store !== 'ready' && store !== 'store-paused') || damaged(status) > 0) {
     return emptyBox('Not known', 'None was found, but the trouble above may be hiding some.', offer)
   }
   if (isNarrowed(filter)) {
