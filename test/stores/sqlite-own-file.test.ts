@@ -22,6 +22,22 @@ async function storeWith(sql, folder = scratchFolder()) {
   return { file, url: `sqlite:${file}` }
 }
 
+test('a file that has gained a table is refused, and the commands in the error move its keys out', async () => {
+  const folder = join(scratchFolder(), "Ana's shop")
+  mkdirSync(folder)
+  const { file, url } = await storeWith('create table orders (id); insert into orders values (7)', folder)
+  await expect(openStore(url, { create: true })).rejects.toThrow(/other tables \(orders\)/)
+  const { message } = await openStore(url).catch((error) => error)
+  const commands = [...message.matchAll(/^ +npx unavez (.*)$/gm)].map(([, command]) => command)
+  expect(commands.map((command) => command.split(' ')[1])).toEqual(['pause', 'copy'])
+  for (const command of commands) await run('sh', ['-c', `"${process.execPath}" ${ROOT}/dist/cli/main.js ${command}`])
+
+  const moved = await opened(`sqlite:${join(folder, 'app-keys.db')}`, { create: false })
+  expect((await moved.get(row('paid'))).row).toBeDefined()
+  expect((await moved.insert(row('new'))).written).toBe(true)
+  expect(new Database(file).prepare('select id from orders').all()).toEqual([{ id: 7 }])
+})
+
 test("no store is created in an application's file, which is left as it was", async () => {
   const { url: source } = await storeWith('')
   const file = join(scratchFolder(), 'shop.db')
