@@ -15,7 +15,7 @@ if (peer) {
 } else if (kind === 'unavez') {
   const { createGuard, openStore }: typeof import('../dist/index.js') = await import(`${root}/dist/index.js`)
   const { idempotent }: typeof import('../dist/adapters/express.js') = await import(`${root}/dist/adapters/express.js`)
-  const guard = createGuard({ store: await openStore(url) })
+  const guard = createGuard({ store: await openStore(url, { create: true }) })
   app.post('/pay', idempotent(guard, { tenant: TENANT }, express.json(), handler))
 } else app.post('/pay', express.json(), handler)
 

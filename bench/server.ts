@@ -21,7 +21,10 @@ if (peer) {
 } else if (kind === 'unavez') {
   const { createGuard, openStore }: typeof import('../dist/index.js') = await import(`${root}/dist/index.js`)
   const { idempotent }: typeof import('../dist/adapters/fastify.js') = await import(`${root}/dist/adapters/fastify.js`)
-  app.post('/*', idempotent<Pay>(createGuard({ store: await openStore(url) }), { tenant: TENANT }, handler))
+  app.post(
+    '/*',
+    idempotent<Pay>(createGuard({ store: await openStore(url, { create: true }) }), { tenant: TENANT }, handler),
+  )
 } else if (kind === 'http-proxy') {
   await app.register((await import('@fastify/http-proxy')).default as never, { upstream: url })
 } else app.post<Pay>('/*', handler)

@@ -12,7 +12,7 @@ const KINDS: Record<string, (app: FastifyInstance, url: string) => Promise<void>
       import('../dist/index.js'),
       import('../dist/adapters/fastify.js'),
     ])
-    const guard = createGuard({ store: await openStore(url) })
+    const guard = createGuard({ store: await openStore(url, { create: true }) })
     const route = idempotent<Pay>(guard, { tenant: TENANT, resumable: true }, async (request, reply) => {
       const { step } = guard.operationOf(request)
       for (let number = 0; number < Number(request.params.steps); number++) await step(`step-${number}`, emptyStep)

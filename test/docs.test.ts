@@ -33,9 +33,13 @@ function folderWith(name, content) {
   return cwd
 }
 
-function start({ language, code }, env = {}) {
+/** The manual has its reader run `unavez store init` first. */
+async function start({ language, code }, env = {}) {
+  const cwd = folderWith(`main.${language}`, code)
+  if (code.includes('keys.db')) await initStore(`sqlite:${cwd}/keys.db`)
+  if (env.DATABASE_URL) await initStore(env.DATABASE_URL)
   const child = new Process(process.execPath, [...(language === 'ts' ? ['--import', 'tsx'] : []), `main.${language}`], {
-    cwd: folderWith(`main.${language}`, code),
+    cwd,
     env,
   })
   onTestFinished(() => child.kill())
@@ -44,7 +48,7 @@ function start({ language, code }, env = {}) {
 
 async function serving(block = blocksOf('README.md', 'js')[0]) {
   const port = await freePort()
-  start({ ...block, code: block.code.replace('3000', port) })
+  await start({ ...block, code: block.code.replace('3000', port) })
   await until('it listens', () => fetch(`http://localhost:${port}`, { method: 'POST' }))
   return port
 }
@@ -72,7 +76,7 @@ for (const page of PAGES) {
         UNAVEZ_ADMIN_TOKEN: 'a-token-for-the-manual',
         DATABASE_URL: needsPostgres ? (await startPostgres()).url : '',
       }
-      const child = start(
+      const child = await start(
         { language, code: code.includes(':3000') ? code.replace('3000', await serving()) : code },
         env,
       )

@@ -10,7 +10,7 @@ test('the first hundred seeds pass, and between them meet every kind of fault', 
     for (const name of Object.keys(result.counts)) met.add(name)
   }
   expect(faults).toEqual([])
-  const kinds = ['crashes', 'pauses', 'store faults', 'deploys', 'steps', 'resumptions', 'verdicts']
+  const kinds = ['crashes', 'pauses', 'store faults', 'deploys', 'steps', 'resumptions', 'verdicts', 'expiries']
   expect([...met]).toEqual(expect.arrayContaining(kinds))
 })
 

@@ -50,6 +50,7 @@ test.skipIf(!has('curl'))('the first walk prints what its page shows, and pays e
   }
 
   writeFileSync(`${cwd}/server.mjs`, codeWith('createGuard') + codeWith('resumable'))
+  await run('sh', ['-c', codeWith('store init --store sqlite:keys.db')], { cwd })
   const crashing = await serve(ports[3000], 'exec node server.mjs', { CRASH: '1' })
   await follow('order-1 999')
   await follow('cart-1 200')
@@ -60,7 +61,7 @@ test.skipIf(!has('curl'))('the first walk prints what its page shows, and pays e
 
   writeFileSync(`${cwd}/api.mjs`, codeWith("'/me'"))
   const api = await serve(ports[4000], 'exec node api.mjs')
-  await serve(ports[8080], codeWith('store init'), { UNAVEZ_PORT: `${ports[8080]}` })
+  await serve(ports[8080], codeWith('gateway --store'), { UNAVEZ_PORT: `${ports[8080]}` })
   for (const text of ['order-2', 'order-3', 'keys list', 'keys resolve']) await follow(text)
 
   const effectsOf = ({ output }) => output.match(/^(payout|charge|transfer) \d+$/gm)

@@ -21,7 +21,7 @@ for (const pooled of [false, true]) {
         const server = await startPostgres()
         url = (pooled ? await startPgBouncer(server) : server).url
         await sql(url, 'create table transfers (key text)')
-        store = await openPostgres(url)
+        store = await openPostgres(url, { create: true })
       })
       afterAll(() => store.close())
 

@@ -28,7 +28,7 @@ export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOp
 
   return once.define(
     'pay',
-    async (draft: Draft, { step, setOutcome }) => {
+    async (draft: Draft, { step, startOver }) => {
       const operationId = draft.operation_id
       // An order that has no id at the provider yet gets one that no step has, and so can never be sent.
       const closeOrder = () => ledger.fixProviderId(operationId, operationId)
@@ -40,7 +40,7 @@ export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOp
       const hold = await step('hold', ({ id }) => ledger.open(paymentOf(draft, id)), REPEATABLE)
       if (hold === 'insufficient-funds') {
         // Nothing was written, so the same payment may be tried afresh once there is money.
-        setOutcome('not-executed')
+        startOver()
         return hold
       }
 

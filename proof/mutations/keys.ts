@@ -9,6 +9,12 @@ export const mutations: Mutation[] = [
     wrong: 'mode !== undefined ? release',
   },
   {
+    name: 'a purge of an open key',
+    file: 'stores/memory/index.ts',
+    right: 'row.open || row.expiresAt > now()',
+    wrong: 'Math.min(row.expiresAt, row.writtenAt + 90 * 86_400_000) > now() || row.tenant < " "',
+  },
+  {
     name: 'release on 5xx',
     file: 'http/profiles.ts',
     right: "499: 'unknown',",

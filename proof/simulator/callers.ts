@@ -12,7 +12,8 @@ const REFUSAL = /KEY_REUSED|another credential/
 export class Callers {
   readonly requests: Asked[] = []
   private readonly unanswered = new Map<number, Machine>()
-  private readonly calling = new Set<string>()
+  private readonly calling = new Map<string, Job>()
+  private sent = 0
   private count = 0
 
   constructor(
@@ -31,20 +32,25 @@ export class Callers {
   /** The callers who have no answer yet, and the requests that a living process has not answered. */
   get waiting(): string[] {
     const hanging = [...this.unanswered].filter(([, machine]) => !machine.dead)
-    return [...this.calling, ...hanging.map(([id]) => `request ${id}`)]
+    return [...this.calling.keys(), ...hanging.map(([id]) => `request ${id}`)]
+  }
+
+  /** What those callers want done. */
+  get jobs(): Job[] {
+    return [...this.calling.values()]
   }
 
   /** Retries until it has its answer, and sometimes after that. */
-  private async call(job: Job): Promise<void> {
-    const { world, requests } = this
+  async call(job: Job): Promise<void> {
+    const { world } = this
     const { clock, random } = world
     const name = `caller${++this.count}`
     const manner = { credential: `${job.tenant}-${random.between(1, 2)}`, onlyStarts: random.chance(0.6) }
-    this.calling.add(name)
+    this.calling.set(name, job)
     await clock.sleep(random.between(0, random.pick([10, 3000, 12_000])))
     for (let wanted = random.between(1, 3); wanted > 0; ) {
-      const asked: Asked = { ...job, id: requests.length + 1, sentAt: clock.now }
-      requests.push(asked)
+      const asked: Asked = { ...job, id: ++this.sent, sentAt: clock.now }
+      this.requests.push(asked)
       world.count('requests')
       world.note(name, () => `sends request ${asked.id}: ${job.tenant}/${job.key}, amount ${job.amount}`)
       await this.send(asked, manner)

@@ -55,7 +55,7 @@ export class Checkout {
     const startsOver = this.isDeclined && cancel !== undefined
     if (startsOver) await this.take(cancel)
     const stopped = await this.betweenSteps(!startsOver)
-    if (!stopped && startsOver) this.operation.setOutcome('not-executed')
+    if (!stopped && startsOver) this.operation.startOver()
     return stopped ?? this.result(startsOver)
   }
 

@@ -34,7 +34,7 @@ export class Database {
   }
 
   now(): number {
-    return EPOCH + this.world.clock.now + this.step
+    return EPOCH + this.world.skipped + this.world.clock.now + this.step
   }
 
   connect(machine: Machine): Store<Defer> {

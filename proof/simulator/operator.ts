@@ -5,7 +5,7 @@ import { type Setup, SILENT } from './setup.js'
 import { Machine, TIMING } from './world.js'
 
 /** Looks in the provider's book and settles: often too early, often late, and by force where the provider deduplicates. */
-export async function operate(setup: Setup): Promise<void> {
+export async function operate(setup: Setup, isAway: () => boolean): Promise<void> {
   const { world, database } = setup
   const machine = new Machine(world, 'operator', false)
   const keys = createKeys({
@@ -16,6 +16,7 @@ export async function operate(setup: Setup): Promise<void> {
   })
   for (;;) {
     await machine.sleep(world.random.between(500, 6000))
+    if (isAway()) continue
     const page = await keys.list({ state: 'unknown' }).catch(() => undefined)
     for (const key of page?.keys ?? []) void settle(setup, machine, keys, key)
   }

@@ -1,6 +1,7 @@
 import { createKeys, type Keys } from '../../src/index.js'
-import { type Asked, audit } from './auditor.js'
+import { type Asked, audit, type Job } from './auditor.js'
 import { Callers, STRAGGLERS_END } from './callers.js'
+import { isSameKey, PAST_RETENTION, untilQuiet } from './expiry.js'
 import { operate } from './operator.js'
 import { Server } from './server.js'
 import { SILENT, setUp } from './setup.js'
@@ -11,7 +12,7 @@ export interface Result {
   readonly counts: Readonly<Record<string, number>>
 }
 
-const GIVE_UP = FAULTS_END + 180_000
+const SETTLING = 180_000
 /** A guard's reconciler that has failed often is put off for up to an hour. */
 const LONGEST_BACK_OFF = 3_600_000
 
@@ -26,7 +27,9 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
   )
   const callers = new Callers(world, servers)
   let hasEnded = false
-  if (world.hasOperator) void operate(setup)
+  let operatorReturnsAt = Infinity
+  const isAway = (): boolean => clock.now >= (world.operatorLeavesAt ?? Infinity) && clock.now < operatorReturnsAt
+  if (world.hasOperator) void operate(setup, isAway)
   if (world.change !== 'nothing') void deploy(world, servers, () => hasEnded)
 
   const runtime = new Machine(world, 'auditor', false).runtime
@@ -35,8 +38,36 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
     const open = (await keys.list()).keys.filter(({ state }) => state !== 'completed' && state !== 'released')
     return [...callers.waiting, ...open.map(({ tenant, key, state }) => `${tenant}/${key}, ${state}`)]
   }
+  /** Takes out what is known of these jobs, and judges it. */
+  async function judge(isWanted: (job: Job) => boolean, leftOver: readonly string[]): Promise<string[]> {
+    const readings = world.work === 'defined' ? await readResults(world, keys) : []
+    const verdictsAreTrue = world.mode !== 'operation-id'
+    return audit({
+      requests: [...takeOut(callers.requests, isWanted), ...readings.filter(isWanted)],
+      effects: takeOut(setup.provider.effects, isWanted),
+      values: takeOut(setup.values, isWanted),
+      alarms: setup.alarms.splice(0),
+      leftOver,
+      // Where orders can be any time late, the owner of a payment may find its key claimed anew, with nowhere to save.
+      saveTimeoutMs: verdictsAreTrue || world.hasSteps ? 0.9 * TIMING.storeTimeout : undefined,
+      verdictsAreTrue,
+      hasTwoNames: world.hasTwoNames,
+    })
+  }
+
   await clock.runUntil(STRAGGLERS_END)
-  const giveUp = GIVE_UP + (world.hasOperator || world.hasSteps ? 0 : LONGEST_BACK_OFF)
+  const faults: string[] = []
+  const ended = world.operatorLeavesAt === undefined ? undefined : await untilQuiet(world, keys, callers)
+  if (ended) {
+    // The keys that have ended expire, and their next requests are new ones. The open keys must stay as they are.
+    faults.push(...(await judge((job) => ended.some((other) => isSameKey(job, other)), [])))
+    world.skipped = PAST_RETENTION
+    world.count('expiries')
+    world.note('world', () => 'MONTHS PASS')
+    for (const job of ended) void callers.call(job)
+  }
+  operatorReturnsAt = clock.now + 4 * TIMING.sweepInterval
+  const giveUp = clock.now + SETTLING + (world.hasOperator || world.hasSteps ? 0 : LONGEST_BACK_OFF)
   while (clock.now < giveUp && (await unsettled()).length > 0) await clock.runUntil(clock.now + 5000)
   const leftOver = await unsettled()
 
@@ -46,20 +77,14 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
   await clock.runUntil(clock.now + TIMING.storeTimeout)
   leftOver.push(...servers.flatMap(({ alive }) => alive).map((name) => `${name}, which does not close`))
 
-  const readings = world.work === 'defined' ? await readResults(world, keys) : []
-  const verdictsAreTrue = world.mode !== 'operation-id'
-  const faults = audit({
-    requests: [...callers.requests, ...readings],
-    effects: setup.provider.effects,
-    values: setup.values,
-    alarms: setup.alarms,
-    leftOver,
-    // Where orders can be any time late, the owner of a payment may find its key claimed anew, with nowhere to save.
-    saveTimeoutMs: verdictsAreTrue || world.hasSteps ? 0.9 * TIMING.storeTimeout : undefined,
-    verdictsAreTrue,
-    hasTwoNames: world.hasTwoNames,
-  })
+  faults.push(...(await judge(() => true, leftOver)))
   return { faults, counts: world.counts }
+}
+
+function takeOut<Item extends Job>(items: Item[], isWanted: (job: Job) => boolean): Item[] {
+  const all = items.splice(0)
+  items.push(...all.filter((item) => !isWanted(item)))
+  return all.filter(isWanted)
 }
 
 /**

@@ -41,6 +41,10 @@ export class World {
   readonly hasOperator: boolean
   readonly rates: Readonly<Record<'crash' | 'pause' | 'store' | 'provider' | 'handler' | 'network', number>>
   readonly counts: Record<string, number> = {}
+  /** If set, the operator leaves then, and comes back only once more than the retention has passed. */
+  readonly operatorLeavesAt: number | undefined
+  /** Time that has passed on every clock, and in which nothing happened. */
+  skipped = 0
 
   constructor(
     seed: number,
@@ -80,6 +84,9 @@ export class World {
       handler: rate(0.5),
       network: rate(0.3),
     }
+    // A source of its own, so that what the other choices of a seed are does not depend on this one.
+    const expiry = new Random(-seed)
+    this.operatorLeavesAt = expiry.chance(0.25) ? expiry.between(0, expiry.pick([1, FAULTS_END])) : undefined
     this.note('world', () => `${this.work}, mode ${this.mode}, change ${this.change}, ${JSON.stringify(this.rates)}`)
   }
 
@@ -121,7 +128,7 @@ export class Machine {
         .toString(16)
         .padStart(8, '0')
     this.runtime = {
-      now: () => offset + clock.now * speed,
+      now: () => offset + world.skipped + clock.now * speed,
       after: (ms, call) => this.wake(Math.ceil(ms / speed), call),
       uuid: () => `${hex()}-0000-4000-8000-0000${hex()}`,
       revision: () => random.between(1, 2 ** 32 - 1),

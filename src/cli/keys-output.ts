@@ -73,7 +73,9 @@ function stepsTable({ steps }: KeyDetail): string {
 }
 
 /** For the keys on which the usual advice, to ask the provider about the operation id, would be wrong. */
-function adviceOn({ verdictOn, cause, steps, observed }: KeyJson): string | undefined {
+function adviceOn({ verdictOn, cause, steps, observed, hadEffect }: KeyJson): string | undefined {
+  if (verdictOn === 'step' && hadEffect)
+    return 'The step had its effect, but its value was not stored. An "executed" verdict gives it one.'
   if (verdictOn === 'step') return "Ask the provider about the id of the step in doubt, not about the operation's."
   if (verdictOn === 'result')
     return 'It was executed, but its result was not stored. An "executed" verdict gives it one.'

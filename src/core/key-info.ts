@@ -4,7 +4,9 @@ import {
   type ErrorKind,
   graceEndOf,
   type HistoryEntry,
+  isKnownExecuted,
   isMarkedTaken,
+  isOpen,
   type KeyRecord,
   type Labels,
   type State,
@@ -24,11 +26,14 @@ export interface KeyInfo extends KeyId {
   readonly request: string | undefined
   /** The first claim under this operation id. */
   readonly claimedAt: number
+  /** Infinity while the key is open. */
   readonly expiresAt: number
   /** New at every write. Give it with a change, to be refused if the key is no longer as you saw it. */
   readonly revision: number
   /** A person marked it as taken, so it refuses every request. */
   readonly markedTaken: boolean
+  /** The work, or its step in doubt, is known to have had its effect, so nobody can free it. */
+  readonly hadEffect: boolean
   readonly history: readonly HistoryEntry[]
   /** Whether a response is stored, and how. On an unknown key it is the saved error. */
   readonly stored: 'nothing' | 'plain' | 'encrypted'
@@ -75,7 +80,7 @@ export interface StepInfo {
 }
 
 export function infoOf(record: KeyRecord): KeyInfo {
-  const { tenant, key, state, operationId, labels, claimedAt, expiresAt, history, attempt, doubt, payload } = record
+  const { tenant, key, state, operationId, labels, claimedAt, history, attempt, doubt, payload } = record
   const pause = state === 'paused' ? history.findLast((entry) => entry.type === 'paused') : undefined
   const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
   const isDefined = attempt?.terms.retries !== undefined
@@ -87,9 +92,10 @@ export function infoOf(record: KeyRecord): KeyInfo {
     labels,
     request: record.request,
     claimedAt,
-    expiresAt,
+    expiresAt: isOpen(record) ? Infinity : record.expiresAt,
     revision: record.revision,
     markedTaken: isMarkedTaken(record),
+    hadEffect: isKnownExecuted(record),
     history,
     stored: payload ? (secretIdOf(payload) ? 'encrypted' : 'plain') : 'nothing',
     attempt: attempt && {

@@ -198,10 +198,8 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
    * @internal
    */
   markRotatingKey(row: Row, now: number = row.writtenAt): Promise<void> {
-    const account = /\|.*/s.exec(row.tenant)?.[0] ?? ''
-    const plainAccount = account.replace(/(\|host=[^|]+?)\.?(:443|:80)?(?=\||$)/, '$1')
-    const naming = namingOf(undefined, account.match(/(?<=\|)[\w-]+(?==)/g) ?? [])
-    return this.#engine.markRotating(row, now, plainAccount, naming)
+    const naming = namingOf(undefined, row.tenant.match(/(?<=\|)[\w-]+(?==)/g) ?? [])
+    return this.#engine.markRotating(row, now, naming)
   }
 }
 

@@ -3,7 +3,7 @@
  * it completes its key like any other answer. The request that follows it is guarded under a key of its own.
  */
 import type { Engine } from '../core/engine/engine.js'
-import { isSameRequest, preparation, type WorkRequest } from '../core/engine/request.js'
+import { DERIVED, isSameRequest, preparation, type WorkRequest } from '../core/engine/request.js'
 import type { KeyRecord } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { sha256 } from '../fingerprint/hash.js'
@@ -80,9 +80,9 @@ export async function lastAfterRedirects(engine: Engine, first: KeyRecord): Prom
   return record
 }
 
-/** A key for a request that came with another's. No built-in profile lets a caller's key have an arrow. */
+/** A key for a request that came with another's. */
 export function derivedKey(key: string, target: string): string {
-  return `${key.slice(0, 200).toWellFormed()} → ${sha256(`${target} ${key}`).slice(0, 32)}`
+  return `${key.slice(0, 200).toWellFormed()}${DERIVED}${sha256(`${target} ${key}`).slice(0, 32)}`
 }
 
 function keyOfHop(key: string, { origin, fingerprint }: Hop): string {

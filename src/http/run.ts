@@ -227,13 +227,14 @@ export class Run<Client = unknown> {
     const { profile } = this.#policy
     if (outcome === 'executed') {
       const payload = isHandlers ? this.#payloadOf(response) : undefined
-      return { outcome, payload, isRejection: isHandlers && response.status >= 400 }
+      const isRejection = isHandlers && response.status >= 400
+      return { outcome, payload, isRejection, hadEffect: (isRejection && cause === 'declared') || undefined }
     }
     const reason = { cause, error: author.by === 'error-handler' ? kindOf(author.error) : undefined }
     if (outcome === 'not-executed') {
       const spendsId = isHandlers && isFinalRejection(profile, response.status)
       const pins = response.headers['idempotency-paused'] !== undefined
-      return { outcome, reason, spendsId, pins, startsOver: this.#work.declaration.outcome === 'not-executed' }
+      return { ...this.#work.endingOfNoEffect(reason), spendsId, pins }
     }
     // A saved 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
     const saysUnknown = outcomeOfStatus(profile, response.status) === 'unknown'

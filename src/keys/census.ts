@@ -30,7 +30,7 @@ export async function takeCensus(records: Records, agesMs: readonly number[]): P
 
   function read(row: Row, now: number): KeyRecord | undefined {
     try {
-      const record = row.expiresAt > now ? current({ now, record: records.decode(row) }) : undefined
+      const record = current({ now, record: records.decode(row) })
       overdueMs = Math.max(overdueMs, now - ((record && infoOf(record).resumesAt) ?? now))
       return record
     } catch {

@@ -1,5 +1,6 @@
 /** Erasing what a key stores, and all that a tenant's keys store. Either way the keys stay as taken as they were. */
 import { acceptanceOf } from '../core/engine/credentials.js'
+import { renewOpenKeys } from '../core/engine/open-keys.js'
 import { current } from '../core/model/claims.js'
 import type { Signature } from '../core/model/overrides.js'
 import { isOpen, type KeyRecord } from '../core/model/record.js'
@@ -106,6 +107,9 @@ export async function eraseTenant(
   if (!options.dryRun) {
     await eraseFromReport(records, tenant)
     await eraseNotes(records, new Set([tenant, ...names]))
+    // An expired key still has its response in the store until it is purged.
+    for await (const _page of renewOpenKeys(parts));
+    while ((await records.purge(PURGED_AT_ONCE)) >= PURGED_AT_ONCE);
   }
   return soFar()
 }
@@ -138,6 +142,4 @@ async function eraseNotes(records: Records, names: ReadonlySet<string>): Promise
     const { value, revision } = await records.readNote(acceptanceOf(name))
     if (value !== undefined) await records.writeNote(acceptanceOf(name), 0, 0, revision)
   }
-  // An expired key still has its response in the store until it is purged.
-  while ((await records.purge(PURGED_AT_ONCE)) >= PURGED_AT_ONCE);
 }

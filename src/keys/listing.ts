@@ -61,7 +61,7 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
     for (const row of rows) {
       let record: KeyRecord | undefined
       try {
-        const stored = row.expiresAt > now && !isNoteTenant(row.tenant) ? records.decode(row) : undefined
+        const stored = (row.open || row.expiresAt > now) && !isNoteTenant(row.tenant) ? records.decode(row) : undefined
         if (stored && source.gives(row, stored)) record = current({ now, record: stored })
       } catch {
         unreadable.push({ tenant: row.tenant, key: row.key })

@@ -3,7 +3,6 @@ import { type Duration, toMilliseconds } from '../core/duration.js'
 import { markHandled } from '../core/model/contradictions.js'
 import { forceFree, markTaken } from '../core/model/overrides.js'
 import { isContradicted, type KeyRecord } from '../core/model/record.js'
-import { heldLife } from '../core/model/states.js'
 import { isNoteTenant } from '../core/storage/notes.js'
 import { isStorableName, type KeyId } from '../core/storage/store.js'
 import { secretIdOf } from '../core/storage/vault.js'
@@ -53,7 +52,7 @@ export async function markKeyTaken(
   if (!isStorableName(tenant) || isNoteTenant(tenant) || !isStorableName(key)) {
     throw new RangeError('A tenant and a key are each text of 1 to 255 characters')
   }
-  const retentionMs = options.retention === undefined ? heldLife(0) : toMilliseconds('retention', options.retention)
+  const retentionMs = toMilliseconds('retention', options.retention ?? '90d')
   const taking = { tenant, key, ...checkSignature(options), retentionMs, operationId: runtime.uuid() }
   const seen = await records.read({ tenant, key })
   return changeKey(records, seen, options, (record, now) => markTaken(record, taking, now) ?? 'not-forgotten')

@@ -18,6 +18,8 @@ export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'ope
   /** A late result went against a verdict or a rejection, so the work may have run twice. */
   readonly contradicted: boolean
   readonly markedTaken: boolean
+  /** The work, or its step in doubt, is known to have had its effect, so nobody can free it. */
+  readonly hadEffect: boolean
   /** Its attempt ran in observe mode, so the provider may never have got the operation id. */
   readonly observed: boolean
   /** New at every write. A change that names it is refused if the key has been written since. */
@@ -32,7 +34,8 @@ export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'ope
   readonly claimedAt: string
   readonly unknownSince: string | null
   readonly graceEndsAt: string | null
-  readonly expiresAt: string
+  /** Null while the key is open. */
+  readonly expiresAt: string | null
   readonly steps: readonly StepJson[]
   readonly stepInDoubt: string | null
   /** What a verdict on this key would settle. `result`: it was executed, and its response or value is missing. */
@@ -79,6 +82,7 @@ export function keyJson(info: KeyInfo): KeyJson {
     labels,
     contradicted: hasUnhandledContradiction(info),
     markedTaken: info.markedTaken,
+    hadEffect: info.hadEffect,
     observed: attempt?.wasObserved ?? false,
     revision: info.revision,
     cause: info.cause ?? null,
@@ -91,7 +95,7 @@ export function keyJson(info: KeyInfo): KeyJson {
     claimedAt: iso(info.claimedAt),
     unknownSince: info.unknownSince === undefined ? null : iso(info.unknownSince),
     graceEndsAt: attempt ? iso(attempt.graceEndsAt) : null,
-    expiresAt: iso(info.expiresAt),
+    expiresAt: info.expiresAt === Infinity ? null : iso(info.expiresAt),
     stored,
     steps: info.steps.map((step) => ({ ...step, startedAt: iso(step.startedAt), error: step.error ?? null })),
     stepInDoubt: info.stepInDoubt ?? null,

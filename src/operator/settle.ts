@@ -63,11 +63,12 @@ export function refusalText(change: Extract<KeyChange, { done: false }>, spellin
       key.state === 'completed'
         ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
         : `An earlier attempt on this key has reported that it was executed. Settle it as executed, or ${spelling.force}.`,
+    'had-effect': `The step "${key.stepInDoubt}" had its effect, and only its value is missing. Settle it as executed, with ${spelling.value}.`,
     'not-contradicted': 'This key has no contradiction that is still to be handled.',
     'not-freeable': whyNotFreed(key),
     'not-forgotten': `The store has not forgotten this key: it is ${key.markedTaken ? 'marked as taken' : key.state}.`,
   }[change.refusal]
-  const isOvertaken = !['running', 'too-early', 'contradicted'].includes(change.refusal)
+  const isOvertaken = !['running', 'too-early', 'contradicted', 'had-effect'].includes(change.refusal)
   return [text, isOvertaken && latestAct(key)].filter(Boolean).join(' ')
 }
 
@@ -88,11 +89,14 @@ export function latestAct({ history }: KeyInfo): string | undefined {
   return `At ${iso(entry.at)}, ${entry.by} ${act}, with the reason "${entry.reason}".`
 }
 
-function whyNotFreed({ state, stored }: KeyInfo): string {
+function whyNotFreed({ state, stored, hadEffect }: KeyInfo): string {
   if (state === 'released') return 'This key is free already.'
   if (state !== 'completed') return `This key is ${state}, and only a completed key can be force freed.`
   if (stored === 'nothing') return 'This key stores no response, so nothing shows that a 4xx completed it.'
-  return 'Only a key that a stray 4xx completed can be force freed. This one has another result, or finished steps.'
+  const found = hadEffect
+    ? 'A verdict, a step or the work itself said that this one was executed'
+    : 'This one has another result'
+  return `Only a key that a stray 4xx completed can be force freed. ${found}.`
 }
 
 /** `key` is the key as the verdict has left it. */

@@ -25,6 +25,11 @@ export interface PlainOperation<Client = unknown> extends StepContext {
   readonly key: string
   /** Needs `resumable: true`. */
   readonly step: Step<Client>
+  /**
+   * Forgets every step, so that the next run starts afresh, with new ids. Call it after the last step, once later steps
+   * have undone the earlier ones.
+   */
+  startOver(): void
 }
 
 /** What work with `transaction: true` gets. */

@@ -10,6 +10,7 @@ import { canonicalValue } from '../fingerprint/canonical.js'
 import { fingerprintOf } from '../fingerprint/hash.js'
 import { Declaration, findingOf, provesNoEffect, valuePayloadOf } from './declaration.js'
 import type { StepContext, StepOptions, TransactionStepContext, ValueVerdict } from './operation.js'
+import { decodeThrown, encodeThrown } from './thrown.js'
 import { decodeValue, encodeValue, type Stored } from './values.js'
 
 const MOST_STEPS = 100
@@ -27,6 +28,7 @@ type StepFunction<Client, Value> = (step: TransactionStepContext<Client>) => Val
 export class Steps<Client> {
   /** Whether the last step has an option that may settle a doubt about it. */
   maySettle = false
+  hasFinishedOne = false
   private readonly names = new Set<string>()
 
   constructor(
@@ -52,6 +54,7 @@ export class Steps<Client> {
       perform: (id, client) => this.perform(terms, work, options, { id, client, thrown }),
       reconcile: reconcile && (async (id) => findingOf<ValueVerdict>(await reconcile({ id }), valuePayloadOf)),
     })
+    this.hasFinishedOne ||= answer.kind === 'value'
     if (answer.kind === 'value') return decodeValue(answer.value)
     throw thrown.length > 0 ? thrown[0] : errorIn(name, answer)
   }
@@ -96,9 +99,14 @@ export class Steps<Client> {
       const hadNoEffect = outcome
         ? outcome === 'not-executed'
         : provesNoEffect(classifyError, error, this.events, this.id)
-      if (hadNoEffect) return { outcome: 'not-executed', error: kind }
-      if (terms.transactional && !outcome) return { outcome: 'not-executed', error: kind, restsOnRollback: true }
-      return { outcome: 'unknown', reason: { cause: 'throw', error: kind } }
+      if (hadNoEffect || (terms.transactional && !outcome)) {
+        return { outcome: 'not-executed', error: kind, thrown: encodeThrown(error), restsOnRollback: !hadNoEffect }
+      }
+      return {
+        outcome: 'unknown',
+        reason: { cause: 'throw', error: kind },
+        hadEffect: outcome === 'executed' || undefined,
+      }
     }
     const { outcome = 'executed' } = declaration
     if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
@@ -158,9 +166,9 @@ export function unstorable(error: unknown): string {
   return isOurs ? error.message : 'It contains itself, or one of its members cannot be read'
 }
 
-function errorIn(name: string, answer: Exclude<StepAnswer, { kind: 'value' }>): Error {
+function errorIn(name: string, answer: Exclude<StepAnswer, { kind: 'value' }>): unknown {
   if (answer.kind === 'halt') return errorOf(answer.halt)
-  // Only the name and the code of the first run's error are kept.
+  if (answer.thrown) return decodeThrown(answer.thrown)
   const error = new Error(`The step "${name}" failed with no effect in an earlier run, and later steps followed`)
   return Object.assign(error, answer.error)
 }

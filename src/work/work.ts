@@ -14,6 +14,7 @@ export class Work<Client = unknown> {
   readonly declaration = new Declaration()
   private aborter: AbortController | undefined
   private steps: Steps<Client> | undefined
+  private hasStartedOver = false
 
   constructor(
     readonly attempt: Attempt<Client> | LooseAttempt<Client>,
@@ -55,22 +56,45 @@ export class Work<Client = unknown> {
     if (this.attempt.hasEnded)
       this.fault('steps', `The step "${name}" did not run, because it came after the final answer`)
     this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
+    if (this.hasStartedOver) throw this.refuseStartOver(runner, `before the step "${name}"`)
     try {
       return await this.steps.run(name, work, options)
     } finally {
-      this.dropEarlyStartOver(name)
+      // That word cannot be about a step that had not ended, which has a `setOutcome` of its own.
+      if (this.declaration.outcome === 'not-executed') this.declaration.outcome = undefined
     }
   }
 
-  /** Starting over forgets every step, so it counts only if it is said after the last one. */
-  private dropEarlyStartOver(step: string): void {
-    if (this.declaration.outcome !== 'not-executed') return
-    this.declaration.outcome = undefined
-    this.fault(
-      'steps',
-      `The operation's setOutcome('not-executed') is ignored, because it came before the step "${step}" ended. ` +
-        'To speak of one step, use the setOutcome that the step gets. To start over, call it after the last step.',
-    )
+  readonly startOver = (): void => {
+    const runner = this.attempt.steps
+    if (!runner) {
+      throw new TypeError("startOver() needs resumable: true. Work with no steps says setOutcome('not-executed')")
+    }
+    if (runner.underWay !== undefined) throw this.refuseStartOver(runner, `while the step "${runner.underWay}" ran`)
+    this.hasStartedOver = true
+    this.declaration.set('not-executed')
+  }
+
+  /** It stops the run, even if the handler catches the error. */
+  private refuseStartOver(runner: NonNullable<typeof this.attempt.steps>, when: string): TypeError {
+    const message = `startOver() was called ${when}. It forgets every step, so call it only after the last step has ended`
+    runner.haltWith('misuse', message, { cause: 'throw', error: { name: 'TypeError' } })
+    return new TypeError(message)
+  }
+
+  /** The ending of work that says that it had no effect. */
+  endingOfNoEffect(reason: Reason | undefined): Ending & { outcome: 'not-executed' } {
+    if (this.declaration.outcome === 'not-executed' && !this.hasStartedOver && this.steps?.hasFinishedOne) {
+      this.events.advise(
+        "setOutcome('not-executed') forgets no finished step, so the key is paused, and a retry goes on from there. " +
+          'If later steps have undone the earlier ones, and the next run is to start afresh, call operation.startOver().',
+      )
+    }
+    return {
+      outcome: 'not-executed',
+      reason,
+      startsOver: this.hasStartedOver && this.declaration.outcome === 'not-executed',
+    }
   }
 
   fault(source: FaultSource, error: unknown): void {
@@ -82,18 +106,18 @@ export class Work<Client = unknown> {
   }
 
   /** What the work has said of itself, as an ending. `payload` is its result, if it has one. */
-  declaredEnding(payload: Uint8Array | undefined): Ending | undefined {
+  declaredEnding(payload: Uint8Array | undefined, failure?: Reason): Ending | undefined {
     const { outcome } = this.declaration
     if (outcome === 'executed') return { outcome, payload }
     if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
-    return outcome && { outcome, startsOver: true }
+    return outcome && this.endingOfNoEffect(failure)
   }
 
   /** The ending of work that gave no result. */
   endingOfFailure(cause: Reason['cause'], error: unknown): Ending {
     const reason = { cause, error: error === undefined ? undefined : kindOf(error) }
     const outcome = error !== undefined && this.provesNoEffect(error) ? 'not-executed' : 'unknown'
-    return this.declaredEnding(undefined) ?? { outcome, reason }
+    return this.declaredEnding(undefined, reason) ?? { outcome, reason }
   }
 }
 
@@ -104,6 +128,7 @@ class PublicOperation<Client> implements TransactionOperation<Client> {
   readonly key: string
   readonly setOutcome: Declaration['set']
   readonly step: Step<Client>
+  readonly startOver: () => void
   readonly #work: Work<Client>
 
   constructor(work: Work<Client>) {
@@ -113,6 +138,7 @@ class PublicOperation<Client> implements TransactionOperation<Client> {
     this.key = claimed.key
     this.setOutcome = work.declaration.set
     this.step = work.step
+    this.startOver = work.startOver
     this.#work = work
   }
 

@@ -48,7 +48,7 @@ test('an operation and a guard show no secret when they are logged', async () =>
   await send('k')
   show(guard)
   expect({ members, showsSecret: /ab ?ab ?ab/.test(shown.join()) }).toEqual({
-    members: ['id', 'tenant', 'key', 'setOutcome', 'step'],
+    members: ['id', 'tenant', 'key', 'setOutcome', 'step', 'startOver'],
     showsSecret: false,
   })
 })

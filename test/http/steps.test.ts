@@ -103,9 +103,9 @@ test.each([{}, { reconcile: () => undefined }])(
   },
 )
 
-test('only setOutcome starts over: a header or classify cannot forget a step', async () => {
+test('only startOver starts over: a header or classify cannot forget a step', async () => {
   const header = () => new Response(null, { status: 402, headers: { 'idempotency-outcome': 'not-executed' } })
-  const said = ({ setOutcome }) => setOutcome('not-executed') ?? status(402)
+  const said = ({ startOver }) => startOver() ?? status(402)
   const { send, info } = charging({ classify: () => 'not-executed' }, header, 402, said)
   const states = []
   for (let tries = 0; tries < 3; tries++) states.push(await send('k').then(async () => (await info('k')).state))
@@ -156,7 +156,7 @@ test.each(['before the steps', 'inside a step'])(
   "the operation's setOutcome('not-executed') %s forgets no finished step",
   async (when) => {
     let charges = 0
-    const { send, events } = guarded({ resumable: true }, async ({ step, setOutcome }) => {
+    const { send } = guarded({ resumable: true }, async ({ step, setOutcome }) => {
       if (when === 'before the steps') setOutcome('not-executed')
       await step('charge', () => ++charges)
       const refused = () => {
@@ -168,6 +168,5 @@ test.each(['before the steps', 'inside a step'])(
     })
     await send('k')
     expect({ ...marks(await send('k')), charges }).toMatchObject({ paused: true, charges: 1 })
-    expect(events.find(({ type }) => type === 'fault').message).toMatch(/after the last step/)
   },
 )

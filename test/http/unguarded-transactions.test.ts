@@ -11,7 +11,7 @@ describe.skipIf(!has('postgres'))('a transaction that runs unguarded', () => {
   beforeAll(async () => {
     ;({ url } = await startPostgres())
     await sql(url, 'create table transfers (name text)')
-    store = await openPostgres(url)
+    store = await openPostgres(url, { create: true })
   })
   afterAll(() => store.close())
 

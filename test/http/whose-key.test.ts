@@ -156,7 +156,7 @@ test('a reconciler with nothing due reads no key, however many are unknown', asy
   const pages = []
   const watched = {
     ...before.store,
-    list: (query) => before.store.list(query).then((page) => pages.push(page) && page),
+    list: (query) => before.store.list(query).then((page) => pages.push({ ...page, query }) && page),
   }
   const asked = new Set()
   const options = { name: 'payouts', store: watched, reconcile: async ({ key }) => void asked.add(key) }
@@ -169,5 +169,8 @@ test('a reconciler with nothing due reads no key, however many are unknown', asy
   pages.length = 0
   guarded({ ...options, sweepInterval: 1 })
   await until('it has swept', () => pages.length > 10)
-  expect(pages.flatMap(({ rows }) => rows)).toEqual([])
+  // Once a day, a process looks at the oldest open keys, to renew what they depend on.
+  expect(pages.filter(({ rows }) => rows.length > 0).map(({ query }) => query)).toMatchObject([
+    { open: true, limit: 8 },
+  ])
 })

@@ -145,12 +145,16 @@ test('a process that has not defined an operation, and a poll with nothing due, 
   const job = first.once.define('job', failing(), { backoff: '1h' })
   for (const key of ['a', 'b', 'c']) await settled(job(key, {}))
   const pages = []
-  const watched = { ...first.store, list: (query) => first.store.list(query).then((page) => pages.push(page) && page) }
+  const list = (query) => first.store.list(query).then((page) => pages.push({ ...page, query }) && page)
+  const watched = { ...first.store, list }
   const second = onceWith({ ...quick, store: watched })
   second.once.define('job', () => 'done')
   second.once.define('other', () => 'done')
   await until('it has polled', () => pages.length > 6)
-  expect(pages.flatMap(({ rows }) => rows)).toEqual([])
+  // Once a day, a process looks at the oldest open keys, to renew what they depend on.
+  expect(pages.filter(({ rows }) => rows.length > 0).map(({ query }) => query)).toMatchObject([
+    { open: true, limit: 8 },
+  ])
 })
 
 test('what is wrong with a definition or its input is said before any work', async () => {

@@ -23,7 +23,7 @@ test.skipIf(!has('redis-server')).each([
     const [redis, bankPort] = [await startRedis(), await freePort()]
     const payments = []
     const bank = createServer((req, res) => payments.push(req.url) && res.end('paid'))
-    const store = await openStore(redis.url)
+    const store = await openStore(redis.url, { create: true })
     const once = createOnce({ store, tenant: 'payouts', logger: silent })
     const connection = { host: '127.0.0.1', port: redis.port }
     const queue = new Queue('payouts', { connection })

@@ -17,7 +17,7 @@ describe.skipIf(!has('postgres'))('with nothing written through its transaction'
   beforeAll(async () => {
     url = (await startPostgres()).url
     await sql(url, 'create table credits (key text)')
-    store = await openStore(url)
+    store = await openStore(url, { create: true })
   })
   afterAll(() => store.close())
 

@@ -13,10 +13,10 @@ test.each([
 ])('a late result of a step that %s settled, and that the handler undid, raises no alarm', async (_name, options) => {
   const { once, info, clock, events } = onceWith({ resumable: true })
   const decline = (hold) =>
-    once('k', {}, async ({ step, setOutcome }) => {
+    once('k', {}, async ({ step, startOver }) => {
       await step('hold', hold, options)
       await step('return', () => {})
-      setOutcome('not-executed')
+      startOver()
     })
   const late = latch()
   const frozen = settled(decline(() => late))

@@ -13,7 +13,7 @@ describe.skipIf(!has('postgres'))('a step with a transaction', () => {
   beforeAll(async () => {
     url = (await startPostgres()).url
     await sql(url, 'create table orders (key text)')
-    store = await openStore(url)
+    store = await openStore(url, { create: true })
   })
   afterAll(() => store.close())
 

@@ -69,13 +69,13 @@ describe('a run that stops short', () => {
   test('starts over, under new ids, only if the handler says so after it has seen every step', async () => {
     const { run, effect, ids, info } = stepped()
     await run(({ step }) => step('hold', effect('hold')).then(failing()))
-    const tooEarly = await run(({ setOutcome }) => setOutcome('not-executed'))
+    const tooEarly = await run(({ startOver }) => startOver())
     expect({ tooEarly, state: (await info()).state }).toMatchObject({ tooEarly: { paused: true }, state: 'paused' })
 
-    const declined = await run(async ({ step, setOutcome }) => {
+    const declined = await run(async ({ step, startOver }) => {
       await step('hold', effect('hold'))
       await step('return', effect('return'))
-      setOutcome('not-executed')
+      startOver()
       return 'declined'
     })
     expect({ declined, state: (await info()).state }).toEqual({ declined: 'declined', state: 'released' })
@@ -115,7 +115,8 @@ describe('a step in doubt', () => {
   test.each([
     ['a later step', ({ step }, effect) => step('refund', effect('refund'))],
     ['an answer', () => 'declined'],
-    ['a word that nothing remains', ({ setOutcome }) => setOutcome('not-executed')],
+    ['a word that nothing was done', ({ setOutcome }) => setOutcome('not-executed')],
+    ['a start-over', ({ startOver }) => startOver()],
     ['a word that all is done', ({ setOutcome }) => setOutcome('executed')],
   ])('cannot be caught and followed by %s', async (_name, then) => {
     const { run, effect, effects, info } = stepped()

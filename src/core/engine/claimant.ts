@@ -111,8 +111,11 @@ export class Claimant {
     const wanted = { tenant, key, service: this.service.name, fingerprint, rules, labels, methodAndPath, terms }
     const operationId = request.observed?.operationId ?? runtime.uuid()
     const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
-    if (isBackground(request)) return takeTurn(record, now)
-    return defined?.input && !record.input ? { ...record, input: vault.seal(record, 'input', defined.input) } : record
+    // An input is sealed for one operation id, which a start-over changes.
+    const hasNewId = record.operationId !== previous?.operationId
+    const plain = previous?.input ? hasNewId && vault.open(previous, 'input', previous.input) : defined?.input
+    const claimed = plain ? { ...record, input: vault.seal(record, 'input', plain) } : record
+    return isBackground(request) ? takeTurn(claimed, now) : claimed
   }
 
   /** Withdraws a claim that may have been written, and fences one that is still on its way. */

@@ -36,7 +36,7 @@ export class Credentials {
     if (this.accepted.has(tenant)) return true
     const note = await this.records.readNote(acceptanceOf(tenant)).catch(() => undefined)
     if (note?.value) this.remember(tenant)
-    return !note || note.value !== undefined
+    return !note || Boolean(note.value)
   }
 
   private remember(tenant: string): void {

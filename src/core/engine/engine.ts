@@ -13,7 +13,7 @@ import { Payloads } from './payloads.js'
 import { type Reconcile, Reconciler } from './reconciler.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './request.js'
 import { Resumer } from './resumer.js'
-import { mark } from './rotation.js'
+import { accountIn, mark } from './rotation.js'
 import { Service } from './service.js'
 import type { EngineOptions, Settings } from './settings.js'
 import { traceClaim } from './spans.js'
@@ -133,12 +133,12 @@ export class Engine<Client = unknown> {
   }
 
   /** Gives a stored key the marker that it would have got, had it been claimed with a rotating credential. */
-  async markRotating(row: Row, now: number, account: string, naming: string): Promise<void> {
+  async markRotating(row: Row, now: number, naming: string): Promise<void> {
     const record = current({ now, record: this.parts.records.decode(row) })
     if (record && (record.state !== 'released' || record.pinned)) {
       await this.namings.addMarking(record.rules ?? { naming })
       const own = { ...record, writtenAt: now }
-      await mark(this.parts.records, { own, sentKey: own.key, isLasting: false, aliases: [] }, account)
+      await mark(this.parts.records, { own, sentKey: own.key, isLasting: false, aliases: [] }, accountIn(own))
     }
   }
 

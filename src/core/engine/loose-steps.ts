@@ -13,7 +13,6 @@ export class LooseSteps<Client = unknown> {
   underWay: string | undefined
   private hasEffect = false
   private doubt: Reason | undefined
-  private hasLastFailed = false
 
   constructor(
     private readonly records: Records<Client>,
@@ -27,7 +26,6 @@ export class LooseSteps<Client = unknown> {
     const ending = await this.perform(work)
     this.underWay = undefined
     this.hasEffect ||= ending.outcome === 'executed'
-    this.hasLastFailed = ending.outcome !== 'executed'
     if (ending.outcome === 'unknown') {
       this.doubt ??= ending.reason
       // If the step threw, its handler gets that error, and may go on as it would with no guard.
@@ -54,7 +52,7 @@ export class LooseSteps<Client = unknown> {
     if (ending.outcome === 'executed' && !ending.isRejection) return ending
     if (this.doubt) return { outcome: 'unknown', reason: this.doubt }
     if (ending.outcome !== 'not-executed') return ending
-    const isUndone = !this.hasEffect || (ending.startsOver && !this.hasLastFailed)
+    const isUndone = !this.hasEffect || ending.startsOver
     return isUndone && this.underWay === undefined
       ? ending
       : { outcome: 'unknown', reason: ending.reason ?? { cause: 'declared' } }

@@ -6,7 +6,8 @@
 import { hash } from 'node:crypto'
 import { uuidOf } from '../bytes.js'
 import { current } from '../model/claims.js'
-import type { KeyRecord } from '../model/record.js'
+import { isOpen, type KeyRecord } from '../model/record.js'
+import { PARTS_MARGIN_MS } from '../model/states.js'
 import type { Marking } from '../storage/markings.js'
 import { noteTenant } from '../storage/notes.js'
 import type { Records } from '../storage/records.js'
@@ -14,7 +15,6 @@ import type { KeyId } from '../storage/store.js'
 import { readFenced } from './aliases.js'
 import { type Alias, isSameRequest, type WorkRequest } from './request.js'
 
-const DAY = 86_400_000
 /** Each holder costs a claim of the same key and request one more read. */
 const MOST_BESIDE = 16
 
@@ -40,7 +40,7 @@ export interface Mark {
   readonly id: KeyId
   readonly marker: Marker
   readonly revision: number | undefined
-  readonly expiresAt: number
+  readonly lifetime: number
 }
 
 /** A claim that is already written, and what is known of its caller. */
@@ -62,12 +62,13 @@ export function markingOf(own: KeyRecord, request: WorkRequest): Marking {
 export async function mark(records: Records, claim: Rotating, account: string): Promise<Mark | 'taken' | undefined> {
   const { own, sentKey } = claim
   const id = markerId(account, sentKey, own.fingerprint)
+  const lifetime = markerLife(own)
   let marker: Marker = holderOf(claim)
   let expected: number | undefined
   for (;;) {
     // Even our own marker is written again, so that a rival who saw our key released cannot take it over.
-    const seen = await records.writeNote(id, marker, own.expiresAt - own.writtenAt, expected)
-    if (seen.written) return { id, marker, revision: seen.revision, expiresAt: own.expiresAt }
+    const seen = await records.writeNote(id, marker, lifetime, expected)
+    if (seen.written) return { id, marker, revision: seen.revision, lifetime }
     if (seen.value?.isCrowded) return 'taken'
     const rivals = (await rivalsIn(records, claim, seen.value)).filter(
       ({ record }) => record.fingerprint === own.fingerprint,
@@ -92,7 +93,7 @@ export async function markBeside(
   let seen = await records.readNote<Marker>(id)
   for (;;) {
     const marker = seen.value ? withHolder(seen.value, holder) : holder
-    const result = await records.writeNote<Marker>(id, marker, own.expiresAt - own.writtenAt, seen.revision)
+    const result = await records.writeNote<Marker>(id, marker, markerLife(own), seen.revision)
     if (result.written) return
     seen = result
   }
@@ -140,6 +141,21 @@ export async function isTakenUnder(
   return (await Promise.all(looks)).some(Boolean)
 }
 
+/** Where a stored key has its marker, if it has one. Its account is read from its tenant's stored name. */
+export function markerOf(record: KeyRecord, sentKey: string): KeyId {
+  return markerId(accountIn(record), sentKey, record.fingerprint)
+}
+
+export function accountIn({ tenant, rules }: KeyRecord): string {
+  if (rules?.naming === '') return ''
+  const parts = tenant.replace(/^[^|]*(\|@[^|]*)?/, '')
+  return parts.replace(/(\|host=[^|]+?)\.?(:443|:80|:)?(?=\||$)/, '$1')
+}
+
+function markerLife(own: KeyRecord): number {
+  return isOpen(own) ? (own.attempt?.terms.retentionMs ?? 0) + PARTS_MARGIN_MS : own.expiresAt - own.writtenAt
+}
+
 function markerId(account: string, key: string, fingerprint: string): KeyId {
   const name = hash('sha256', JSON.stringify([account, key, fingerprint]))
   // The stores keep a UUID in half the room of other text.
@@ -176,12 +192,11 @@ function areTwoCallers(claim: Rotating, holder: Holder): boolean {
   return claim.isLasting && holder.isLasting
 }
 
-/** A marker is written to outlast an unknown key. Once its key is to expire much sooner, it need not. */
+/** A marker is written to outlast its key's retention. Once the key is to expire much sooner, it need not. */
 export async function shorten(
   records: Records,
-  { id, marker, revision, expiresAt }: Mark,
+  { id, marker, revision, lifetime }: Mark,
   own: KeyRecord,
 ): Promise<void> {
-  if (marker.beside || own.expiresAt >= expiresAt - DAY) return
-  await records.writeNote(id, marker, own.expiresAt - own.writtenAt, revision)
+  if (!marker.beside && markerLife(own) < lifetime / 2) await records.writeNote(id, marker, markerLife(own), revision)
 }

@@ -1,7 +1,7 @@
 /** Makes an ending's payload ready to be stored. */
 import type { Ending } from '../model/endings.js'
 import type { AttemptRecord, KeyRecord } from '../model/record.js'
-import { heldLife } from '../model/states.js'
+import { PARTS_MARGIN_MS } from '../model/states.js'
 import { type Reception, STRANGERS } from './credentials.js'
 import type { Parts } from './parts.js'
 
@@ -32,6 +32,6 @@ export async function sealRefusal(
 export function seal(parts: SealingParts, claimed: KeyRecord, ending: Ending): Sealed {
   if (ending.outcome === 'not-executed' || !ending.payload) return ending
   const { retentionMs } = (claimed.attempt as AttemptRecord).terms
-  const lifetime = ending.outcome === 'executed' ? retentionMs : heldLife(retentionMs)
+  const lifetime = ending.outcome === 'executed' ? retentionMs : retentionMs + PARTS_MARGIN_MS
   return { ...ending, ...parts.results.seal(claimed, ending.payload, lifetime) }
 }

@@ -27,12 +27,6 @@ export class StepJournal {
     return record && stepPassedOver(record, this.position)
   }
 
-  /** Whether a step has finished, and the last one failed. Nothing has then undone the finished ones. */
-  endsOnFailedStep(): boolean {
-    const steps = this.lease.latest().record?.steps ?? []
-    return steps.at(-1)?.state === 'no-effect' && steps.some(({ state }) => state === 'done')
-  }
-
   /** Gives the record the last step's result, if it may lack it. */
   withUnsaved(record: KeyRecord, now: number): KeyRecord | undefined {
     return this.unsaved && finishStep(record, this.lease.owner, this.unsaved, now)
@@ -52,7 +46,7 @@ export class StepJournal {
   }
 
   seal(name: string, ending: StepEnding): StepResult {
-    if (ending.outcome === 'unknown') return { name, outcome: 'unknown' }
+    if (ending.outcome === 'unknown') return { name, outcome: 'unknown', hadEffect: ending.hadEffect }
     if (ending.outcome === 'executed') return { name, outcome: 'executed', value: this.sealValue(name, ending.value) }
     return { name, ...ending, value: ending.value && this.sealValue(name, ending.value) }
   }

@@ -16,8 +16,7 @@ export function reviewSteps(steps: StepRunner, ending: Ending): Ending {
     const { reason } = steps.halt
     return isStillUnknown ? { ...ending, reason } : { outcome: 'not-executed', reason }
   }
-  // A handler can say that nothing remains of its steps only if it has seen them all. Right after a step has failed,
-  // it is likely to mean that step alone.
-  const cannotStartOver = passedOver || steps.underWay !== undefined || steps.journal.endsOnFailedStep()
+  // A handler can say that nothing remains of its steps only if it has seen them all.
+  const cannotStartOver = passedOver || steps.underWay !== undefined
   return cannotStartOver && ending.outcome === 'not-executed' ? { ...ending, startsOver: false } : ending
 }

@@ -1,6 +1,6 @@
 import { doubtStep } from '../model/losses.js'
 import { isRunBy, type KeyRecord, type Outcome, type Reason, type StepRecord } from '../model/record.js'
-import { mayRepeatStep, nextMove, type StepTerms, startStep } from '../model/steps.js'
+import { keepCaught, mayRepeatStep, nextMove, type StepTerms, startStep } from '../model/steps.js'
 import { settle } from '../model/verdicts.js'
 import { stepIdOf } from '../step-id.js'
 import { NoTransactionsError } from '../storage/errors.js'
@@ -25,6 +25,8 @@ export class StepRunner<Client = unknown> {
   stopping: Promise<void> | undefined
   readonly journal: StepJournal
   private isStopped = false
+  /** What the last step threw, sealed, if it had no effect. */
+  private caught: Uint8Array | undefined
   private readonly transactions: StepTransactions<Client>
 
   constructor(
@@ -67,7 +69,7 @@ export class StepRunner<Client = unknown> {
     const message = `The value of the step "${name}" is not stored. ${problem}. Return only what later code needs.`
     if (outcome === 'executed' && !this.transactions.open) {
       this.parts.events.fault('value', message, this.claimed)
-      return { outcome: 'unknown', reason: { cause: 'value-not-stored' } }
+      return { outcome: 'unknown', reason: { cause: 'value-not-stored' }, hadEffect: true }
     }
     this.haltWith('misuse', message)
     return { outcome: 'not-executed', restsOnRollback: true }
@@ -84,6 +86,9 @@ export class StepRunner<Client = unknown> {
       const next = nextMove(record, this.journal.position, work.terms, now)
       if (next.move === 'recall') return this.answerOf(next.step)
       if (next.move === 'mismatch') return this.haltAsMismatch(next.step, work.terms)
+      if (this.caught && !this.journal.hasRoomFor(this.caught)) {
+        return this.haltWith('misuse', `The error that was caught before the step "${name}" is too large. ${TOO_LARGE}`)
+      }
       if (next.move === 'start') {
         // A crash must leave a suspect in doubt, so its start is recorded like that of a step with no transaction.
         const isSuspect = work.terms.transactional && this.transactions.isSuspect(name)
@@ -121,7 +126,7 @@ export class StepRunner<Client = unknown> {
     try {
       const { written, record, now } = await lease.writeIfOwned((latest, at) =>
         nextMove(latest, position, terms, at).move === 'start'
-          ? startStep(latest, position, recorded, lease.owner.attemptId, at)
+          ? startStep(keepCaught(latest, position, this.caught), position, recorded, lease.owner.attemptId, at)
           : undefined,
       )
       if (!written) return false
@@ -142,6 +147,7 @@ export class StepRunner<Client = unknown> {
   private async perform(work: StepWork<Client>): Promise<StepAnswer> {
     const { runtime, events } = this.parts
     const { name, transactional } = work.terms
+    this.caught = undefined
     if (transactional && !(await this.begin(name))) return this.haltAsStale(name)
     const transaction = this.transactions.open
     const startedAt = runtime.now()
@@ -153,6 +159,7 @@ export class StepRunner<Client = unknown> {
       ? await this.transactions.end(transaction, name, wanted)
       : { ending: wanted, saved: await this.journal.save(this.journal.seal(name, wanted)) }
 
+    if (ending.outcome === 'not-executed' && ending.thrown) this.caught = this.journal.sealValue(name, ending.thrown)
     const step = saved?.operationId === this.claimed.operationId ? saved.steps[this.journal.position] : undefined
     const isUncommitted = transactional && ending.outcome === 'executed' && step?.state !== 'done'
     const outcome: Outcome = isUncommitted ? (saved ? 'not-executed' : 'unknown') : ending.outcome
@@ -189,7 +196,9 @@ export class StepRunner<Client = unknown> {
     const { position } = this.journal
     try {
       await this.lease.writeIfOwned((latest, at) =>
-        nextMove(latest, position, terms, at).move === 'doubt' ? doubtStep(latest, position, terms, at) : undefined,
+        nextMove(latest, position, terms, at).move === 'doubt'
+          ? doubtStep(keepCaught(latest, position, this.caught), position, terms, at)
+          : undefined,
       )
     } catch {
       this.haltWith('store', `The store did not take the doubt about the step "${terms.name}", so it did not run`)
@@ -215,7 +224,8 @@ export class StepRunner<Client = unknown> {
   private answerOf({ name, value, error }: StepRecord): StepAnswer {
     if (!value) return { kind: 'error', error }
     try {
-      return { kind: 'value', value: this.journal.openValue(name, value) }
+      const plain = this.journal.openValue(name, value)
+      return error ? { kind: 'error', error, thrown: plain } : { kind: 'value', value: plain }
     } catch (cause) {
       this.parts.events.fault('record', cause, this.claimed)
       return this.haltWith('store', `The value of the step "${name}" cannot be read`)

@@ -18,8 +18,10 @@ export type StepEnding =
       readonly error?: ErrorKind | undefined
       /** The only proof of this is that the step's transaction is rolled back. */
       readonly restsOnRollback?: boolean | undefined
+      /** What it threw, as a value. It is stored only if the handler goes on to another step. */
+      readonly thrown?: Uint8Array | undefined
     }
-  | { readonly outcome: 'unknown'; readonly reason: Reason }
+  | { readonly outcome: 'unknown'; readonly reason: Reason; readonly hadEffect?: true | undefined }
 
 /** Why a run may start no more steps, and cannot end its operation. */
 export interface Halt {
@@ -38,5 +40,5 @@ export interface Halt {
 /** What a step gives its handler. */
 export type StepAnswer =
   | { readonly kind: 'value'; readonly value: Uint8Array }
-  | { readonly kind: 'error'; readonly error: ErrorKind | undefined }
+  | { readonly kind: 'error'; readonly error: ErrorKind | undefined; readonly thrown?: Uint8Array | undefined }
   | { readonly kind: 'halt'; readonly halt: Halt }

@@ -1,25 +1,30 @@
 import { current } from '../model/claims.js'
 import { isDue } from '../model/follow-up.js'
 import type { KeyRecord, Snapshot } from '../model/record.js'
-import { sleep } from '../runtime.js'
 import { catchUp } from '../storage/catch-up.js'
 import type { Row } from '../storage/store.js'
+import { RENEWAL_INTERVAL_MS, renewOpenKeys } from './open-keys.js'
 import type { Parts } from './parts.js'
 
 const PAGE = 200
 const PURGE_STEP = 250
 /** Long work rests between its calls, so that payments get most of the store's time. */
 const REST_FOR_EACH_MS = 4
+const LONGEST_REST_MS = 4000
 
 /** Runs the background jobs, each on its own timer, and finds the keys that are due for them. It purges by itself. */
 export class Sweeper {
   isStopped = false
   private hasCaughtUp = false
+  private renewedAt = Number.NEGATIVE_INFINITY
   private readonly timers = new Set<() => void>()
   private readonly rounds = new Set<Promise<void>>()
 
-  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records'>) {
+  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'results'>) {
     this.repeat(parts.settings.sweepIntervalMs, async () => {
+      // A build that only imports the guard must not open a lazy store.
+      if (!parts.records.isOpen) return
+      await this.renew()
       await this.purge()
       await this.catchUp()
     })
@@ -81,6 +86,14 @@ export class Sweeper {
     return undefined
   }
 
+  private async renew(): Promise<void> {
+    const startedAt = this.parts.runtime.now()
+    if (startedAt - this.renewedAt < RENEWAL_INTERVAL_MS) return
+    const pages = renewOpenKeys(this.parts)
+    for await (const { done } of this.paced(() => pages.next())) if (done) break
+    this.renewedAt = startedAt
+  }
+
   private async purge(): Promise<void> {
     for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
       if (purged !== PURGE_STEP) return
@@ -88,7 +101,6 @@ export class Sweeper {
   }
 
   private async catchUp(): Promise<void> {
-    // A build that only imports the guard must not open a lazy store.
     if (this.hasCaughtUp || !this.parts.records.hasWritten) return
     for await (const progress of this.paced(() => catchUp(this.parts.records))) {
       this.hasCaughtUp = progress === 'done'
@@ -104,7 +116,24 @@ export class Sweeper {
       const result = await call()
       const tookMs = runtime.now() - startedAt
       yield result
-      await sleep(runtime, REST_FOR_EACH_MS * tookMs)
+      // A call can seem to take hours, if the process was frozen in it.
+      await this.rest(Math.min(REST_FOR_EACH_MS * tookMs, LONGEST_REST_MS))
     }
+  }
+
+  /** It ends early if the sweeper stops. */
+  private rest(ms: number): Promise<void> {
+    const { runtime } = this.parts
+    if (runtime.skip || this.isStopped) return Promise.resolve()
+    return new Promise((resolve) => {
+      let cancel: (() => void) | undefined
+      const end = (): void => {
+        cancel?.()
+        this.timers.delete(end)
+        resolve()
+      }
+      this.timers.add(end)
+      cancel = runtime.after(ms, end)
+    })
   }
 }

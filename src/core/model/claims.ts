@@ -2,8 +2,8 @@
 import type { KeyId } from '../storage/store.js'
 import { finish } from './endings.js'
 import type { EarlierRequest, KeyRecord, Labels, Rules, Snapshot, Terms } from './record.js'
-import { isMarkedTaken, isUnstarted, stepInDoubt } from './record.js'
-import { addHistory, heldLife, hold, release } from './states.js'
+import { isMarkedTaken, isOpen, isUnstarted, stepInDoubt } from './record.js'
+import { addHistory, hold, OPEN_LIFETIME, release } from './states.js'
 import { interrupt } from './steps.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
@@ -28,9 +28,9 @@ interface Kinship {
 /** Why a request may not claim its key. */
 export type Obstacle = 'different-request' | 'other-service' | 'running' | 'completed' | 'unknown' | 'paused'
 
-/** The record as it counts now: gone if it has expired, and no longer running if its lease has lapsed. */
+/** The record as it counts now: gone if it has ended and expired, and no longer running if its lease has lapsed. */
 export function current({ record, now }: Snapshot): KeyRecord | undefined {
-  if (!record || now >= record.expiresAt) return undefined
+  if (!record || (now >= record.expiresAt && !isOpen(record))) return undefined
   if (record.state !== 'running' || !record.attempt) return record
   const { leaseMs, mode } = record.attempt.terms
   const lapsedAt = record.writtenAt + leaseMs
@@ -86,12 +86,18 @@ export function claim(
   const { terms } = request
   const continues = previous !== undefined && previous.state !== 'released'
   const attempt = { id: ids.attemptId, terms, startedAt: now, continues, ended: false }
-  // If the owner dies, nobody is left to extend this.
-  const expiresAt = now + terms.timeoutMs + terms.leaseMs + heldLife(terms.retentionMs)
 
   if (continues) {
     const doubt = previous.doubt?.cause === 'keeps-failing' ? undefined : previous.doubt
-    const resumed: KeyRecord = { ...previous, state: 'running', service: request.service, attempt, doubt, expiresAt }
+    const resumed: KeyRecord = {
+      ...previous,
+      state: 'running',
+      service: request.service,
+      operationId: previous.startedOver.includes(previous.operationId) ? ids.operationId : previous.operationId,
+      attempt,
+      doubt,
+      expiresAt: previous.claimedAt + OPEN_LIFETIME,
+    }
     return terms.mode === 'steps'
       ? resumed
       : addHistory(resumed, { type: 'claimed-again', at: now, attemptId: attempt.id })
@@ -99,6 +105,7 @@ export function claim(
 
   const released = previous ? releasedRequests(previous) : []
   const own = sameRequest && previous?.keepsId ? released.at(-1) : released.find(hasFingerprint(request.fingerprint))
+  const claimedAt = own?.claimedAt ?? now
   const record: KeyRecord = {
     tenant: request.tenant,
     key: request.key,
@@ -118,6 +125,7 @@ export function claim(
     effectReported: false,
     verdicts: previous?.verdicts ?? [],
     followUp: undefined,
+    restarts: 0,
     input: undefined,
     steps: [],
     hadEffect: undefined,
@@ -127,9 +135,9 @@ export function claim(
     request: request.methodAndPath,
     history: previous?.history ?? [],
     revision: 0,
-    claimedAt: own?.claimedAt ?? now,
+    claimedAt,
     writtenAt: now,
-    expiresAt,
+    expiresAt: claimedAt + OPEN_LIFETIME,
   }
   return record.history.length > 0
     ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id })

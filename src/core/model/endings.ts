@@ -1,7 +1,8 @@
 /** What an owner's word on its attempt does to the record, however late it comes. Saying it twice changes nothing. */
+import { backOff } from './follow-up.js'
 import { finishOverlapping } from './overlaps.js'
 import { isOpen, type KeyRecord, type Owner, type Reason, stepInDoubt } from './record.js'
-import { addHistory, complete, hold, keepHeld, release } from './states.js'
+import { addHistory, complete, hold, keepHeld, pause, release } from './states.js'
 import { interrupt } from './steps.js'
 import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
 
@@ -16,6 +17,8 @@ export type Ending =
       readonly keptMs?: number | undefined
       /** Its answer is an error. If a duplicate succeeds, that is the key's result. */
       readonly isRejection?: boolean | undefined
+      /** The work itself says that it had an effect, though its answer is an error. */
+      readonly hadEffect?: true | undefined
     }
   | {
       readonly outcome: 'not-executed'
@@ -23,7 +26,7 @@ export type Ending =
       readonly spendsId?: boolean | undefined
       /** The work goes on elsewhere when this same request is sent again, so the key takes no other. */
       readonly pins?: boolean | undefined
-      /** The handler says that nothing remains of its steps. */
+      /** The handler has called `startOver`: nothing remains of its steps. */
       readonly startsOver?: boolean | undefined
       /** Why a run with steps stopped short. */
       readonly reason?: Reason | undefined
@@ -32,6 +35,11 @@ export type Ending =
 
 /** Returns the record to write, or undefined for no change. */
 export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: number): KeyRecord | undefined {
+  const next = applyEnding(record, owner, ending, now)
+  return next && ending.outcome === 'executed' && ending.hadEffect ? { ...next, hadEffect: true } : next
+}
+
+function applyEnding(record: KeyRecord, owner: Owner, ending: Ending, now: number): KeyRecord | undefined {
   const { attempt, overlap } = record
   if (overlap) return finishOverlapping(record, overlap, owner, ending, now)
   if (attempt?.id !== owner.attemptId) return finishOvertaken(record, owner, ending, now)
@@ -53,7 +61,7 @@ export function finish(record: KeyRecord, owner: Owner, ending: Ending, now: num
   const isLate = record.state !== 'running'
   const heard = isLate ? hearFrom(ended, owner, ending.outcome, now) : ended
   if (ending.outcome === 'executed') return shortened(complete(heard, ending.payload, now), ending.keptMs, now)
-  if (attempt.continues) return keepHeld(heard, now)
+  if (attempt.continues) return keepHeld(heard)
   if (ending.pins) return release({ ...heard, pinned: true }, now)
   return release(ending.spendsId ? spendId(heard) : heard, now)
 }
@@ -68,9 +76,8 @@ function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord 
   if (isCertain && ending.outcome === 'unknown' && ending.reason.cause === 'declared') {
     return hold(record, ending.reason, now)
   }
-  if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && record.steps.length > 0) {
-    const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
-    return release(addHistory({ ...record, startedOver }, { type: 'started-over', at: now }), now)
+  if (isCertain && ending.outcome === 'not-executed' && ending.startsOver && hasKeptKey) {
+    return startOver(record, ending.reason, now)
   }
 
   const reason = (ending.outcome !== 'executed' && ending.reason) || { cause: 'declared' as const }
@@ -82,6 +89,15 @@ function finishSteps(record: KeyRecord, ending: Ending, now: number): KeyRecord 
   return stopped.state === 'released' && ending.outcome === 'not-executed' && ending.spendsId
     ? spendId(stopped)
     : stopped
+}
+
+/** The next run gets a new operation id. A defined operation that threw keeps its input, and is run again. */
+function startOver(record: KeyRecord, reason: Reason | undefined, now: number): KeyRecord {
+  const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
+  const noted = addHistory({ ...record, startedOver }, { type: 'started-over', at: now })
+  if (!record.input || !reason || record.effectReported) return release(noted, now)
+  const paused = pause({ ...noted, steps: [], followUp: undefined }, reason, now)
+  return { ...backOff(paused, reason, now), restarts: record.restarts + 1 }
 }
 
 /** A verdict, another attempt or a loss of data has moved the key on since this owner claimed it. */

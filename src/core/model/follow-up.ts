@@ -40,12 +40,13 @@ export function backOff(record: KeyRecord, reason: Reason, now: number): KeyReco
   const retries = record.attempt?.terms.retries
   if (!retries || reason.cause === 'queued') return record
   const times = record.followUp?.times ?? 0
-  if (record.state === 'paused' && times + 1 >= retries.maxAttempts) {
+  const failures = times + record.restarts
+  if (record.state === 'paused' && failures + 1 >= retries.maxAttempts) {
     return hold(record, { cause: 'keeps-failing', error: reason.error }, now)
   }
   // After a first crash, the lease has been wait enough.
   const isFirstCrash = reason.cause === 'lease-lapsed' && times === 0
-  const pauseMs = isFirstCrash ? 0 : Math.min(retries.backoffMs * 2 ** times, retries.maxBackoffMs)
+  const pauseMs = isFirstCrash ? 0 : Math.min(retries.backoffMs * 2 ** failures, retries.maxBackoffMs)
   return { ...record, followUp: { times, notBefore: notPastGrace(record, now + pauseMs, now) } }
 }
 

@@ -4,7 +4,7 @@
  */
 import type { Ending } from './endings.js'
 import { isOpen, type KeyRecord, type Overlap, type Owner, type Reason, type Terms } from './record.js'
-import { addHistory, complete, heldLife, hold, release } from './states.js'
+import { addHistory, complete, hold, OPEN_LIFETIME, release } from './states.js'
 import { hearFrom, reportEffect, verdictOn } from './verdicts.js'
 
 const MOST_UNHEARD = 32
@@ -33,7 +33,7 @@ export function join(record: KeyRecord, terms: Terms, attemptId: string, now: nu
       wasRejected: record.overlap?.wasRejected ?? record.state === 'completed',
     },
     followUp: undefined,
-    expiresAt: now + terms.timeoutMs + terms.leaseMs + heldLife(terms.retentionMs),
+    expiresAt: record.claimedAt + OPEN_LIFETIME,
   }
   return addHistory(joined, { type: 'claimed-again', at: now, attemptId })
 }

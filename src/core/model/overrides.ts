@@ -1,6 +1,6 @@
 /** What a person may do to a key that is not in doubt: free one that a stray answer completed, or take a forgotten one. */
 import type { KeyId } from '../storage/store.js'
-import { type AttemptRecord, type KeyRecord, NO_FINGERPRINT } from './record.js'
+import { type AttemptRecord, isKnownExecuted, type KeyRecord, NO_FINGERPRINT } from './record.js'
 import { addHistory, release } from './states.js'
 
 /** Who acts, and why. It goes into the key's history in the same write. */
@@ -19,8 +19,8 @@ interface Freeing extends Signature {
 }
 
 /** Only a rejection can be stray, and only if nothing else on the record tells of an effect. */
-function mayBeStray({ state, hadEffect, effectReported }: KeyRecord, status: number): boolean {
-  return state === 'completed' && status >= 400 && status < 500 && !hadEffect && !effectReported
+function mayBeStray(record: KeyRecord, status: number): boolean {
+  return record.state === 'completed' && status >= 400 && status < 500 && !isKnownExecuted(record)
 }
 
 /** The key is pinned, as after a verdict: only the same request runs, and with the same operation id. */
@@ -78,6 +78,7 @@ export function markTaken(record: KeyRecord | undefined, taking: Taking, now: nu
     effectReported: false,
     verdicts: record?.verdicts ?? [],
     followUp: undefined,
+    restarts: 0,
     input: undefined,
     steps: [],
     hadEffect: undefined,

@@ -110,9 +110,11 @@ export interface StepRecord {
   readonly repeats: boolean
   /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
   readonly wasFreed: boolean
-  /** What it returned, sealed. */
+  /** It is known to have had its effect, and is in doubt only because it has no value. */
+  readonly hadEffect?: true | undefined
+  /** Sealed. What it returned or, beside `error`, what the handler caught before it went on. */
   readonly value?: Uint8Array | undefined
-  /** What it threw, if it had no effect. */
+  /** The kind of what it threw, if it had no effect. */
   readonly error?: ErrorKind | undefined
 }
 
@@ -201,9 +203,11 @@ export interface KeyRecord extends KeyId {
   readonly verdicts: readonly { readonly attemptId: string; readonly outcome: KnownOutcome }[]
   /** How often background work has tried this key, and when it may try next. */
   readonly followUp: { readonly times: number; readonly notBefore: number } | undefined
+  /** How often a defined operation has started over and thrown. A finished step does not clear this count. */
+  readonly restarts: number
 
   readonly steps: readonly StepRecord[]
-  /** A finished step or a late result has told of an effect, whatever the response says. Nobody can force it free. */
+  /** A step, a verdict, a late result or the work's own word has told of an effect, whatever the response says. Nobody can force it free. */
   readonly hadEffect: true | undefined
   readonly lostRun: LostRun | undefined
   /** A defined operation's input, sealed. */
@@ -265,6 +269,12 @@ export function isContradicted({ history }: Pick<KeyRecord, 'history'>): boolean
 
 export function stepInDoubt(record: KeyRecord): StepRecord | undefined {
   return record.steps.find(({ state }) => state === 'in-doubt')
+}
+
+/** Of a completed key, or of a step in doubt. No verdict and no force can then let it run again. */
+export function isKnownExecuted(record: KeyRecord): boolean {
+  if (record.state !== 'completed') return stepInDoubt(record)?.hadEffect ?? false
+  return record.hadEffect ?? record.effectReported
 }
 
 export function graceEndOf({ startedAt, terms }: AttemptRecord): number {

@@ -9,8 +9,11 @@ import {
   stepInDoubt,
 } from './record.js'
 
-const DAY = 86_400_000
-const LEAST_HELD_LIFE = 90 * DAY
+export const DAY = 86_400_000
+/** An open key never expires. A store needs some lifetime for its row all the same. */
+export const OPEN_LIFETIME = 36_500 * DAY
+/** By how much the rows that an open key depends on are written to outlast its retention. */
+export const PARTS_MARGIN_MS = 8 * DAY
 const LONGEST_HISTORY = 100
 
 export function complete(record: KeyRecord, payload: Uint8Array | undefined, now: number): KeyRecord {
@@ -22,9 +25,10 @@ export function complete(record: KeyRecord, payload: Uint8Array | undefined, now
     overlap: undefined,
     effectReported: false,
     followUp: undefined,
+    restarts: 0,
     earlierRequests: [],
     steps: [],
-    hadEffect: record.hadEffect ?? (record.effectReported || record.steps.some(isDone) || undefined),
+    hadEffect: record.hadEffect ?? (record.effectReported || record.steps.some(hadEffect) || undefined),
     lostRun: undefined,
     input: undefined,
     payload,
@@ -45,6 +49,7 @@ export function release(record: KeyRecord, now: number): KeyRecord {
     doubt: undefined,
     overlap: undefined,
     followUp: undefined,
+    restarts: 0,
     steps: [],
     lostRun: undefined,
     input: undefined,
@@ -59,7 +64,7 @@ export function pause(record: KeyRecord, { cause, error }: Reason, now: number):
     state: 'paused',
     doubt: undefined,
     payload: undefined,
-    expiresAt: heldExpiry(record, now),
+    expiresAt: record.claimedAt + OPEN_LIFETIME,
   }
   // A caller who retries into the same failure adds no line for each try.
   const last = record.history.at(-1)
@@ -73,7 +78,7 @@ export function hold(record: KeyRecord, { cause, error }: Reason, now: number): 
   const graceEndsAt = Math.max(record.attempt ? graceEndOf(record.attempt) : now, record.doubt?.graceEndsAt ?? 0)
   const doubt: Doubt = { cause, error, attemptId, since: record.doubt?.since ?? now, graceEndsAt }
   const step = stepInDoubt(record)?.name
-  return addHistory(keepHeld({ ...record, doubt }, now), {
+  return addHistory(keepHeld({ ...record, doubt }), {
     type: 'unknown',
     at: now,
     attemptId,
@@ -84,8 +89,8 @@ export function hold(record: KeyRecord, { cause, error }: Reason, now: number): 
 }
 
 /** Holds the key for the doubt that it already has. */
-export function keepHeld(record: KeyRecord, now: number): KeyRecord {
-  return { ...record, state: 'unknown', expiresAt: heldExpiry(record, now) }
+export function keepHeld(record: KeyRecord): KeyRecord {
+  return { ...record, state: 'unknown', expiresAt: record.claimedAt + OPEN_LIFETIME }
 }
 
 export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
@@ -98,17 +103,8 @@ export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
   return { ...record, history }
 }
 
-/** An unknown or paused key outlasts a short retention, because forgetting it would let its work run again. */
-export function heldLife(retentionMs: number): number {
-  return Math.max(retentionMs, LEAST_HELD_LIFE)
-}
-
-function isDone({ state }: StepRecord): boolean {
-  return state === 'done'
-}
-
-function heldExpiry({ attempt, expiresAt }: KeyRecord, now: number): number {
-  return Math.max(expiresAt, now + heldLife(attempt?.terms.retentionMs ?? 0))
+function hadEffect(step: StepRecord): boolean {
+  return step.state === 'done' || step.hadEffect === true
 }
 
 function closingExpiry({ state, attempt, expiresAt }: KeyRecord, now: number): number {

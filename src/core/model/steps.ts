@@ -16,7 +16,8 @@ export type StepResult = { readonly name: string } & (
       readonly value?: Uint8Array | undefined
       readonly error?: ErrorKind | undefined
     }
-  | { readonly outcome: 'unknown' }
+  /** With `hadEffect`, all that is missing is its value. */
+  | { readonly outcome: 'unknown'; readonly hadEffect?: true | undefined }
 )
 
 /** What a run must do with the step that it has come to. */
@@ -76,10 +77,17 @@ export function startStep(
     firstStartedAt: earlier?.firstStartedAt ?? now,
     repeats: earlier?.state === 'in-doubt',
     wasFreed: earlier?.wasFreed ?? false,
+    hadEffect: earlier?.hadEffect,
     value: undefined,
     error: undefined,
   }
   return { ...record, steps: [...record.steps.slice(0, position), step] }
+}
+
+/** Keeps what the handler caught from the step before `position`, because later runs must take the same path. */
+export function keepCaught(record: KeyRecord, position: number, caught: Uint8Array | undefined): KeyRecord {
+  const failed = record.steps[position - 1]
+  return caught && failed?.error && !failed.value ? replaceStep(record, { ...failed, value: caught }) : record
 }
 
 /** An owner's word on a step that it started, however late. Returns undefined for no change. */
@@ -88,17 +96,22 @@ export function finishStep(record: KeyRecord, owner: Owner, result: StepResult, 
   const isSameOperation = record.operationId === owner.operationId
   const step = isSameOperation ? record.steps.find((recorded) => recorded.name === name) : undefined
   const isOurs = step?.attemptId === owner.attemptId
-  if (result.outcome === 'unknown') {
+  if (result.outcome === 'unknown' && !result.hadEffect) {
     // The step says that it had an effect outside its transaction, so a rollback no longer proves anything.
     return step && isOurs && step.transactional ? replaceStep(record, { ...step, transactional: false }) : undefined
   }
 
-  const { outcome } = result
+  const outcome = result.outcome === 'not-executed' ? result.outcome : 'executed'
   const wasJudged = verdictOn(record, owner) !== undefined
   const heard = (): KeyRecord => hearFrom(record, owner, outcome, now, { step: name })
 
-  if (step && isOurs && step.state === 'running') return applyResult(record, step, result, now)
-  if (outcome === 'not-executed') {
+  if (result.outcome === 'unknown' && (step?.state === 'running' || step?.state === 'in-doubt') && !wasJudged) {
+    return step.hadEffect ? undefined : replaceStep(record, { ...step, transactional: false, hadEffect: true })
+  }
+  if (result.outcome !== 'unknown' && step && isOurs && step.state === 'running') {
+    return applyResult(record, step, result, now)
+  }
+  if (result.outcome === 'not-executed') {
     if (step && isOurs && step.state === 'in-doubt' && !step.repeats) return applyResult(heard(), step, result, now)
     return wasJudged ? heard() : undefined
   }
@@ -110,7 +123,8 @@ export function finishStep(record: KeyRecord, owner: Owner, result: StepResult, 
     return wasJudged ? heard() : undefined
   }
   // Only the last step can take a late value. Once another has started, the operation has gone on without this one.
-  if (step && step === record.steps.at(-1)) return applyResult(heard(), step, result, now)
+  if (result.outcome === 'executed' && step && step === record.steps.at(-1))
+    return applyResult(heard(), step, result, now)
   return reportEffect(record, owner, now, name)
 }
 
@@ -141,7 +155,7 @@ export function interrupt(record: KeyRecord, reason: Reason, now: number): KeyRe
 
 /** Gives a key on which no step is running the state that its steps call for. */
 function stop(record: KeyRecord, reason: Reason, now: number): KeyRecord {
-  if (stepInDoubt(record)) return backOff(keepHeld(record, now), reason, now)
+  if (stepInDoubt(record)) return backOff(keepHeld(record), reason, now)
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   if (!record.input && record.steps.every(leftNoTrace)) return release(record, now)
   return backOff(pause(record, reason, now), reason, now)

@@ -20,7 +20,7 @@ export interface Verdict {
   readonly force: boolean
 }
 
-export type Objection = 'not-unknown' | 'another-attempt' | 'another-step' | 'too-early' | 'contradicted'
+export type Objection = 'not-unknown' | 'another-attempt' | 'another-step' | 'too-early' | 'contradicted' | 'had-effect'
 
 /** What stands in the way of a verdict, if anything. */
 export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | undefined {
@@ -34,7 +34,9 @@ export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | un
   if (!doubt || (state !== 'unknown' && !step)) return 'not-unknown'
   if (doubt.attemptId !== verdict.attemptId) return 'another-attempt'
   if (step?.name !== verdict.step) return 'another-step'
-  if (verdict.outcome === 'executed' || verdict.force || doubt.cause === 'keeps-failing') return undefined
+  if (verdict.outcome === 'executed') return undefined
+  if (step?.hadEffect) return 'had-effect'
+  if (verdict.force || doubt.cause === 'keeps-failing') return undefined
   if (record.effectReported) return 'contradicted'
   return verdict.askedAt < doubt.graceEndsAt ? 'too-early' : undefined
 }
@@ -52,10 +54,11 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
     doubt: undefined,
     effectReported: false,
     followUp: undefined,
+    restarts: 0,
     verdicts: [...withoutVerdictOn(record, attemptId), ...remembered].slice(-MOST_VERDICTS),
   }
   if (step !== undefined) return settleStep(settled, step, verdict, now)
-  if (outcome === 'executed') return complete(settled, payload, now)
+  if (outcome === 'executed') return complete({ ...settled, hadEffect: true }, payload, now)
   // No verdict forgets a finished step, or the input that a defined operation needs.
   if (record.steps.length > 0 || record.input) return pause(settled, { cause: 'verdict' }, now)
   return release({ ...settled, pinned: true, keepsId: true }, now)
@@ -64,7 +67,7 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
 function settleStep(record: KeyRecord, name: string, { outcome, payload }: Verdict, now: number): KeyRecord {
   const change =
     outcome === 'executed'
-      ? ({ state: 'done', value: payload } as const)
+      ? ({ state: 'done', value: payload, error: undefined } as const)
       : ({ state: 'no-effect', wasFreed: true } as const)
   const steps = record.steps.map((step) => (step.name === name ? { ...step, ...change, repeats: false } : step))
   const lostRun = record.lostRun && { ...record.lostRun, cleared: [...record.lostRun.cleared, name] }

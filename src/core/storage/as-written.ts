@@ -25,6 +25,7 @@ export function asWritten(record: KeyRecord, row: RowWrite, isClaim: boolean, no
     effectReported: record.effectReported,
     verdicts: record.verdicts,
     followUp: record.followUp,
+    restarts: record.restarts,
     input: record.input,
     steps: record.steps,
     hadEffect: record.hadEffect,

@@ -1,24 +1,32 @@
 /**
- * A record as the body of a row. Format 2:
+ * A record as the body of a row. Format 3:
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
  *     service | newline | attempt (JSON) | newline | details (JSON) | newline | method and path | NUL |
  *     input | each step's value | payload
  *
  * Most completed keys have neither an attempt nor details. No part of the text holds a newline or a NUL.
- * Format 1 has the same head.
+ * Format 2 has the same layout, and format 1 the same head.
  */
 import { crc32 } from 'node:zlib'
 import { asBuffer, uuidOf, writeHex } from '../bytes.js'
 import { brokenInvariant } from '../model/invariants.js'
 import { afterLeap } from '../model/leaps.js'
 import { afterLoss } from '../model/losses.js'
-import { type AttemptRecord, type KeyRecord, type Rules, STATES, type StepRecord, type Terms } from '../model/record.js'
+import {
+  type AttemptRecord,
+  isContradicted,
+  type KeyRecord,
+  type Rules,
+  STATES,
+  type StepRecord,
+  type Terms,
+} from '../model/record.js'
 import { decodeTextV1 } from './codec-v1.js'
 import { UnreadableRecordError } from './errors.js'
 import type { Row } from './store.js'
 
-const FORMAT = 2
+const FORMAT = 3
 const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
 
 /** Method 1 is that of version 0.1.0, which did not store its rules. A record keeps the method that it was hashed by. */
@@ -104,14 +112,14 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
   const [format, state, method] = [body[AT.format], STATES[body.readUInt8(AT.state)], body[AT.method]]
   if (
     !state ||
-    (format !== 1 && format !== FORMAT) ||
+    (format !== 1 && format !== 2 && format !== FORMAT) ||
     (method !== METHOD.withoutRules && method !== METHOD.withRules)
   ) {
     return undefined
   }
   const textEnd = body.indexOf(0, AT.text)
   const text = body.toString('utf8', AT.text, textEnd)
-  const [service = '', attempt, detailsText, request] = format === FORMAT ? text.split('\n') : []
+  const [service = '', attempt, detailsText, request] = format === 1 ? [] : text.split('\n')
   const details: Details = detailsText ? JSON.parse(detailsText) : {}
 
   let at = textEnd + 1
@@ -138,6 +146,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     effectReported: details.effectReported ?? false,
     verdicts: details.verdicts ?? [],
     followUp: details.followUp,
+    restarts: details.restarts ?? 0,
     input: take(details.input),
     steps: details.steps?.map((step) => ({ ...step, value: take(step.value) })) ?? [],
     hadEffect: details.hadEffect,
@@ -151,7 +160,19 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     writtenAt: row.writtenAt,
     expiresAt: row.expiresAt,
   }
-  return format === FORMAT ? record : { ...record, ...decodeTextV1(text, state, row.claimedAt) }
+  if (format === FORMAT) return record
+  return withKnownEffects(format === 1 ? { ...record, ...decodeTextV1(text, state, row.claimedAt) } : record)
+}
+
+/** Earlier formats told of these effects only in the history and the doubt. */
+function withKnownEffects(record: KeyRecord): KeyRecord {
+  const { state, history, doubt, steps } = record
+  if (doubt?.cause === 'value-not-stored') {
+    return { ...record, steps: steps.map((step) => (step.state === 'in-doubt' ? { ...step, hadEffect: true } : step)) }
+  }
+  const last = history.findLast(({ type }) => type === 'verdict' || type === 'freed')
+  const wasExecuted = isContradicted(record) || (last?.type === 'verdict' && last.outcome === 'executed')
+  return state === 'completed' && wasExecuted ? { ...record, hadEffect: true } : record
 }
 
 function detailsText(record: KeyRecord): string {
@@ -167,6 +188,7 @@ function detailsText(record: KeyRecord): string {
   if (record.effectReported) details.effectReported = true
   if (verdicts.length > 0) details.verdicts = verdicts
   if (record.followUp) details.followUp = record.followUp
+  if (record.restarts > 0) details.restarts = record.restarts
   if (record.hadEffect) details.hadEffect = true
   if (record.lostRun) details.lostRun = record.lostRun
   if (record.input) details.input = record.input.length

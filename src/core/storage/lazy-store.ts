@@ -4,6 +4,7 @@ import type { Store } from './store.js'
 export interface LazyStore<Client> extends Store<Client> {
   /** If the store has not opened, fails every call that waits for it or comes later, and returns true. */
   giveUpUnlessOpen(): boolean
+  isOpen(): boolean
 }
 
 /** Opens at the first call that needs it, and again at the next if that fails. */
@@ -39,12 +40,12 @@ export function lazyStore<Client>(open: () => Promise<Store<Client>>): LazyStore
       failWaitingCalls?.(closedError())
       return true
     },
+    isOpen: () => state === 'open',
     insert: async (row) => (await opened()).insert(row),
     swap: async (row, expected) => (await opened()).swap(row, expected),
     get: async (id) => (await opened()).get(id),
     list: async (query) => (await opened()).list(query),
-    // A build that only imports the guard must not touch the store.
-    purge: async (limit) => (await opening)?.purge(limit) ?? 0,
+    purge: async (limit) => (await opened()).purge(limit),
     countTallies: async (times) => (await opened()).countTallies?.(times),
     begin: async () => (await opened()).begin?.() ?? Promise.reject(new NoTransactionsError()),
     close: async () => (await opening?.catch(() => undefined))?.close(),

@@ -6,6 +6,7 @@ import { asWritten } from './as-written.js'
 import { decodeRecord, encodeRecord } from './codec.js'
 import { NoTransactionsError } from './errors.js'
 import { copyOf, dueOf, lookupsOf } from './filing.js'
+import type { LazyStore } from './lazy-store.js'
 import { decodeNote, encodeNote } from './notes.js'
 import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, TallyCount, Transaction, WriteResult } from './store.js'
 import { Turns } from './turns.js'
@@ -24,7 +25,7 @@ type Change = (seen: Snapshot) => KeyRecord | undefined
 
 interface NoteSnapshot<Value> {
   readonly now: number
-  /** Undefined if there is no note, or it has expired. */
+  /** Undefined if there is no note. One that has expired counts until it is purged, since it may yet be renewed. */
   readonly value: Value | undefined
   readonly revision: number | undefined
 }
@@ -35,7 +36,7 @@ export class Records<Client = unknown> {
   private readonly turns = new Turns()
 
   constructor(
-    private readonly store: Store<Client>,
+    private readonly store: Store<Client> | LazyStore<Client>,
     private readonly runtime: Runtime,
     private readonly events: Events,
     private readonly timeoutMs: number,
@@ -43,6 +44,11 @@ export class Records<Client = unknown> {
 
   get hasTransactions(): boolean {
     return this.store.begin !== undefined
+  }
+
+  /** False while a lazy store has not opened. */
+  get isOpen(): boolean {
+    return !('giveUpUnlessOpen' in this.store) || this.store.isOpen()
   }
 
   async read(id: KeyId): Promise<Snapshot> {
@@ -140,6 +146,13 @@ export class Records<Client = unknown> {
     await this.call('swap', this.store.swap(row, CHUNK_REVISION))
   }
 
+  /** If the row is there and would expire before `least`, makes it last `until` then. */
+  async extend(id: KeyId, least: number, until: number): Promise<void> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    if (!row || row.open || row.expiresAt >= least) return
+    await this.refile({ ...row, expiresAt: until }, now)
+  }
+
   /** Writes a row as it is, so that the store files it. It loses to any other write, which files the row itself. */
   async refile(row: Row, now: number): Promise<void> {
     await this.call('swap', this.store.swap(copyOf(row, now), row.revision))
@@ -230,5 +243,5 @@ export class Records<Client = unknown> {
 }
 
 function noteIn<Value>(row: Row | undefined, now: number): NoteSnapshot<Value> {
-  return { now, value: row && row.expiresAt > now ? decodeNote<Value>(row.body) : undefined, revision: row?.revision }
+  return { now, value: row && decodeNote<Value>(row.body), revision: row?.revision }
 }

@@ -9,7 +9,7 @@ import {
   referenceTo,
 } from './chunks.js'
 import { LARGE_BYTES, type Records } from './records.js'
-import { StoreStoppedError } from './store.js'
+import { type KeyId, StoreStoppedError } from './store.js'
 import type { Vault } from './vault.js'
 
 /** Chunks are written before their record, so they are given this much longer to live. */
@@ -100,8 +100,13 @@ export class Results {
 
   /** Frees the room that a payload's chunks take, once its record no longer names them. */
   async discard(record: KeyRecord, payload: Uint8Array): Promise<void> {
+    for (const id of this.chunksNamedBy(record, payload)) await this.records.dropChunk(id)
+  }
+
+  /** Throws `UnreadableRecordError` if the payload cannot be decrypted. */
+  chunksNamedBy(record: KeyRecord, payload: Uint8Array): KeyId[] {
     const plain = this.vault.open(record, 'result', payload)
-    if (isReference(plain)) for (const { id } of chunksOf(readReference(plain))) await this.records.dropChunk(id)
+    return isReference(plain) ? chunksOf(readReference(plain)).map(({ id }) => id) : []
   }
 
   private async loadShared(tenant: string, reference: Reference): Promise<Uint8Array | undefined> {

@@ -3,7 +3,7 @@ import { CLI, Process } from '../../../harness/processes.js'
 import { startStore } from '../../../harness/stores.js'
 import { openStore } from '../../../src/index.js'
 import { checkout, payOuts } from '../../support/checkout.js'
-import { open, sign } from '../../support/console.js'
+import { open, shop, sign } from '../../support/console.js'
 import { failingOnce, TOKEN } from '../../support/failing-once.js'
 import { guarded } from '../../support/guarded.js'
 
@@ -58,6 +58,22 @@ export function settling() {
     await page.getByText('by Ana, forced').waitFor()
     expect((await pay('k', 'A')).json).toEqual({ id: 'second' })
     expect(new Set(upstream.calls.map(({ headers }) => headers['idempotency-operation-id'])).size).toBe(1)
+  })
+
+  test('a key or a step that is known to have had its effect is not offered to be freed', async () => {
+    const { pay, settle, visit, store } = await shop()
+    await pay('stray', { status: 404 })
+    await pay('settled', { status: 503 })
+    await settle('settled', { outcome: 'executed', response: { status: 409, body: { paid: true } } })
+    await guarded({ store, resumable: true }, ({ step }) => step('charge', () => new Response()))
+      .send('step')
+      .catch(() => {})
+    const offers = []
+    for (const key of ['stray', 'settled', 'step']) {
+      const page = await visit(`tenant=shop&key=${key}`)
+      offers.push(await page.getByRole('button', { name: /free|executed|Supply/ }).allTextContents())
+    }
+    expect(offers).toEqual([['Force free…'], [], ['Supply the value…']])
   })
 
   describe('with steps', () => {

@@ -52,7 +52,7 @@ export function detailsCard(key: KeyJson): HTMLElement {
     ['Error', key.error && errorOf(key.error)],
     ['Resumes', key.resumesAt && timeOf(key.resumesAt)],
     ['Grace period ends', isInDoubt && key.graceEndsAt ? timeOf(key.graceEndsAt) : null],
-    ['Expires', timeOf(key.expiresAt)],
+    ['Expires', key.expiresAt ? timeOf(key.expiresAt) : 'Not while it is open'],
   ])
   return card('Details', facts)
 }

@@ -12,6 +12,11 @@ export function settleCard(key: KeyJson): HTMLElement | undefined {
     button('It was not executed…', '', () => askNotExecuted(key)),
   ]
   const step = key.steps.find(({ state }) => state === 'in-doubt')
+  if (step && key.hadEffect) {
+    const advice = ['This step had its effect, but its value was not stored. Give one that the code can go on with.']
+    const supply = button('Supply the value…', 'primary', () => askExecuted(key))
+    return offer(`Supply the value of “${step.name}”`, [...advice, idOf(step.id)], [supply])
+  }
   if (step) {
     const advice = [
       'Ask the provider about this step’s id, not the operation’s, then record what it says.',

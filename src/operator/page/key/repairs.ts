@@ -7,9 +7,9 @@ export function mayBeErased({ state, stored, labels, request }: KeyJson): boolea
   return state !== 'running' && (stored !== 'nothing' || Object.keys(labels).length > 0 || request !== null)
 }
 
-export function mayBeForcedFree({ state, response, history }: KeyDetail): boolean {
+export function mayBeForcedFree({ state, response, hadEffect }: KeyDetail): boolean {
   const status = response && 'status' in response ? response.status : 0
-  return state === 'completed' && status >= 400 && status < 500 && !history.some(({ type }) => type === 'contradiction')
+  return state === 'completed' && status >= 400 && status < 500 && !hadEffect
 }
 
 export function askErase(key: KeyJson): void {
