@@ -56,7 +56,7 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
     server = await startPostgres()
     url = server.url
     await sql(url, SCHEMA)
-    await (await openPostgres(url)).close()
+    await (await openPostgres(url, { create: true })).close()
     // The copy has the store's identity too.
     await sql(url.replace(/postgres$/, 'template1'), 'create database copy template postgres')
   })
@@ -232,7 +232,7 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
     )
 
     test.skipIf(!isOrm)('a store on another database is refused, though it is a copy', async () => {
-      const copy = await openPostgres(url.replace(/postgres$/, 'copy'))
+      const copy = await openPostgres(url.replace(/postgres$/, 'copy'), { logger: silent })
       onTestFinished(() => copy.close())
       expect(copy.id).toBe(app.store.id)
       await expect(app.join(copy)).rejects.toThrow(/not connected to the store's database/)

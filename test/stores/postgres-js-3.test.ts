@@ -6,6 +6,7 @@ import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { sql, startPostgres } from '../../harness/postgres.js'
 import { until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
+import { initStore } from '../../harness/stores.js'
 import { withDrizzle, withPostgresJs } from '../../src/stores/orm/index.js'
 import { openPostgres } from '../../src/stores/postgres/index.js'
 import { latch } from '../support/http.js'
@@ -29,6 +30,7 @@ describe.skipIf(!has('postgres'))('postgres.js 3', () => {
   let url
   beforeAll(async () => {
     url = (await startPostgres()).url
+    await initStore(url)
     await sql(url, 'create table credits (key text)')
   })
   const rowsOf = async (key) => (await sql(url, 'select from credits where key = $1', [key])).length

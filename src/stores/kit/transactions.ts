@@ -12,8 +12,13 @@ const INSPECTION_WAIT_MS = 2000
 /** Runs one statement in a transaction. Send text and select text, since ORMs differ on every other type. */
 export type Query = (text: string, values?: readonly (string | null)[]) => Promise<readonly Record<string, unknown>[]>
 
+/** Calls `run`, which sends the work's statement `text` at once, or else refuses it. */
+export type Send = <Result>(text: string, run: () => Promise<Result>) => Promise<Result>
+
 /** A database's part: the statements that its store runs in somebody else's transaction. */
 export interface SqlDialect {
+  /** The database goes on after a failed statement, so the store has to see each of the work's through `send`. */
+  readonly survivesFailures?: boolean | undefined
   /** Rejects with an `OtherDatabaseError` unless `query` reaches the store's own database. */
   check(query: Query): Promise<{ readonly forbidsRenewal: boolean }>
   /** Runs first in each transaction. */
@@ -21,6 +26,8 @@ export interface SqlDialect {
 }
 
 export interface Entered {
+  /** For a database that survives failures. It may hold a statement back until those before it have their answers. */
+  readonly send?: Send | undefined
   /** Whether the work has changed a row in this transaction. */
   hasWritten(): Promise<boolean>
   /** Rejects if the transaction has failed or ended, since the row must never be written outside it. */
@@ -40,8 +47,9 @@ export interface Lender<Client> {
   /**
    * Begins a transaction, and calls `inside`. It commits if that resolves, and rolls back if it rejects. The client
    * must call `assertOpen` before each use, or a late query could reach a connection that is back in the pool.
+   * For a database that survives failures, each of the client's statements must then go through `send`.
    */
-  transact(inside: (loan: Loan<Client>) => Promise<void>, assertOpen: () => void): Promise<unknown>
+  transact(inside: (loan: Loan<Client>) => Promise<void>, assertOpen: () => void, send: Send): Promise<unknown>
 }
 
 export interface Loan<Client> {
@@ -106,8 +114,10 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
   const mayCommit = deferred<boolean>()
   let isLent = false
   let isOpen = true
+  let isEnding = false
   let isReturned = false
   let hasWaited = false
+  let sendInTurn: Send | undefined
   let nextTurn: NodeJS.Immediate | undefined
   let use: Promise<TransactionUse> | undefined
 
@@ -122,9 +132,17 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
     if (!commits) throw new Error('unavez rolled this transaction back')
   }
 
-  const ended = lender.transact(inside, () => {
+  function assertOpen(): void {
     if (!isOpen) throw transactionEnded()
-  })
+  }
+  /** A statement that was asked for in time may have waited for its turn until the ending was sent. */
+  async function unlessEnding<Result>(run: () => Promise<Result>): Promise<Result> {
+    if (isEnding || isReturned) throw transactionEnded()
+    return run()
+  }
+  const send: Send = (text, run) => (sendInTurn ? sendInTurn(text, () => unlessEnding(run)) : unlessEnding(run))
+
+  const ended = lender.transact(inside, assertOpen, send)
   const returned = ended
     .catch(() => {})
     .finally(() => {
@@ -132,22 +150,24 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
       isReturned = true
     })
 
-  async function rollback(): Promise<void> {
+  function end(commits: boolean): void {
     isOpen = false
-    mayCommit.resolve(false)
+    isEnding = true
+    mayCommit.resolve(commits)
+  }
+
+  async function rollback(): Promise<void> {
+    end(false)
     await within(systemRuntime, ROLLBACK_WAIT_MS, 'The rollback', returned).catch(() => {})
   }
 
   const { client, query } = await Promise.race([lent.promise, ended.then(() => Promise.reject(transactionEnded()))])
-  let isOurs = true
-  void Promise.race([mayCommit.promise, returned]).then(() => (isOurs = false))
-  const ownQuery = withPlainErrors((text, values) =>
-    isOurs ? query(text, values) : Promise.reject(transactionEnded()),
-  )
+  const ownQuery = withPlainErrors((text, values) => unlessEnding(() => query(text, values)))
   const entered = await dialect.enter(ownQuery).catch(async (error: unknown) => {
     await rollback()
     throw error
   })
+  sendInTurn = entered.send
 
   const transaction: Transaction<Client> = {
     client,
@@ -166,7 +186,7 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
     async commit() {
       isOpen = false
       await entered.beforeCommit?.()
-      mayCommit.resolve(true)
+      end(true)
       await ended.catch((error: unknown) => {
         throw new Error(`The transaction did not commit: ${messageOf((error as Error)?.cause ?? error)}`)
       })

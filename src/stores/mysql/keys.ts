@@ -22,7 +22,8 @@ export type Found = Glimpse & Pick<KeyRow, 'lookups'>
 
 export const NOW = "timestampdiff(microsecond, '1970-01-01', utc_timestamp(3)) div 1000"
 export const COLUMNS = 'id, revision, claimed_at, written_at, expires_at, standing'
-const CHANGED = 'claimed_at written_at expires_at standing tally due_queue due_at lookup lookups body'.split(' ')
+/** MariaDB's Oracle mode, which the user's session may have, reserves the word `body`. */
+const CHANGED = 'claimed_at written_at expires_at standing tally due_queue due_at lookup lookups `body`'.split(' ')
 /** A sum out of range, which is how a write loses, and a deadlock. */
 const RACES = new Set([1690, 1213])
 /** An upsert inserts a row that has gone since it was read. A witness then gets this revision, which shows the loss. */
@@ -73,7 +74,7 @@ export function roundsOn(query: Query, isMariadb: boolean): Rounds<Found> {
  * fails it whole, by a sum that is out of range in any SQL mode.
  */
 export function writer(isMariadb: boolean): (changes: readonly Change<Found>[]) => string[] {
-  const given = (column: string): string => (isMariadb ? `values(${column})` : `given.${column}`)
+  const given = (column: string): string => (isMariadb ? `value(${column})` : `given.${column}`)
   const raised = `if(${given('revision')} = ${LOST_WITNESS}, ${given('replaces')} + 1, ${given('revision')})`
   const upsert = `${isMariadb ? '' : 'as given'} on duplicate key update
     revision = if(unavez_keys.revision = ${given('replaces')}, ${raised}, unavez_keys.revision + 1 + ~0),
@@ -85,7 +86,8 @@ export function writer(isMariadb: boolean): (changes: readonly Change<Found>[]) 
     const refiled = changes.filter((change) => lookupsOf(change) !== (change.over?.lookups ?? null))
     const stale = refiled.filter(({ over }) => over?.lookups).map(idOf)
     const fresh = refiled.flatMap((change) => change.lookups?.slice(1).map((one) => `(${one}, ${idOf(change)})`) ?? [])
-    if (stale.length > 0) statements.push(`delete from unavez_lookups where id in (${stale})`)
+    // Without a limit, `sql_safe_updates` in the user's session could refuse it.
+    if (stale.length > 0) statements.push(`delete from unavez_lookups where id in (${stale}) limit 2147483647`)
     if (fresh.length > 0) statements.push(`insert ignore into unavez_lookups (lookup, id) values ${fresh}`)
     return statements
   }

@@ -1,4 +1,7 @@
+import { once } from 'node:events'
+import { PassThrough, pipeline, type Readable } from 'node:stream'
 import type { DurableStore, Query } from '../kit/index.js'
+import type { Send } from '../kit/transactions.js'
 import { checkOrm, type IsolationLevel, join, type OrmOptions } from './join.js'
 import { guardedSql } from './postgres-js-guard.js'
 
@@ -19,8 +22,20 @@ interface Connection {
   off?(event: 'error', listener: () => void): unknown
 }
 
-/** The methods by which Drizzle sends a statement to each driver. */
-const SENDERS: readonly (string | symbol)[] = ['query', 'execute', 'unsafe']
+/** `mysql2`'s connection below its promises. Drizzle streams rows from it. */
+interface Streamer {
+  query(statement: Statement, values: unknown): NodeJS.EventEmitter & { stream(): Readable }
+}
+
+type Statement = string | { readonly text?: string; readonly sql?: string }
+
+interface Guard {
+  /** The statements of the store and of Drizzle, which come after the work has ended. */
+  readonly own: ReadonlySet<string>
+  assertOpen(): void
+  readonly send: Send
+}
+
 const ignore = (): void => {}
 
 /**
@@ -41,7 +56,8 @@ export async function withDrizzle<Client>(
     pool: root.$client,
     poolSize: root.$client?.options?.max,
     ping: async () => root.execute('select 1'),
-    async transact(inside, assertOpen) {
+    async transact(inside, assertOpen, send) {
+      const own = new Set<string>()
       let connection: Connection | undefined
       const lend = (client: Client): Promise<void> => {
         const tx = client as Executor
@@ -51,15 +67,17 @@ export async function withDrizzle<Client>(
         connection = tx.session.client
         // Drizzle has no listener for this, so a connection that breaks while the work waits would end the process.
         connection.on?.('error', ignore)
-        const own = new Set(['commit', 'rollback'])
-        tx.session.client = guardedConnection(connection, (text) => own.has(text) || assertOpen())
+        tx.session.client = guardedConnection(connection, { own, assertOpen, send })
         const query: Query = async (sql, params = []) => {
           own.add(sql)
           return rowsOf(await tx.execute({ getSQL: () => ({ toQuery: () => ({ sql, params }) }) }))
         }
-        return inside({ client, query })
+        return inside({ client, query }).finally(() => own.add('commit').add('rollback'))
       }
-      await db.transaction(lend, isolationLevel && { isolationLevel }).finally(() => connection?.off?.('error', ignore))
+      await db.transaction(lend, isolationLevel && { isolationLevel }).finally(() => {
+        own.clear()
+        connection?.off?.('error', ignore)
+      })
     },
   })
 }
@@ -68,24 +86,43 @@ export async function withDrizzle<Client>(
  * Drizzle's transaction goes on sending after it has ended, on a connection that may by then be in another's
  * transaction. Its query builders keep its session, so the check has to sit below that.
  */
-function guardedConnection(connection: Connection, check: (text: string) => unknown): Connection {
+function guardedConnection(connection: Connection, guard: Guard): Connection {
+  const { own, assertOpen, send } = guard
   return new Proxy(connection, {
     get(target, name) {
       // On postgres.js, a nested transaction gets a client of its own.
-      if (name === 'savepoint')
-        return Reflect.get(
-          guardedSql(target, () => check('savepoint')),
-          name,
-        )
+      if (name === 'savepoint') return Reflect.get(guardedSql(target, assertOpen), name)
       const member: unknown = Reflect.get(target, name)
+      if (name === 'connection') return guardedStreamer(member as Streamer, guard)
       if (typeof member !== 'function') return member
-      return (...values: [string | { text?: string; sql?: string } | undefined, ...unknown[]]): unknown => {
-        const [query] = values
-        if (SENDERS.includes(name)) check(typeof query === 'string' ? query : (query?.text ?? query?.sql ?? ''))
-        return Reflect.apply(member, target, values)
+      if (name !== 'query' && name !== 'execute' && name !== 'unsafe') return member.bind(target)
+      return (statement: Statement, ...values: unknown[]): unknown => {
+        const run = (): Promise<unknown> => member.call(target, statement, ...values)
+        if (own.has(textOf(statement))) return run()
+        assertOpen()
+        // A query of postgres.js is more than a promise.
+        return name === 'unsafe' ? run() : send(textOf(statement), run)
       }
     },
   })
+}
+
+function guardedStreamer(streamer: Streamer, { assertOpen, send }: Guard): object {
+  function stream(statement: Statement, values: unknown): Readable {
+    assertOpen()
+    const rows = new PassThrough({ objectMode: true })
+    send(textOf(statement), () => {
+      const query = streamer.query(statement, values)
+      pipeline(query.stream(), rows, ignore)
+      return once(query, 'end')
+    }).catch((error) => rows.destroy(error))
+    return rows
+  }
+  return { query: (statement: Statement, values: unknown) => ({ stream: () => stream(statement, values) }) }
+}
+
+function textOf(statement: Statement): string {
+  return typeof statement === 'string' ? statement : (statement.text ?? statement.sql ?? '')
 }
 
 /** `pg` gives `{ rows }`, postgres.js gives the rows, and `mysql2` gives them or a header, and then the fields. */

@@ -31,6 +31,7 @@ export async function join<Client>(store: DurableStore, lender: Lender<Client>):
       forbidsRenewal = (await dialect.check(withPlainErrors(query))).forbidsRenewal
     },
     () => {},
+    (_text, run) => run(),
   )
   const borrow = transactionsOn(lender, dialect)
   const begin = async (): Promise<Transaction<Client>> => ({ ...verified(await borrow(), store), forbidsRenewal })

@@ -2,6 +2,7 @@
  * Before its version 4, postgres.js sends a transaction's queries also after it has ended. They then commit by
  * themselves, or land in the transaction of whoever has the connection by then.
  */
+import { readFile } from 'node:fs/promises'
 import { guarded } from './join.js'
 
 type Method = (...values: unknown[]) => unknown
@@ -9,6 +10,7 @@ type Method = (...values: unknown[]) => unknown
 /** A query is sent when it is awaited, which is when it calls its `handler`. */
 interface LazyQuery {
   handler: Method
+  strings: readonly string[]
   reject(error: unknown): void
 }
 
@@ -20,9 +22,28 @@ export function guardedSql<Sql extends object>(sql: Sql, assertOpen: () => void)
       const member = Reflect.get(target, name) as Method
       if (name === 'savepoint') return guardedSavepoint(member, assertOpen)
       if (name !== 'unsafe' && name !== 'file') return member
-      return (...values: unknown[]) => guardedQuery(member(...values), assertOpen)
+      const unsafe: Method = (...values) =>
+        guardedQuery((Reflect.get(target, 'unsafe') as Method)(...values), assertOpen)
+      return name === 'unsafe' ? unsafe : (path: string, ...values: unknown[]) => fromFile(unsafe('', ...values), path)
     },
   })
+}
+
+/** `sql.file` would read its file between the check and the sending. */
+function fromFile(made: unknown, path: string): unknown {
+  // A query that has no text yet is how postgres.js knows a file.
+  const query = Object.assign(made as LazyQuery, { strings: [] as string[] })
+  query.handler = new Proxy(query.handler, {
+    apply: (send, self, values) =>
+      readFile(path, 'utf8').then(
+        (text) => {
+          query.strings = [text.replace(/^\ufeff/, '')]
+          Reflect.apply(send, self, values)
+        },
+        (error) => query.reject(error),
+      ),
+  })
+  return query
 }
 
 /** `sql()` also makes identifiers and lists, which pass as they are. */
@@ -46,8 +67,10 @@ function guardedSavepoint(savepoint: Method, assertOpen: () => void): Method {
   return (...values) =>
     new Promise((resolve, reject) => {
       assertOpen()
-      const work = values.at(-1)
-      if (typeof work !== 'function') return resolve(savepoint(...values))
+      // A savepoint is given its work, perhaps after a name, or else one query as a tagged template.
+      const isTemplate = Array.isArray(values[0])
+      const work = isTemplate ? (sql: Method) => sql(...values) : values.at(-1)
+      const name = isTemplate ? [] : values.slice(0, -1)
       async function guardedWork(sql: object): Promise<unknown> {
         try {
           const result = (work as Method)(guardedSql(sql, assertOpen))
@@ -59,7 +82,7 @@ function guardedSavepoint(savepoint: Method, assertOpen: () => void): Method {
           return new Promise(() => {})
         }
       }
-      Promise.resolve(savepoint(...values.slice(0, -1), guardedWork)).then(resolve, reject)
+      Promise.resolve(savepoint(...name, guardedWork)).then(resolve, reject)
     })
 }
 

@@ -1,8 +1,18 @@
-import type { DurableStore, Query } from '../kit/index.js'
+import type { DurableStore, Query, SqlDialect } from '../kit/index.js'
+import type { Send } from '../kit/transactions.js'
 import { checkOrm, guarded, join, type OrmOptions } from './join.js'
 
 interface Prisma<Client> {
   $transaction(work: (tx: Client) => Promise<unknown>, options?: object): Promise<unknown>
+}
+
+interface Operation {
+  readonly args: unknown
+  query(args: unknown): Promise<unknown>
+}
+
+interface Extendable<Client> {
+  $extends(extension: { query: { $allOperations(operation: Operation): Promise<unknown> } }): Prisma<Client>
 }
 
 /** What a client and its transactions have in common. */
@@ -31,15 +41,43 @@ export async function withPrisma<Client extends object>(
   options: OrmOptions = {},
 ): Promise<DurableStore<Client>> {
   checkOrm('withPrisma', prisma, '$transaction', options)
+  if ((store as { readonly dialect?: SqlDialect } | undefined)?.dialect?.survivesFailures) {
+    throw new TypeError(
+      'withPrisma needs a PostgreSQL store. MySQL commits the rest of a transaction after a failed statement, and Prisma ' +
+        "does not show its statements. Use the store's own transactions, withDrizzle or withKysely",
+    )
+  }
   const { isolationLevel } = options
   const settings = isolationLevel ? { ...LIMITS, isolationLevel: LEVELS[isolationLevel] } : LIMITS
   return join<Client>(store, {
     pool: prisma,
     poolSize: undefined,
     ping: () => queryOn(prisma)('select 1'),
-    transact: (inside, assertOpen) =>
-      prisma.$transaction((tx) => inside({ client: guarded(tx, assertOpen), query: queryOn(tx) }), settings),
+    transact(inside, assertOpen, send) {
+      const { client, finished } = tracked(prisma as unknown as Extendable<Client>, send)
+      return client.$transaction((tx) => {
+        const query: Query = (text, values) => finished().then(() => queryOn(tx)(text, values))
+        return inside({ client: guarded(tx, assertOpen), query }).finally(finished)
+      }, settings)
+    },
   })
+}
+
+/**
+ * One operation, such as a nested write, can be several statements. Prisma checks its transaction only before the
+ * first, so the others would follow a rollback and commit by themselves. `finished` waits for those under way.
+ */
+function tracked<Client>(
+  prisma: Extendable<Client>,
+  send: Send,
+): { readonly client: Prisma<Client>; finished(): Promise<unknown> } {
+  const running = new Set<Promise<unknown>>()
+  function $allOperations({ args, query }: Operation): Promise<unknown> {
+    const result = send('', () => query(args)).finally(() => running.delete(result))
+    running.add(result)
+    return result
+  }
+  return { client: prisma.$extends({ query: { $allOperations } }), finished: () => Promise.allSettled(running) }
 }
 
 function queryOn(executor: object): Query {
