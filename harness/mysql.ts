@@ -74,6 +74,22 @@ export async function startMysql(
   return started
 }
 
+/** From Debian's package galera-4. */
+export const GALERA_LIBRARY = '/usr/lib/galera/libgalera_smm.so'
+
+/** A MariaDB that is a Galera cluster of one. */
+export async function startGalera(): Promise<Server> {
+  const [group, transfer] = [await freePort(), await freePort()]
+  return startMysql('mariadb', {
+    'wsrep-on': 'on',
+    'wsrep-provider': GALERA_LIBRARY,
+    'wsrep-cluster-address': 'gcomm://',
+    'wsrep-node-address': `127.0.0.1:${group}`,
+    'wsrep-provider-options': `gmcast.listen_addr=tcp://127.0.0.1:${group};ist.recv_addr=127.0.0.1:${transfer};gcache.size=8M`,
+    'binlog-format': 'row',
+  })
+}
+
 /** For servers whose commits wait for a replica, and that take no writes until they are made the primary. */
 export const REPLICATED = {
   'gtid-mode': 'on',

@@ -13,7 +13,7 @@ import {
   startShardedCluster,
 } from '../../harness/mongodb.js'
 import { cleanUp, scratchFolder, until } from '../../harness/processes.js'
-import { isInstalled } from '../../harness/stores.js'
+import { initStore, isInstalled } from '../../harness/stores.js'
 import { openStore } from '../../src/index.js'
 import { LONG } from '../support/long.js'
 import { racers } from '../support/racers.js'
@@ -54,12 +54,13 @@ describe.skipIf(!isInstalled('mongodb'))('a single server', LONG, () => {
     await adminCommand(urlOf('owner'), { createUser: 'app', pwd: 'secret', roles })
     const url = `${urlOf('app')}&w=0`
     await expect(openStore(url.replace('payments', ''))).rejects.toThrow(/names no database/)
+    await initStore(url)
     const store = await opened(url)
     expect(await racers([store, await opened(url)])).toEqual({ inserts: 300, swaps: 300, misled: 0 })
 
     await inMongodb(urlOf('app'), (db) => db.dropCollection('unavez_keys'))
     await expect(store.insert(row('k'))).rejects.toMatchObject({ code: 'UNAVEZ_STORE_STOPPED' })
-    await expect(openStore(url, { create: false })).rejects.toMatchObject({ code: 'UNAVEZ_NO_STORE' })
+    await expect(openStore(url)).rejects.toMatchObject({ code: 'UNAVEZ_NO_STORE' })
     await acceptLoss(url)
     await until('it serves again', () => store.insert(row('k', { open: true })))
     expect((await store.list({ open: true, limit: 9 })).rows).toHaveLength(1)
@@ -71,7 +72,14 @@ describe.skipIf(!isInstalled('mongodb'))('a single server', LONG, () => {
   test('a majority without a journal is refused, unless it is vouched for', async () => {
     const { url } = await startReplicaSet(1, { config: { writeConcernMajorityJournalDefault: false } })
     await expect(openStore(url)).rejects.toThrow(/writeConcernMajorityJournalDefault = false.*durability=vouched/)
-    expect(await (await opened(`${url}&durability=vouched`)).insert(row('k'))).toMatchObject({ written: true })
+    const store = await opened(`${url}&durability=vouched`, { create: true })
+    expect(await store.insert(row('k'))).toMatchObject({ written: true })
+  })
+
+  test("the URL of an application with a larger pool than the store's works", async () => {
+    const { url } = await startServer('mongod', [])
+    const store = await opened(`${url}&minPoolSize=20`, { create: true })
+    expect(await store.insert(row('k'))).toMatchObject({ written: true })
   })
 })
 
@@ -79,6 +87,7 @@ describe.skipIf(!isInstalled('mongodb'))('a replica set of three', LONG, () => {
   let set
   beforeAll(async () => {
     set = await startReplicaSet(3, { args: ['--setParameter', 'enableTestCommands=1'] })
+    await initStore(set.url)
   })
   afterAll(cleanUp)
 
@@ -162,6 +171,7 @@ describe.skipIf(!isInstalled('sharded'))('two shards', LONG, () => {
   let cluster
   beforeAll(async () => {
     cluster = await startShardedCluster()
+    await initStore(cluster.url)
   })
   afterAll(cleanUp)
 

@@ -1,18 +1,20 @@
 import { randomUUID } from 'node:crypto'
+import { existsSync } from 'node:fs'
 import { sql as drizzleSql } from 'drizzle-orm'
 import { drizzle } from 'drizzle-orm/mysql2'
 import { Kysely, MysqlDialect } from 'kysely'
 import { createPool } from 'mysql2/promise'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { backUp } from '../../harness/losses.js'
-import { mysql } from '../../harness/mysql.js'
+import { GALERA_LIBRARY, mysql, startGalera } from '../../harness/mysql.js'
 import { cleanUp, until } from '../../harness/processes.js'
-import { isInstalled, startStore } from '../../harness/stores.js'
+import { initStore, isInstalled, startStore } from '../../harness/stores.js'
 import { createKeys, createOnce, openStore } from '../../src/index.js'
 import { openMysql } from '../../src/stores/mysql/index.js'
 import { withDrizzle, withKysely } from '../../src/stores/orm/index.js'
 import { latch, silent } from '../support/http.js'
 import { LONG } from '../support/long.js'
+import { onceWith, settled } from '../support/once.js'
 import { racers } from '../support/racers.js'
 import { opened, row } from '../support/stores.js'
 
@@ -152,6 +154,50 @@ for (const kind of ['mysql', 'mariadb']) {
         },
       )
 
+      test.each([
+        'sql_safe_updates = 1',
+        'completion_type = 1',
+        'completion_type = 2',
+        'autocommit = 0',
+        'sql_select_limit = 1',
+        'max_join_size = 5',
+        ...(kind === 'mariadb' ? ["sql_mode = 'ORACLE'"] : []),
+      ])('with %s as the default of every session, keys are written, listed and purged', async (setting) => {
+        const root = await poolOf({ uri: started.servers[0].url }).getConnection()
+        const [name] = setting.split(' ')
+        const [[{ usual }]] = await root.query(`select @@global.${name} as usual`)
+        await root.query(`set global ${setting}`)
+        onTestFinished(() =>
+          root.query(`set global ${name} = ${/_(limit|size)$/.test(name) ? 'default' : '?'}`, [usual]),
+        )
+
+        const [store, tenant] = [await opened(url), `shop ${randomUUID()}`]
+        const filed = (key, changes) => row(key, { tenant, lookups: [1, 2], ...changes })
+        for (const key of 'abcdefgh') await store.insert(filed(key))
+        for (const key of 'abc') await store.swap(filed(key, { revision: 2, lookups: [1, 3], lifetime: 0 }), 1)
+        // This write is one statement, with no commit of its own, and follows one that had a commit.
+        await store.insert(row(tenant))
+        const [committed] = await root.query("select 1 from unavez_keys where id = concat(?, x'00', 't')", [tenant])
+        while ((await store.purge(2)) === 2);
+        const left = (await store.list({ tenant, limit: 9 })).rows.map(({ key }) => key).join('')
+        const { stopped } = await store.status()
+        expect({ left, committed: committed.length, stopped }).toEqual({ left: 'defgh', committed: 1 })
+
+        // So low a bound makes the server refuse SHOW in the user's own sessions.
+        if (name === 'max_join_size') return
+        for (const [lender, lend] of Object.entries(lenders)) {
+          // In Oracle mode, an ORM's own `begin` is no statement.
+          if (name === 'sql_mode' && !lender.startsWith('a ')) continue
+          const [joined, write] = await lend()
+          const [once, key] = [onceOn(joined), randomUUID()]
+          const call = (end) =>
+            outcomeOf(once(key, {}, (operation) => write(operation).then(end), { labels: { order: key, shop: key } }))
+          const outcomes = [await call(() => Promise.reject(new Error('no'))), await call(() => 'paid')]
+          const [rows] = await root.query('select 1 from transfers where name = ?', [key])
+          expect({ lender, outcomes, rows: rows.length }).toEqual({ lender, outcomes: ['no', 'paid'], rows: 1 })
+        }
+      })
+
       test.each(['commit', 'begin', 'create table other (id int)'])(
         '"%s" from the work commits nothing',
         async (text) => {
@@ -223,3 +269,27 @@ for (const kind of ['mysql', 'mariadb']) {
     })
   })
 }
+
+// Under CI, a missing package must fail the run.
+describe.skipIf(!process.env.CI && !(isInstalled('mariadb') && existsSync(GALERA_LIBRARY)))('Galera', LONG, () => {
+  afterAll(cleanUp)
+
+  test("transaction: true says that XA is missing, and work without it or in an ORM's transaction runs", async () => {
+    const { url } = await startGalera()
+    await initStore(url)
+    await mysql(url, 'create table transfers (name char(40) primary key)')
+    const [store, pool] = [await opened(url), createPool({ uri: url })]
+    onTestFinished(() => pool.end())
+    const { once } = onceWith({ store })
+    const error = await settled(once('a', {}, () => 'ran', { transaction: true }))
+    expect(error).toBeInstanceOf(TypeError)
+    expect(error.message).toMatch(/XA transactions, which Galera lacks/)
+    expect(await once('a', {}, () => 'paid')).toBe('paid')
+
+    const joined = onceWith({ store: await withDrizzle(store, drizzle(pool)), transaction: true })
+    const transfer = async ({ transaction }) => void (await transaction.execute("insert into transfers values ('b')"))
+    await joined.once('b', {}, transfer)
+    await joined.once('b', {}, transfer)
+    expect(await mysql(url, 'select name from transfers')).toEqual([{ name: 'b' }])
+  })
+})

@@ -58,6 +58,7 @@ export async function openMongodb(source: string, options: MongodbOptions = {}):
       socketTimeoutMS: SERVER_TIMEOUT_MS,
       waitQueueTimeoutMS: SERVER_TIMEOUT_MS,
       serverSelectionTimeoutMS: SERVER_TIMEOUT_MS,
+      minPoolSize: 0,
       maxPoolSize: 10,
       promoteBuffers: true,
     })

@@ -8,8 +8,11 @@ import { checkSettings } from './schema.js'
 const HARMLESS = new Set([1205, 1213, 1690])
 /** No such database or table. */
 const GONE = new Set([1049, 1146])
+/** Whatever defaults the server gives its sessions, the store's statements must mean the same. */
 const SESSION = `set session transaction isolation level read committed;
-  set autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 3, sql_select_limit = 2147483647;
+  set autocommit = 1, completion_type = 'NO_CHAIN', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
+    sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 2147483647,
+    innodb_lock_wait_timeout = 1, lock_wait_timeout = 3;
   select 1 from information_schema.processlist where db = database() and state like '%semi-sync%' and time > 1`
 
 const prepared = new WeakSet<object>()
