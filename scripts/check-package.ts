@@ -6,6 +6,7 @@ import { join } from 'node:path'
 import { condaProgram } from '../harness/conda.js'
 import { freePort, ROOT, scratchFolder } from '../harness/processes.js'
 import { bundle, checkEveryEntryLoads, checkLoadsLittle, checkTypes } from './package-check/loading.js'
+import { checkNewestPeers } from './package-check/peers.js'
 import { MANIFEST, Project } from './package-check/project.js'
 import { checkReadme } from './package-check/readme.js'
 
@@ -41,6 +42,7 @@ await check(`It installs on ${OWN_NODE}`, () => {
     assert.ok(!existsSync(join(own.cwd, 'node_modules', name)), `${name} must stay optional`)
   }
   assert.equal(own.run('npx', 'unavez', '--version').trim(), MANIFEST.version)
+  own.run('npx', 'unavez', 'store', 'init', '--store', `sqlite:${sharedFile}`)
   own.run('npm', 'install', 'express', '@types/express')
 })
 
@@ -71,6 +73,10 @@ for (const [name, runtime] of Object.entries({ 'Node 24': ['node'], Bun: BUN, De
     modern.run(command, ...flags, 'one-copy.cjs')
   })
 }
+
+await check('The newest version of each peer installs beside it, and works on Node 24', () =>
+  checkNewestPeers(new Project(NODE_24), tarball),
+)
 
 if (!process.getBuiltinModule('node:sqlite')) {
   await check(`On ${OWN_NODE}, an install that compiled nothing says what to do`, () => {

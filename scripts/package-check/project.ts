@@ -3,9 +3,8 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs'
 import { delimiter, dirname, join } from 'node:path'
 import { ROOT, scratchFolder } from '../../harness/processes.js'
 
-export const MANIFEST: { version: string; exports: Record<string, unknown> } = JSON.parse(
-  readFileSync(join(ROOT, 'package.json'), 'utf8'),
-)
+export const MANIFEST: { version: string; exports: Record<string, unknown>; peerDependencies: Record<string, string> } =
+  JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
 
 const QUIET = { DO_NOT_TRACK: '1', DENO_NO_UPDATE_CHECK: '1', npm_config_update_notifier: 'false' }
 

@@ -10,8 +10,9 @@ export async function checkReadme(project: Project): Promise<void> {
   const [port, gatewayPort] = [await freePort(), await freePort()]
   const [, program = ''] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, 'README.md'), 'utf8')) ?? []
   project.write('server.js', program.replace('3000', `${port}`))
+  const stores = new Set([/sqlite:[\w.]+/.exec(program)?.[0] ?? '', 'sqlite:unavez.db'])
+  for (const store of stores) project.run('npx', 'unavez', 'store', 'init', '--store', store)
   const server = new Process('node', ['server.js'], { cwd, env })
-  project.run('npx', 'unavez', 'store', 'init', '--store', 'sqlite:unavez.db')
   const flags = ['--upstream', `http://127.0.0.1:${port}`, '--tenant', 'whoami:/me', '--port', `${gatewayPort}`]
   const gateway = new Process('npx', ['unavez', 'gateway', ...flags], { cwd, env })
   // npx runs it through a shell, so it is not our own child.

@@ -63,7 +63,7 @@ function replaced(answer: Answer): Check {
   }
 }
 
-export const casesFor = (marksOtherAnswers: boolean): Record<string, Check> => ({
+export const casesFor = (marksOtherAnswers: boolean, replaysLateAnswers: boolean): Record<string, Check> => ({
   async 'the handler gets its body and operation, and a retry gets its answer'(trial) {
     trial.handleWith(({ id }, { amount }) => ({ json: { id, amount }, headers: { location: '/pay/1' } }))
     const [first, retry] = [await trial.send(), await trial.send(' {"amount":1e2}')]
@@ -155,7 +155,7 @@ export const casesFor = (marksOtherAnswers: boolean): Record<string, Check> => (
     await assertHeld(trial)
   },
 
-  async "another's answer goes out at once and decides nothing, and the handler's late one is replayed"(trial) {
+  async "another's answer goes out at once and decides nothing, and the handler's late one completes the key"(trial) {
     const { started, resume } = pauseHandler(trial, { json: { id: 1 }, headers: { location: '/pay/1' } })
     trial.interruptAt(started)
     const first = await trial.send()
@@ -167,6 +167,10 @@ export const casesFor = (marksOtherAnswers: boolean): Record<string, Check> => (
     resume()
     await trial.saved
     const retry = await trial.send()
+    if (!replaysLateAnswers) {
+      assert.match(retry.body, /was processed, but its response is not stored/)
+      return assert.deepEqual({ retry: retry.status, runs: trial.runs.length }, { retry: 409, runs: 1 })
+    }
     assert.deepEqual(summary(retry), { status: 201, body: '{"id":1}', replayed: true })
     assert.deepEqual(
       { location: retry.headers.location, retryAfter: retry.headers['retry-after'], runs: trial.runs.length },

@@ -23,11 +23,16 @@ export interface AdapterSuite {
 export interface AdapterSuiteOptions {
   /** False for a framework in which the adapter never sees another's answer, so that it cannot mark it. */
   readonly marksOtherAnswers?: boolean | undefined
+  /** False for a framework in which a late answer misses the app's middleware, so that it must not be replayed. */
+  readonly replaysLateAnswers?: boolean | undefined
 }
 
-export function createAdapterSuite({ marksOtherAnswers = true }: AdapterSuiteOptions = {}): AdapterSuite {
+export function createAdapterSuite({
+  marksOtherAnswers = true,
+  replaysLateAnswers = true,
+}: AdapterSuiteOptions = {}): AdapterSuite {
   const rig = new Rig()
-  const cases = Object.entries(casesFor(marksOtherAnswers)).map(([name, check]) => ({
+  const cases = Object.entries(casesFor(marksOtherAnswers, replaysLateAnswers)).map(([name, check]) => ({
     name,
     run: (server: Server) => rig.during(server, check),
   }))

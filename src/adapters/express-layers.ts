@@ -62,6 +62,21 @@ export function placeOf(req: Request, route: ExpressRoute, root: Mountable): Pla
   return search(lineOf(root).at(-1) ?? root, req.baseUrl) ?? { mountPath: req.baseUrl && '*', later: [] }
 }
 
+/** What lies directly in an app or a router. Mounted apps are hidden, and so are mount paths in early Express 5. */
+export function routesIn(within: Mountable): {
+  routes: ExpressRoute[]
+  routers: { router: Mountable; path: string }[]
+} {
+  const layers = layersOf(within)
+  const routers = layers
+    .filter(({ handle }) => Array.isArray(handle.stack))
+    .flatMap(({ handle, slash, regexp, keys = [], rawPath = [] }) => {
+      const paths = slash || regexp?.fast_slash ? [''] : regexp ? patternsOf(regexp, keys) : [rawPath].flat()
+      return paths.map((path) => ({ router: handle, path: `${path}`.replace(/\/$/, '') }))
+    })
+  return { routes: layers.flatMap(({ route }) => route ?? []), routers }
+}
+
 export function matches(layer: Layer, path: string): boolean {
   return matchOf(layer, path) !== undefined
 }
@@ -99,12 +114,19 @@ function attempt(matcher: Matcher, path: string): ReturnType<Matcher> {
   }
 }
 
-/** Express 4 keeps only the expression that it made of a mount path, or of a list of them. */
+const BETWEEN_PATHS = /\|(?=\^)/
+
+/** Of a list of mount paths, this gives the one that matches. */
 function decompile(regexp: RegExp, keys: NonNullable<Layer['keys']>, path: string): string {
-  const sources = regexp.source.split(/\|(?=\^)/)
+  const sources = regexp.source.split(BETWEEN_PATHS)
   const position = sources.length === 1 ? 0 : sources.findIndex((source) => new RegExp(source, regexp.flags).test(path))
+  return patternsOf(regexp, keys)[position] ?? regexp.source
+}
+
+/** Express 4 keeps only the expression that it made of a mount path, or of a list of them. */
+function patternsOf(regexp: RegExp, keys: NonNullable<Layer['keys']>): string[] {
   const names = keys.map(({ name }) => name)
-  const patterns = sources.map((source) =>
+  return regexp.source.split(BETWEEN_PATHS).map((source) =>
     source
       .replace(/^\^|\\\/\?\(\?=\\\/\|\$\)$/g, '')
       .replace(
@@ -113,7 +135,6 @@ function decompile(regexp: RegExp, keys: NonNullable<Layer['keys']>, path: strin
       )
       .replace(/\\([/.-])/g, '$1'),
   )
-  return patterns[position] ?? regexp.source
 }
 
 /** Puts each parameter's name in place of its value, where that value last appears. */

@@ -28,9 +28,8 @@ export type IdempotentOptions<Req = Request> = RouteOptions<Req>
 export type GuardRoutesOptions<Req = Request> = AppOptions<Req>
 
 /**
- * Guards each route of an app or a router, those of nested ones and those that are added later too. The guard takes in
- * a route's functions from the point where its authentication has made the tenant known. If `tenant` is a constant, or
- * reads only what the caller sent, it takes in the last function alone.
+ * Guards the last function of each route of an app or a router, of nested ones and of those that are added later too.
+ * A route is refused unless its earlier functions are declared with `beforeReplay`, or it has its own `idempotent()`.
  *
  * @example
  * guardRoutes(app, guard, { tenant: (req) => req.partner.id, skip: ['POST /login', '/webhooks/*'] })
@@ -131,8 +130,15 @@ function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Respo
   runFrom(0)
 }
 
-/** Express 4 does not catch a rejected promise. */
+/** Express 4 does not catch a rejected promise. Under `express-async-errors`, its error comes by both ways. */
 function call(handler: RequestHandler, req: Request, res: Response, onward: (error?: unknown) => void): void {
-  const run = async (): Promise<unknown> => handler(req, res, onward)
-  run().catch((error) => onward(error || new Error('The handler threw nothing')))
+  let passed: unknown
+  const next = (error?: unknown): void => {
+    passed = error
+    onward(error)
+  }
+  const run = async (): Promise<unknown> => handler(req, res, next)
+  run().catch((error) => {
+    if (!error || error !== passed) onward(error || new Error('The handler threw nothing'))
+  })
 }

@@ -90,8 +90,8 @@ export class SharedReply extends SharedResponse {
   }
 }
 
-export class ViewedReply extends SharedReply implements HeldReply {
-  private speaker = this.speakers.add()
+class ViewedReply extends SharedReply implements HeldReply {
+  private readonly speaker = this.speakers.add()
 
   constructor(
     run: Run,
@@ -102,11 +102,6 @@ export class ViewedReply extends SharedReply implements HeldReply {
 
   get reply(): FastifyReply {
     return this.speaker.view(this.real)
-  }
-
-  /** A `preHandler` inside the guard is done. Whatever it answers from now on is not the work's word. */
-  passOn(): void {
-    this.speaker = this.speakers.add()
   }
 
   asHandler<Result>(action: () => Result): Result {

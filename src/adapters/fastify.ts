@@ -8,9 +8,8 @@ import type {
   RouteGenericInterface,
   RouteShorthandOptions,
 } from 'fastify'
-import { watchRoutes } from './fastify-app.js'
-import { runPreHandlers, takenInOf } from './fastify-pre-handlers.js'
-import { type HeldReply, holdReply, sendError, sendReply, ViewedReply } from './fastify-reply.js'
+import { HOOK_NAME, watchRoutes } from './fastify-app.js'
+import { type HeldReply, holdReply, sendError, sendReply } from './fastify-reply.js'
 import {
   AppGuard,
   type AppOptions,
@@ -30,6 +29,8 @@ import {
   Run,
   type StoredResponse,
 } from './kit/index.js'
+
+export { beforeReplay } from './kit/index.js'
 
 export type IdempotentOptions<Types extends RouteGenericInterface = RouteGenericInterface> = RouteOptions<
   FastifyRequest<Types>
@@ -74,9 +75,6 @@ class Notes {
 const NOTES = Symbol('unavez.notes')
 type Noted = { [NOTES]?: Notes }
 
-/** Fastify keeps only a bound copy of a hook, so a route that has this one is known by its name. */
-const HOOK_NAME = 'unavez.notes'
-
 function notingHook(limit: number): preParsingHookHandler {
   const hook: preParsingHookHandler = (request, _reply, payload, done) => {
     ;(request as Noted)[NOTES] = new Notes(request.raw, payload, limit)
@@ -86,18 +84,16 @@ function notingHook(limit: number): preParsingHookHandler {
 }
 
 /**
- * Guards each route of an app or a plug-in, and of the plug-ins inside it, whenever they were added. The guard takes in
- * a route's own `preHandler`s from the point where authentication has made the tenant known. If `tenant` is a constant,
- * or reads only what the caller sent, it takes in the handler alone.
+ * Guards the handler of each route of an app or a plug-in, and of the plug-ins inside it, whenever they were added. A
+ * route is refused unless its own earlier hooks are declared with `beforeReplay`, or it has its own `idempotent()`.
  *
  * @example
  * guardRoutes(app, guard, { tenant: (request) => request.partner.id, skip: ['POST /login', '/webhooks/*'] })
  */
 export function guardRoutes(app: AnyFastify, guard: Guard, options: GuardRoutesOptions): void {
-  watchRoutes(app as FastifyInstance, new AppGuard(guard, options), {
-    wrap: (nearest, route) => idempotent(nearest.guard, nearest.options, route),
-    isWrappersHook: ({ name }) => name === `bound ${HOOK_NAME}`,
-  })
+  watchRoutes(app as FastifyInstance, new AppGuard(guard, options), (nearest, route) =>
+    idempotent(nearest.guard, nearest.options, route),
+  )
 }
 
 /**
@@ -173,27 +169,15 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
       const { rawBody } = notes
       const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl, reply.raw)
       const run = await begin(request, translated, request.routeOptions.url)
-      const takenIn = takenInOf(untyped)
-      if (run instanceof Pass) {
-        return takenIn && !(await runPreHandlers(takenIn, reply)) ? reply : runUnguarded(this, request, reply)
-      }
+      if (run instanceof Pass) return runUnguarded(this, request, reply)
       if (!(run instanceof Run)) {
         notes.answer = run
         return sendReply(reply, run)
       }
       if (!mayStart(run, reply.raw)) return reply
-      const viewed = takenIn && new ViewedReply(run, reply)
-      const held = viewed ?? holdReply(run, reply)
+      const held = holdReply(run, reply)
       notes.held = held
-      const answer = (): Promise<void> =>
-        held.asHandler(() => answerWith(held, () => handler.call(this, request, held.reply as FastifyReply<Types>)))
-      if (!viewed) void answer()
-      else {
-        void runPreHandlers(takenIn, reply, viewed).then(
-          (isPassedOn) => (isPassedOn ? answer() : undefined),
-          (error) => held.asHandler(() => answerWith(held, () => Promise.reject(error))),
-        )
-      }
+      void held.asHandler(() => answerWith(held, () => handler.call(this, request, held.reply as FastifyReply<Types>)))
       await held.delivered
       // Fastify would send an empty body if this resolved before the real reply had been written.
       return reply.raw.headersSent ? undefined : reply

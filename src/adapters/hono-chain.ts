@@ -1,4 +1,6 @@
 import type { Context, Next } from 'hono'
+import type { Handler } from './hono-routes.js'
+import { interceptLater } from './hono-routes.js'
 import { divide, finishFetch, type Run, type Speaker, Speakers, Testimony } from './kit/index.js'
 
 /** The members of Hono's context that make up the response. */
@@ -14,10 +16,6 @@ const RESPONSE_MEMBERS = [
   'json',
   'html',
 ]
-
-type Handler = (c: Context, next: Next) => unknown
-
-const chains = new WeakMap<Context, HonoChain>()
 
 /**
  * What follows `idempotent()` on one Hono request. It answers on a context of its own, since Hono drops a handler's
@@ -47,13 +45,12 @@ export class HonoChain {
     for (const [name, value] of headers) this.draft.header(name, value, { append: true })
     this.markOthersAnswers()
     divide(c, this.draft, RESPONSE_MEMBERS, () => this.speakers.isWorkSpeaking)
-    chains.set(c, this)
   }
 
   async run(next: Next): Promise<void> {
     const { c, draft } = this
     const start = c.req.routeIndex
-    const isWatched = watchLaterHandlers(c)
+    const isWatched = interceptLater(c, (handler, onward) => this.call(handler, onward))
     if (!isWatched) this.repeatSettingsOnReal()
     try {
       await this.enter(next, () => {
@@ -80,7 +77,7 @@ export class HonoChain {
   }
 
   /** Calls one of the functions that follow the guard. Hono has come here from `enter`, so as a new speaker. */
-  async call(handler: Handler, next: Next): Promise<unknown> {
+  private async call(handler: Handler, next: Next): Promise<unknown> {
     const speaker = Speakers.current
     if (speaker?.group !== this.speakers) return handler(this.c, next)
     const position = ++this.called
@@ -117,6 +114,8 @@ export class HonoChain {
         if (!speaker.hasPassedOn) testimony.threw(error)
         throw error
       } finally {
+        // The late answer will miss this middleware and those before it, which may remove private fields.
+        if (speaker.hasPassedOn) this.guarded.storeNoResponse()
         speaker.isDone = true
       }
     })
@@ -175,27 +174,4 @@ export class HonoChain {
       },
     })
   }
-}
-
-const watchers = new WeakSet<Handler>()
-
-/**
- * Hono has no hook between the functions of a route, and without one a timeout's answer looks like the handler's. So
- * each later function is wrapped where Hono's router keeps it, once; on an unguarded request the wrapper only calls it.
- * False before Hono 4.8, which does not show that list.
- */
-function watchLaterHandlers({ req }: Context): boolean {
-  const [matchResult] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req)).map((name) => Reflect.get(req, name))
-  const matches: [[Handler]][] | undefined = matchResult?.[0]
-  if (!Array.isArray(matches)) return false
-  for (const [entry] of matches.slice(req.routeIndex + 1)) {
-    const [handler] = entry
-    if (watchers.has(handler)) continue
-    entry[0] = (c, next) => {
-      const chain = chains.get(c)
-      return chain ? chain.call(handler, next) : handler(c, next)
-    }
-    watchers.add(entry[0])
-  }
-  return true
 }

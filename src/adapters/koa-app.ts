@@ -1,6 +1,16 @@
 /** Guards every route of a Koa app's routers. */
+import type Koa from 'koa'
 import type { Context, Middleware, Next } from 'koa'
-import { isOnlyOnTheWay, isSafeMethod, type RouteShape, type RoutesGuard, Visit, watchMember } from './kit/index.js'
+import {
+  isBroad,
+  isMiddleware,
+  isOnlyOnTheWay,
+  isSafeMethod,
+  type RouteShape,
+  type RoutesGuard,
+  Visit,
+  watchMember,
+} from './kit/index.js'
 
 /** A route of `@koa/router`. What `router.use` adds is one with no methods. */
 interface Layer {
@@ -30,8 +40,7 @@ const originals = new WeakMap<Middleware, Middleware>()
 class KoaVisit extends Visit<Context, Middleware> {
   /** The routes that the request may come to, by each of their functions. */
   private readonly routes = new Map<Middleware, Layer>()
-  /** The functions that the guard calls itself. The router comes to them when the handler passes the request on. */
-  private takenIn: readonly Middleware[] = []
+  private readonly seen = new Set<Layer>()
   private isForGuard = false
 
   constructor(
@@ -44,55 +53,88 @@ class KoaVisit extends Visit<Context, Middleware> {
 
   /** Called by the router in place of `handler`. */
   async call(standIn: Middleware, handler: Middleware, ctx: Context, next: Next): Promise<unknown> {
-    if (this.takenIn.includes(standIn)) return next()
     const layer = this.routes.get(standIn)
     if (!layer) return handler(ctx, next)
     const stack = functionsOf(layer)
-    const functions = stack.map((one) => originals.get(one) ?? one)
-    const index = stack.indexOf(standIn)
     const isAnswered = this.ctx.body !== undefined
-    // `koa-mount` sets `mountPath`.
-    const pattern = `${(ctx.mountPath ?? '').replace(/\/$/, '')}${layer.path}`
-    if (pattern !== this.pattern || index === 0) this.isForGuard = this.reach(pattern, functions, isAnswered)
-    if (!this.isForGuard) return handler(ctx, next)
-    if (index === stack.length - 1) return (this.guard([handler], isAnswered) ?? handler)(ctx, next)
-
-    const guarded = (await this.startsAt(index)) && this.guard(this.takeIn(index), isAnswered)
-    if (!guarded) return handler(ctx, next)
-    this.takenIn = stack.slice(index + 1)
-    return guarded(ctx, next)
+    if (standIn === stack[0]) this.isForGuard = this.reach(this.nameOf(layer), originalsOf(layer), isAnswered)
+    const guarded = this.isForGuard && standIn === stack.at(-1) ? this.guard(handler, isAnswered) : undefined
+    return (guarded ?? handler)(ctx, next)
   }
 
-  /** The route's functions from `start` on, for the guard to call. */
-  private takeIn(start: number): Middleware[] {
-    const { chain } = this
-    return this.functions.slice(start).map((handler, index, rest) => async (ctx, next) => {
-      if (index < rest.length - 1) chain?.enter(handler.name)
-      else await chain?.enterHandler()
-      return handler(ctx, next)
-    })
-  }
-
+  /** A refusal is thrown in the router, before it calls anything. */
   private onMatch(): void {
     const { method, matched = [] } = this.ctx
     const layers = (matched as Layer[]).filter(({ methods }) => methods.includes(method))
     for (const [position, layer] of layers.entries()) {
-      if (isOnlyOnTheWay(shapeOf(layer), () => layers.slice(position + 1).map(shapeOf))) continue
+      // The list still has what earlier routers matched.
+      if (this.seen.has(layer) || isMiddleware(shapeOf(layer))) continue
+      const isOnTheWay = isOnlyOnTheWay(shapeOf(layer), () => layers.slice(position + 1).map(shapeOf))
+      this.app?.admitRoute(method, this.nameOf(layer), originalsOf(layer), isOnTheWay)
+      this.seen.add(layer)
       // A router in a handler's place has routes of its own.
-      if ('router' in (layer.stack.at(-1) ?? {})) continue
+      if (isOnTheWay || 'router' in (layer.stack.at(-1) ?? {})) continue
       for (const one of functionsOf(layer)) this.routes.set(standIn(layer, one), layer)
     }
+  }
+
+  /** `koa-mount` sets `mountPath`. */
+  private nameOf({ path }: Layer): string {
+    return `${(this.ctx.mountPath ?? '').replace(/\/$/, '')}${path}`
   }
 }
 
 export function watchRoutes(target: object, app: RoutesGuard<Context, Middleware>): void {
-  const koa = target as Partial<KoaApp>
-  const { handleRequest } = koa ?? {}
+  const koa = target as Koa & KoaApp
+  const { handleRequest, callback } = koa ?? {}
   if (typeof handleRequest !== 'function') throw new TypeError('guardRoutes() takes the Koa app first, not a router')
+  keepMarks(koa)
+  koa.callback = () => {
+    for (const layer of koa.middleware.flatMap(layersOf)) {
+      if (isBroad(shapeOf(layer))) continue
+      for (const method of layer.methods) app.admitRoute(method, `${layer.path}`, originalsOf(layer))
+    }
+    return callback.call(koa)
+  }
   koa.handleRequest = (ctx, middleware) => {
     if (!isSafeMethod(ctx.method)) (ctx as Visited)[VISIT] ??= new KoaVisit(app, ctx)
     return handleRequest.call(koa, ctx, middleware)
   }
+}
+
+/**
+ * In `use`, the instrumentation of OpenTelemetry and Sentry replaces each function of a router with a wrapper that does
+ * not lead back to it. So each wrapper gets its function's members, which say what that is.
+ */
+function keepMarks(koa: Koa): void {
+  const { use } = koa
+  if (koa.middleware.flatMap(layersOf).length > 0 && replacesFunctions(koa)) {
+    throw new Error(
+      "unavez cannot recognise this app's routes, because instrumentation has replaced their functions: " +
+        'call guardRoutes() before app.use(router.routes())',
+    )
+  }
+  koa.use = function (this: Koa, middleware: Middleware) {
+    const before = layersOf(middleware).map(({ stack }) => ({ stack, functions: [...stack] }))
+    const result = use.call(this, middleware)
+    for (const { stack, functions } of before) {
+      for (const [index, one] of stack.entries()) Object.assign(one, functions[index])
+    }
+    return result
+  } as Koa['use']
+}
+
+/** Gives `use` a router of one function, on a copy of the app. */
+function replacesFunctions(koa: Koa): boolean {
+  const handler: Middleware = () => {}
+  const stack = [handler]
+  const copy: Koa = Object.create(koa, { middleware: { value: [] } })
+  copy.use(Object.assign(() => {}, { router: { stack: [{ path: '/', methods: [], stack }] } }))
+  return stack[0] !== handler
+}
+
+function layersOf(middleware: unknown): readonly Layer[] {
+  return (middleware as { router?: { stack?: Layer[] } } | undefined)?.router?.stack ?? []
 }
 
 /** Of the request's route. */
@@ -108,13 +150,17 @@ function standIn({ stack }: Layer, handler: Middleware): Middleware {
     return visit ? visit.call(substitute, handler, ctx, next) : handler(ctx, next)
   }
   originals.set(substitute, handler)
-  stack[stack.indexOf(handler)] = substitute
+  stack[stack.indexOf(handler)] = Object.assign(substitute, handler)
   return substitute
 }
 
-/** `router.param` puts its functions in front of the route's own. They often check who may see a record. */
+/** `router.param` puts its functions in front of the route's own. They are the router's middleware, as in Express. */
 function functionsOf({ stack }: Layer): Middleware[] {
   return stack.filter((one) => !('param' in one))
+}
+
+function originalsOf(layer: Layer): Middleware[] {
+  return functionsOf(layer).map((one) => originals.get(one) ?? one)
 }
 
 function shapeOf({ path, methods }: Layer): RouteShape {

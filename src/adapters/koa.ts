@@ -34,9 +34,8 @@ type Handler<Ctx> = (ctx: Ctx, next: Next) => unknown
 type KoaResponse = { _explicitStatus?: boolean }
 
 /**
- * Guards each route of the app's routers, which are `@koa/router`'s. The guard takes in a route's functions from the
- * point where its authentication has made the tenant known. If `tenant` is a constant, or reads only what the caller
- * sent, it takes in the last function alone.
+ * Guards the last function of each route of the app's routers, which are `@koa/router`'s. A route is refused unless its
+ * earlier functions are declared with `beforeReplay`, or it has its own `idempotent()`.
  *
  * @example
  * guardRoutes(app, guard, { tenant: (ctx) => ctx.state.partnerId, skip: ['POST /login', '/webhooks/*'] })

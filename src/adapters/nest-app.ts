@@ -1,9 +1,8 @@
 /** Guards every controller's routes in a Nest app. */
-import type { IncomingMessage, ServerResponse } from 'node:http'
-import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common'
-import { type ApplicationConfig, MetadataScanner, type ModulesContainer } from '@nestjs/core'
-import type { Observable } from 'rxjs'
-import { type AppGuard, Chain, isSafeMethod, OverheardBody } from './kit/index.js'
+import type { IncomingMessage } from 'node:http'
+import { type NestInterceptor, type OnModuleInit, RequestMethod } from '@nestjs/common'
+import { type ApplicationConfig, MetadataScanner, type ModulesContainer, RouterModule } from '@nestjs/core'
+import { type AppGuard, isSafeMethod, isWrapper, OverheardBody } from './kit/index.js'
 import { metadataOf } from './nest-call.js'
 import {
   guarding,
@@ -14,90 +13,79 @@ import {
   patternOf,
 } from './nest-interceptor.js'
 
-/** One request's way through the interceptors of its controller and its method. */
-class NestVisit {
-  private isInside = false
-  private hasReachedHandler = false
+/** The guard of each request that is to have one. */
+const chosen = new WeakMap<object, NestInterceptor['intercept']>()
 
-  constructor(
-    private readonly guarded: NestInterceptor['intercept'],
-    private readonly chain: Chain<object>,
-    private readonly body: OverheardBody,
-  ) {}
-
-  async beforeInterceptor(context: ExecutionContext, next: CallHandler): Promise<Observable<unknown>> {
-    const entering: CallHandler = {
-      handle: () => {
-        this.isInside = true
-        this.chain.enter()
-        return next.handle()
-      },
-    }
-    if (this.isInside) return entering.handle()
-    return (await this.chain.startsHere()) ? this.guard(context, entering) : next.handle()
-  }
-
-  async beforeHandler(context: ExecutionContext, next: CallHandler): Promise<Observable<unknown>> {
-    if (!this.isInside) return this.guard(context, next)
-    // An interceptor inside the guard is retrying.
-    if (this.hasReachedHandler && this.chain.isGuarded) {
-      throw new Error('unavez has run this request already, and will not run it twice: retry with a new request')
-    }
-    this.hasReachedHandler = true
-    await this.chain.enterHandler()
-    return next.handle()
-  }
-
-  private async guard(context: ExecutionContext, next: CallHandler): Promise<Observable<unknown>> {
-    this.body.keep()
-    return this.guarded(context, next)
-  }
-}
-
-const visits = new WeakMap<object, NestVisit>()
-
-function visitOf(context: ExecutionContext): NestVisit | undefined {
-  return visits.get(context.switchToHttp().getRequest())
-}
-
-// These two are kept on the controller's class, which several apps may share, so they hold no options themselves.
-const BEFORE_INTERCEPTOR: NestInterceptor = {
-  intercept: (context, next) => visitOf(context)?.beforeInterceptor(context, next) ?? next.handle(),
-}
+/** The last interceptor of each route. It is kept on the method, which several apps may share, so it holds no options. */
 const BEFORE_HANDLER: NestInterceptor = {
-  intercept: (context, next) => visitOf(context)?.beforeHandler(context, next) ?? next.handle(),
+  intercept: (context, next) => chosen.get(context.switchToHttp().getRequest())?.(context, next) ?? next.handle(),
 }
 
-export function guardEveryRoute(app: AppGuard<object>, modules: ModulesContainer, config: ApplicationConfig): void {
+/** What it gives checks the routes when the app starts. */
+export function guardEveryRoute(
+  app: AppGuard<object>,
+  modules: ModulesContainer,
+  config: ApplicationConfig,
+): OnModuleInit {
   config.addGlobalInterceptor(firstInterceptor(app))
-  const scanner = new MetadataScanner()
-  for (const { metatype } of [...modules.values()].flatMap(({ controllers }) => [...controllers.values()])) {
-    if (!metatype) continue
-    interleave(metatype)
-    const methods = scanner.getAllMethodNames(metatype.prototype).map((name) => metatype.prototype[name])
-    for (const method of methods) if (metadataOf('path', method) !== undefined) interleave(method, BEFORE_HANDLER)
+  const routes = [...modules.values()]
+    .flatMap(({ controllers }) => [...controllers.values()].flatMap(({ metatype }) => metatype ?? []))
+    .flatMap((controller) =>
+      new MetadataScanner()
+        .getAllMethodNames(controller.prototype)
+        .map((name) => ({ controller, handler: controller.prototype[name] })),
+    )
+    .filter(({ handler }) => metadataOf('path', handler) !== undefined)
+  for (const { handler } of routes)
+    Reflect.defineMetadata(INTERCEPTORS, [...earlierOf(handler), BEFORE_HANDLER], handler)
+
+  function onModuleInit(): void {
+    const addsToPaths =
+      config.getVersioning() || [...modules.values()].some(({ metatype }) => metatype === RouterModule)
+    // A name in `skip` has those additions, so each route waits for its first request.
+    if (app.hasSkip && addsToPaths) return
+    for (const { controller, handler } of routes) {
+      const earlier = earlierOf(controller, handler)
+      const method = `${RequestMethod[metadataOf('method', handler) as RequestMethod]}`
+      if (earlier.some(isWrapper) || (app.hasSkip && method === 'ALL')) continue
+      for (const path of pathsOf(controller).flatMap((base) => pathsOf(handler).map((own) => `${base}/${own}`))) {
+        // A route may be excluded from the global prefix.
+        if (!app.skips(method, tidy(path))) app.admit(method, tidy(`${config.getGlobalPrefix()}/${path}`), earlier)
+      }
+    }
   }
+  return { onModuleInit }
 }
 
-function interleave(target: object, ...last: NestInterceptor[]): void {
-  const own = interceptorsOf(target).filter((one) => one !== BEFORE_INTERCEPTOR && one !== BEFORE_HANDLER)
-  Reflect.defineMetadata(INTERCEPTORS, [...own.flatMap((one) => [BEFORE_INTERCEPTOR, one]), ...last], target)
+function earlierOf(...targets: object[]): object[] {
+  return (targets.flatMap(interceptorsOf) as object[]).filter((one) => one !== BEFORE_HANDLER)
 }
 
-/** Chooses the requests to guard. Nest runs global interceptors first, so it leaves the guarding to later ones. */
+function pathsOf(target: object): unknown[] {
+  return [metadataOf('path', target) ?? ''].flat()
+}
+
+function tidy(path: string): string {
+  return `/${path.split('/').filter(Boolean).join('/')}`
+}
+
+/** Chooses the requests to guard. Nest runs global interceptors first, so it leaves the guarding to the last one. */
 function firstInterceptor(app: AppGuard<object>): NestInterceptor {
   const guarded = guarding(app.guard, app.options)
   return {
     intercept(context, next) {
       if (context.getType() !== 'http' || lastWrapperOf(context)) return next.handle()
       const request = context.switchToHttp().getRequest<PlatformRequest>()
-      const response = context.switchToHttp().getResponse<ServerResponse & { raw?: ServerResponse }>()
       const raw = request.raw ?? (request as unknown as IncomingMessage)
       const [method, pattern] = [raw.method ?? '', `${patternOf(request)}`]
       if (isSafeMethod(method) || app.skips(method, pattern)) return next.handle()
-      const chain = new Chain<object>(app, `${method} ${pattern}`, request, raw, response.raw ?? response)
+      app.admit(method, pattern, earlierOf(context.getClass(), context.getHandler()))
       // An upload may be read by an interceptor in between.
-      visits.set(request, new NestVisit(guarded, chain, new OverheardBody(raw, app.guard.limits.requestBytes)))
+      const body = new OverheardBody(raw, app.guard.limits.requestBytes)
+      chosen.set(request, (...args) => {
+        body.keep()
+        return guarded(...args)
+      })
       return next.handle()
     },
   }

@@ -6,9 +6,6 @@ type Method = (...args: unknown[]) => unknown
 /** What Express's response and Fastify's reply have between them. */
 type PlatformResponse = { send(body?: unknown): unknown; json?(body: unknown): unknown }
 
-/** Metadata with which Nest makes something other than JSON of a controller's value. */
-const RESHAPING_METADATA = ['class_serializer:options', '__renderTemplate__', '__redirect__']
-
 const calls = new WeakMap<Speakers, NestCall>()
 /** For each method, how many calls are running that could not be tied to a request. */
 const unseenCalls = new WeakMap<object, number>()
@@ -166,16 +163,13 @@ export class NestCall {
   }
 
   /**
-   * Nest has stopped listening, so the value is written here, without the interceptors that would have seen it. One
-   * that a serialiser may have been meant to hide fields of is not stored, and its key stays unknown.
+   * Nest has stopped listening, so the value is written here. It decides the key but is not stored, since it has missed
+   * the interceptors, which may remove private fields.
    */
   private saveLate(value: unknown): void {
-    const { held, context } = this
-    const isReshaped = RESHAPING_METADATA.some(
-      (name) => metadataOf(name, context.getHandler()) ?? metadataOf(name, context.getClass()),
-    )
+    const { held } = this
+    held.run.storeNoResponse()
     try {
-      if (isReshaped || !isPlainData(value)) throw new Error('The late value is not plain data')
       const response = held.speakers.add().view(this.response)
       if (value === undefined || value === null) response.send()
       else if (!response.json) response.send(value)
@@ -222,10 +216,4 @@ function callUnseen(method: Method, instance: unknown, args: unknown[]): unknown
 /** Nest loads `reflect-metadata`. */
 export function metadataOf(name: string, target: object, member?: string): unknown {
   return (Reflect as unknown as { getMetadata(...args: unknown[]): unknown }).getMetadata(name, target, member)
-}
-
-function isPlainData(value: unknown): boolean {
-  if (typeof value !== 'object' || value === null || value instanceof Date) return true
-  const isPlain = Array.isArray(value) || [Object.prototype, null].includes(Object.getPrototypeOf(value))
-  return isPlain && Object.values(value).every(isPlainData)
 }

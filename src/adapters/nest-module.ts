@@ -6,6 +6,7 @@ import {
   Inject,
   mixin,
   type NestInterceptor,
+  type OnModuleInit,
   UseInterceptors,
 } from '@nestjs/common'
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core'
@@ -26,6 +27,7 @@ export interface IdempotencyModuleAsyncOptions<Request = AnyRequest>
 /** Nest shows this name when `@Idempotent()` is used without the module. */
 const APP = Symbol('IdempotencyModule.forRoot()')
 const OPTIONS = Symbol('unavez.options')
+const EVERY_ROUTE = Symbol('unavez.everyRoute')
 
 /**
  * Gives `@Idempotent()` its guard and its default options, in every module of the app.
@@ -47,7 +49,8 @@ export class IdempotencyModule {
       imports,
       providers: [
         { provide: OPTIONS, inject, useFactory },
-        { provide: APP, inject: [OPTIONS, ModulesContainer, ApplicationConfig], useFactory: startApp },
+        { provide: APP, inject: [OPTIONS], useFactory: startApp },
+        { provide: EVERY_ROUTE, inject: [OPTIONS, APP, ModulesContainer, ApplicationConfig], useFactory: startRoutes },
       ],
       exports: [APP],
     }
@@ -89,14 +92,17 @@ function over(shared: RouteOptions<object>, own: Partial<RouteOptions<object>>):
   return { ...inherited, ...own, tenant: own.tenant ?? shared.tenant }
 }
 
-function startApp(
-  { guard, everyRoute = false, ...options }: IdempotencyModuleOptions<object>,
-  modules: ModulesContainer,
-  config: ApplicationConfig,
-): AppGuard<object> {
+function startApp({ guard, everyRoute = false, ...options }: IdempotencyModuleOptions<object>): AppGuard<object> {
   if (typeof everyRoute !== 'boolean') throw new TypeError('everyRoute is not true or false')
   if (options.skip && !everyRoute) throw new TypeError('skip needs everyRoute: true')
-  const app = new AppGuard(guard, options)
-  if (everyRoute) guardEveryRoute(app, modules, config)
-  return app
+  return new AppGuard(guard, options)
+}
+
+function startRoutes(
+  { everyRoute }: IdempotencyModuleOptions<object>,
+  app: AppGuard<object>,
+  modules: ModulesContainer,
+  config: ApplicationConfig,
+): Partial<OnModuleInit> {
+  return everyRoute ? guardEveryRoute(app, modules, config) : {}
 }

@@ -8,7 +8,7 @@ import { LONG } from '../support/long.js'
 import { REPLIES } from '../support/replies.js'
 
 function suiteOf(name, framework) {
-  const { guard, app, cases } = createAdapterSuite({ marksOtherAnswers: framework.marksOtherAnswers })
+  const { guard, app, cases } = createAdapterSuite(framework)
   let served
   beforeAll(async () => {
     served = await framework.start(guard, app)
@@ -35,7 +35,7 @@ function suiteOf(name, framework) {
     await expect.poll(() => guard.memory.budget.held).toBe(0)
   })
 
-  test.runIf(name === 'Hono')('compares a body that earlier middleware has read', async () => {
+  test.runIf(name.startsWith('Hono'))('compares a body that earlier middleware has read', async () => {
     const { send } = payment(() => ({ json: {} }))
     await send()
     expect(await send(' {"amount":1e2}', { 'read-first': '1' })).toMatchObject({ status: 201, replayed: true })

@@ -77,13 +77,17 @@ const TIMEOUTS = {
     }),
 }
 
+/** After these, the late answer does not pass through all that the app has put around its handler. */
+const MISS_MIDDLEWARE = ["Hono's timeout, inside", 'a Nest interceptor, outside', 'a Nest interceptor, inside']
+const NOT_STORED = { status: 409, text: expect.stringContaining('its response is not stored') }
+
 function honoListener(...handlers) {
   return getRequestListener(new Hono().post('/', ...handlers).fetch, { overrideGlobalObjects: false })
 }
 
 test.each(Object.entries(TIMEOUTS))(
-  "%s answers at once, and the handler's late answer is replayed",
-  async (_name, start) => {
+  "%s answers at once, and the handler's late answer completes the key",
+  async (name, start) => {
     const { guard, finished } = newGuard()
     const provider = latch()
     const pay = vi.fn(() => provider)
@@ -93,23 +97,12 @@ test.each(Object.entries(TIMEOUTS))(
     expect(first.headers['idempotency-status']).toBe('unknown')
     provider.open({ id: 1 })
     await finished
-    expect(await post(url, 'k')).toMatchObject({ status: 201, text: '{"id":1}', replayed: true })
+    expect(await post(url, 'k')).toMatchObject(
+      MISS_MIDDLEWARE.includes(name) ? NOT_STORED : { status: 201, text: '{"id":1}', replayed: true },
+    )
     expect(pay).toHaveBeenCalledTimes(1)
   },
 )
-
-test("Nest does not store a late entity, which its serialiser's interceptor can no longer strip", async () => {
-  const { guard, finished } = newGuard()
-  const provider = latch()
-  const url = await serveNest('Express', { guard, pay: () => provider, outer: [nestTimeout] })
-  await post(url, 'k')
-  class Card {
-    number = '4242'
-  }
-  provider.open({ card: new Card() })
-  await finished
-  expect(await post(url, 'k')).toMatchObject({ status: 409, code: 'IDEMPOTENCY_CONFLICT' })
-})
 
 test('an error that a Nest controller passes to next() holds the key', async () => {
   const pay = vi.fn((_response, next) => next(Object.assign(new Error('provider'), { statusCode: 429 })))

@@ -50,7 +50,7 @@ const APPS = {
   },
   Hono(guard, outer, inner, between, work) {
     const routes = new Hono().onError((_error, c) => c.body(null, 500))
-    routes.post('/pay', onward, between(forHono(guard, inner)), async (c) => c.text(await work(c)))
+    routes.use('/pay', onward, between(forHono(guard, inner))).post('/pay', async (c) => c.text(await work(c)))
     return listenerOf(new Hono().use(forHono(guard, outer), onward).route('/', routes).fetch)
   },
 }

@@ -1,5 +1,8 @@
 /** Generated combinations of who answers, how and when, on each real adapter and the gateway. SEED picks others. */
+import { execFile } from 'node:child_process'
 import { createServer } from 'node:http'
+import { createRequire } from 'node:module'
+import { promisify } from 'node:util'
 import express from 'express'
 import { expect, onTestFinished, test } from 'vitest'
 import { createGuard, openMemory } from '../../src/index.js'
@@ -8,6 +11,7 @@ import { quickOn } from '../support/long.js'
 import { apps, expressApp } from './who-answers/apps.js'
 import { audit } from './who-answers/auditor.js'
 import { generate, play, watch } from './who-answers/play.js'
+import { faultsOfRoutes, routeApps } from './who-answers/routes.js'
 
 const scenarios = generate(Number(process.env.SEED ?? 1))
 /** One of each kind of adapter. */
@@ -29,14 +33,36 @@ async function faultsIn(chosen, perform, promises) {
 
 for (const [
   name,
-  { create, protocols = ['HTTP/1.1'], lacks = [], marksOtherAnswers = true, isWhole },
+  { create, protocols = ['HTTP/1.1'], lacks = [], marksOtherAnswers = true, isWhole, losesLate },
 ] of Object.entries(apps)) {
   test.each(protocols)(`${name}, over %s`, quickOn(QUICK, name), async (protocol) => {
     const guard = createGuard({ store: openMemory(), logger: silent })
     const url = await listen(watch(await create(guard, protocol === 'HTTP/2')))
     const chosen = scenarios.filter(({ who }) => !lacks.includes(who))
-    const promises = { seesWhoAnswers: true, marksOtherAnswers, isGateOutside: isWhole }
+    const promises = { seesWhoAnswers: true, marksOtherAnswers, isGateOutside: isWhole, losesLate }
     expect(await faultsIn(chosen, (scenario) => play(scenario, url, protocol), promises)).toEqual([])
+  })
+}
+
+for (const [name, app] of Object.entries(routeApps(createRequire(import.meta.url)))) {
+  test(`each shape of route in a whole app on ${name} is guarded or refused`, async () => {
+    expect(await faultsOfRoutes(app)).toEqual([])
+  })
+}
+
+// Each patches its whole process, so it gets one of its own.
+for (const [name, ...frameworks] of [
+  ['express-async-errors', 'Express 4'],
+  ['OpenTelemetry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Nest on Express'],
+  ["OpenTelemetry's former package for Fastify", 'Fastify'],
+  ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4'],
+]) {
+  test(`whole apps behave the same under ${name}`, quickOn(['express-async-errors', 'Sentry'], name), async () => {
+    const program = `${import.meta.dirname}/who-answers/instrumented.ts`
+    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, name, ...frameworks])
+    expect(JSON.parse(stdout)).toEqual(
+      Object.fromEntries(frameworks.map((one) => [one, { isInstrumented: true, faults: [] }])),
+    )
   })
 }
 

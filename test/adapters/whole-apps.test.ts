@@ -7,12 +7,16 @@ import { NestFactory } from '@nestjs/core'
 import { ExpressAdapter } from '@nestjs/platform-express'
 import { FastifyAdapter } from '@nestjs/platform-fastify'
 import Fastify from 'fastify'
+import { Hono } from 'hono'
+import { except } from 'hono/combine'
+import { Hono as OldestHono } from 'hono4.0'
 import Koa from 'koa'
 import { retry } from 'rxjs'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import * as fastify from '../../src/adapters/fastify.js'
+import * as hono from '../../src/adapters/hono.js'
 import * as koa from '../../src/adapters/koa.js'
-import { CurrentOperation, IdempotencyModule, Idempotent, idempotent } from '../../src/adapters/nest.js'
+import { beforeReplay, CurrentOperation, IdempotencyModule, Idempotent, idempotent } from '../../src/adapters/nest.js'
 import { post, serve } from '../support/http.js'
 import { AS_ANA, asStranger, KEPT_FROM_STRANGERS, twice, watchedGuard } from '../support/whole-apps.js'
 
@@ -20,10 +24,8 @@ const tenant = 'shop'
 const OWN = { tenant: 'own', resumable: true }
 const tenantByStep = ({ step, tenant }) => step('charge', () => ({ tenant }))
 
-const LEFT_OUTSIDE = expect.stringContaining('POST /shops/:shop/orders/:id/pay is guarded only from its handler on')
-
 /** What every app here must do, with the same routes. */
-async function expectWholeApp(url, { claims, faults }, reports = [LEFT_OUTSIDE]) {
+async function expectWholeApp(url, { claims, faults }) {
   expect({
     authenticated: await asStranger(`${url}/shops/7/orders/1/pay`),
     own: (await post(`${url}/shops/7/orders/1/checkout`, 'k', '{}', AS_ANA)).json,
@@ -41,7 +43,7 @@ async function expectWholeApp(url, { claims, faults }, reports = [LEFT_OUTSIDE])
     missing: 404,
     noKey: 400,
     claims: ['POST /shops/:shop/orders/:id/pay', 'POST /shops/:shop/orders/:id/checkout'],
-    faults: reports,
+    faults: [],
   })
 }
 const options = { tenant, skip: ['POST /shops/:shop/orders/search'] }
@@ -55,7 +57,7 @@ describe('Fastify', () => {
     const { guard } = watched
     const preHandler = async ({ headers }, reply) => (headers.authorization ? undefined : reply.code(401).send())
     const shop = async (plugin) => {
-      plugin.post('/orders/:id/pay', { preHandler }, pay)
+      plugin.post('/orders/:id/pay', { preHandler: fastify.beforeReplay(preHandler) }, pay)
       fastify.guardRoutes(plugin, guard, options)
       const orders = async (inner) => {
         inner.post('/search', pay).get('/:id', () => 'read')
@@ -70,6 +72,15 @@ describe('Fastify', () => {
     expect(await twice(`${url}/outside`)).toBe('201, then 201')
     await expectWholeApp(url, watched)
   })
+
+  test.each(['onRequest', 'preParsing', 'preValidation'])(
+    "a route's own %s hook must be declared too",
+    async (name) => {
+      const app = Fastify().post('/pay', { [name]: async () => {} }, pay)
+      fastify.guardRoutes(app, watchedGuard().guard, options)
+      await expect(app.ready()).rejects.toThrow(/refuses POST \/pay/)
+    },
+  )
 
   test("a plug-in's own line wins, and each method of a route is skipped by itself", async () => {
     const { guard } = watchedGuard()
@@ -90,7 +101,7 @@ describe('Fastify', () => {
 
 describe('Koa', () => {
   const pay = (ctx) => Object.assign(ctx, { status: 201, body: randomUUID() })
-  const authenticate = (ctx, next) => (ctx.get('authorization') ? next() : ctx.throw(401))
+  const authenticate = koa.beforeReplay((ctx, next) => (ctx.get('authorization') ? next() : ctx.throw(401)))
 
   async function start(addRoutes, lineOptions = options) {
     const watched = watchedGuard()
@@ -140,6 +151,16 @@ describe('Koa', () => {
     expect({ answer: await twice(`${url}/pay`), faults }).toEqual({ answer: 'replayed', faults: [] })
   })
 
+  test('a route on the way to another is refused unless it is declared', async () => {
+    const charge = vi.fn((_ctx, next) => next())
+    const { url, faults } = await start((router) => router.all('/pay', charge).post('/pay', pay))
+    expect({ answers: await twice(`${url}/pay`), charges: charge.mock.calls.length, faults }).toEqual({
+      answers: '500, then 500',
+      charges: 0,
+      faults: [expect.stringContaining('refuses POST /pay')],
+    })
+  })
+
   test('a router is refused, and middleware that answers is reported', async () => {
     const { guard, faults } = watchedGuard()
     expect(() => koa.guardRoutes(new Router(), guard, options)).toThrow(/the Koa app/)
@@ -147,6 +168,23 @@ describe('Koa', () => {
     koa.guardRoutes(app, guard, options)
     await twice(`${(await serve(app.callback())).url}/pay`)
     expect(faults).toEqual([expect.stringContaining('A POST under /pay was answered by middleware')])
+  })
+})
+
+test.each([
+  ['inside other middleware', Hono, (guarded) => except('/login', guarded)],
+  ['on Hono 4.0', OldestHono, (guarded) => guarded],
+])("Hono's app.use refuses a route whose checks it cannot run first: %s", async (_where, App, place) => {
+  const check = vi.fn((_c, next) => next())
+  const app = new App().use(place(hono.idempotent(watchedGuard().guard, { tenant })))
+  app.onError((error, c) => c.text(error.message, 500))
+  app.post('/checked', hono.beforeReplay(check), (c) => c.text('paid')).post('/plain', (c) => c.text('paid'))
+  const send = async (path) =>
+    (await app.request(path, { method: 'POST', headers: { 'idempotency-key': path } })).text()
+  expect({ checked: await send('/checked'), plain: await send('/plain'), checks: check.mock.calls.length }).toEqual({
+    checked: expect.stringContaining("refuses POST /checked, because it cannot run that route's checks"),
+    plain: 'paid',
+    checks: 0,
   })
 })
 
@@ -197,11 +235,31 @@ describe.each([
     )
 
   test('everyRoute guards each controller, after its own interceptors, in each app that has it', async () => {
-    const routes = orders(UseInterceptors({ intercept: (context, next) => check(context) && next.handle() }))
+    const routes = orders(
+      UseInterceptors(beforeReplay({ intercept: (context, next) => check(context) && next.handle() })),
+    )
     for (const watched of [watchedGuard(), watchedGuard()]) {
       const module = IdempotencyModule.forRoot({ guard: watched.guard, ...options, everyRoute: true })
       await expectWholeApp(await start([module], routes), watched)
     }
+  })
+
+  test('a declared class covers its instances and not its subclasses, and skip is heeded at the start', async () => {
+    class Timing {
+      intercept(_context, next) {
+        return next.handle()
+      }
+    }
+    class Charging extends beforeReplay(Timing) {}
+    const startWith = (interceptor, skip = ['/login']) =>
+      start(
+        [IdempotencyModule.forRoot({ guard: watchedGuard().guard, tenant, skip, everyRoute: true })],
+        controller('orders', { pay: [pay, Post('pay')] }, UseInterceptors(interceptor)),
+      )
+    for (const declared of [Timing, new Timing()])
+      expect(await twice(`${await startWith(declared)}/orders/pay`)).toBe('replayed')
+    await expect(startWith(Charging)).rejects.toThrow('refuses POST /orders/pay, because function 1 (Charging)')
+    expect(await twice(`${await startWith(Charging, ['/orders/*'])}/orders/pay`)).toBe('201, then 201')
   })
 
   test("a controller's decorator guards its routes, and a method's wins", async () => {
@@ -210,7 +268,7 @@ describe.each([
       useFactory: async () => ({ guard: watched.guard, tenant, repeatable: '1h' }),
     })
     const routes = orders(UseGuards({ canActivate: check }), { search: [Idempotent(false)], all: [Idempotent()] })
-    await expectWholeApp(await start([module], routes), watched, [])
+    await expectWholeApp(await start([module], routes), watched)
   })
 
   test("a global interceptor gives way to a route's own", async () => {
@@ -229,7 +287,7 @@ describe.each([
 
   test('an interceptor that retries cannot run a guarded route again', async () => {
     const fail = vi.fn(() => Promise.reject(new Error('The provider timed out')))
-    const retrying = UseInterceptors({ intercept: (_context, next) => next.handle().pipe(retry(2)) })
+    const retrying = UseInterceptors(beforeReplay({ intercept: (_context, next) => next.handle().pipe(retry(2)) }))
     const module = IdempotencyModule.forRoot({ guard: watchedGuard().guard, tenant, everyRoute: true })
     const url = await start([module], controller('', { pay: [fail, Post('pay'), retrying] }))
     expect({ answers: await twice(`${url}/pay`), runs: fail.mock.calls.length }).toEqual({

@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers'
 import express5 from 'express'
 import express4 from 'express4'
 import { describe, expect, test, vi } from 'vitest'
-import { guardRoutes, idempotent } from '../../src/adapters/express.js'
+import { beforeReplay, guardRoutes, idempotent } from '../../src/adapters/express.js'
 import { createGuard } from '../../src/index.js'
 import { post, serve, silent } from '../support/http.js'
 import { addShop, SHOP_ROUTES } from '../support/shop.js'
@@ -12,7 +12,7 @@ import { asStranger, KEPT_FROM_STRANGERS, twice, watchedGuard } from '../support
 
 const tenant = 'shop'
 const pay = (_req, res) => res.status(201).send(randomUUID())
-const authenticate = (req, res, next) => (req.headers.authorization ? next() : res.sendStatus(401))
+const authenticate = beforeReplay((req, res, next) => (req.headers.authorization ? next() : res.sendStatus(401)))
 
 describe.each([
   [4, express4, '*'],
@@ -73,7 +73,7 @@ describe.each([
   })
 
   test.each([
-    ['in the route', (app) => app.post('/api/pay', authenticate, express.json(), pay)],
+    ['in the route', (app) => app.post('/api/pay', authenticate, beforeReplay(express.json()), pay)],
     [
       'before its error handler',
       (app) => app.post('/api/pay', authenticate, pay, (error, _req, _res, next) => next(error)),
@@ -86,14 +86,42 @@ describe.each([
     ],
     ['in a route for all methods', (app) => app.all('/api/pay', authenticate).post('/api/pay', pay)],
     ['in a route for all POSTs', (app) => app.post(`/api/${wildcard}`, authenticate).post('/api/pay', pay)],
-  ])('authentication %s comes before any replay', async (name, addRoutes) => {
+  ])('authentication %s comes before any replay', async (_name, addRoutes) => {
     const { url, claims, faults } = await start(addRoutes)
-    const isInRoute = /the route|its error handler/.test(name)
     expect({ ...(await asStranger(`${url}/api/pay`)), claims, faults }).toEqual({
       ...KEPT_FROM_STRANGERS,
       claims: ['POST /api/pay'],
-      faults: isInRoute ? [expect.stringContaining('POST /api/pay is guarded only from its handler on')] : [],
+      faults: [],
     })
+  })
+
+  test.each([
+    ['for all methods', (app, charge) => app.all('/api/pay', charge)],
+    ['for all POSTs', (app, charge) => app.post(`/api/${wildcard}`, charge)],
+    ['that ends in a router', (app, charge) => app.post('/api/pay', charge, express.Router())],
+  ])('a route %s, on the way to another, is refused unless it is declared', async (_name, addRoute) => {
+    const charge = vi.fn((_req, _res, next) => next())
+    const { url, faults } = await start((app) => addRoute(app, charge).post('/api/pay', pay))
+    expect({ answers: await twice(`${url}/api/pay`), charges: charge.mock.calls.length, faults }).toEqual({
+      answers: '500, then 500',
+      charges: 0,
+      faults: [expect.stringContaining('unavez refuses POST /api/')],
+    })
+  })
+
+  test('a nested route stops the app from listening, unless it is skipped or exempt', () => {
+    const listen = (options, ownOptions?) => {
+      const orders = express.Router().post('/:id/pay', vi.fn(), pay).get('/:id', vi.fn(), pay)
+      const app = express().use('/shops/:shop', express.Router().use('/orders', orders))
+      guardRoutes(app, watchedGuard().guard, { tenant, ...options })
+      if (ownOptions) guardRoutes(orders, watchedGuard().guard, { tenant, ...ownOptions })
+      app.listen(0, '127.0.0.1').close()
+    }
+    const skip = ['POST /shops/:shop/orders/:id/pay']
+    expect(() => listen({ skip: ['/login'] })).toThrow('refuses POST /shops/:shop/orders/:id/pay')
+    expect(() => listen({ skip }, {})).toThrow('refuses POST /:id/pay')
+    for (const [options, own] of [[{ skip }], [{ mode: 'exempt' }], [{}, { skip }]])
+      expect(() => listen(options, own)).not.toThrow()
   })
 
   test('what a second route answers is neither replayed past the first, nor run again', async () => {
@@ -176,7 +204,9 @@ describe.each([
   test('the bytes are compared, whatever a parser or a validator before the handler made of them', async () => {
     const stamp = (req, _res, next) => Object.assign(req.body, { receivedAt: randomUUID() }) && next()
     const upload = async (req, _res, next) => Object.assign(req, { body: {}, file: await buffer(req) }) && next()
-    const { url } = await start((app) => app.use(express.json()).post('/pay', stamp, pay).post('/files', upload, pay))
+    const { url } = await start((app) =>
+      app.use(express.json()).post('/pay', beforeReplay(stamp), pay).post('/files', beforeReplay(upload), pay),
+    )
     const file = (text) => `--b\r\nContent-Disposition: form-data; name="f"\r\n\r\n${text}\r\n--b--\r\n`
     const sendFile = (text) =>
       post(`${url}/files`, 'f', file(text), { 'content-type': 'multipart/form-data; boundary=b' })
@@ -197,7 +227,13 @@ describe.each([
           .use('/rpc', pay)
           .use('/hooks', pay)
           .use('/wrapped', idempotent(guard, { tenant }, pay))
-        app.post('/early', pay, audit).post('/audited', payAndGoOn, audit)
+        app
+          .post(
+            '/early',
+            beforeReplay((req, res) => pay(req, res)),
+            audit,
+          )
+          .post('/audited', beforeReplay(payAndGoOn), audit)
       },
       { skip: ['/hooks/*'] },
     )
@@ -205,9 +241,7 @@ describe.each([
     expect({ faults, audits: audit.mock.calls.length }).toEqual({
       faults: [
         expect.stringContaining('A POST under /rpc was answered by middleware'),
-        expect.stringContaining('POST /early is guarded only from its handler on'),
         expect.stringContaining('POST /early is answered before its guard starts'),
-        expect.stringContaining('POST /audited is guarded only from its handler on'),
         expect.stringContaining('POST /audited is answered before its guard starts'),
       ],
       audits: 2,

@@ -26,11 +26,14 @@ import Fastify from 'fastify'
 import { Hono } from 'hono'
 import { cors as honoCors } from 'hono/cors'
 import { HTTPException } from 'hono/http-exception'
+import { Hono as Hono5 } from 'hono5'
+import { cors as hono5Cors } from 'hono5/cors'
+import { HTTPException as HTTPException5 } from 'hono5/http-exception'
 import createError from 'http-errors'
 import Koa from 'koa'
 import { from, map, merge, take, tap } from 'rxjs'
 import { ROOT } from '../../harness/processes.js'
-import { idempotent as forExpress, guardRoutes as guardExpress } from '../../src/adapters/express.js'
+import { beforeReplay, idempotent as forExpress, guardRoutes as guardExpress } from '../../src/adapters/express.js'
 import { idempotent as forFastify, guardRoutes as guardFastify } from '../../src/adapters/fastify.js'
 import { idempotent as forFetch } from '../../src/adapters/fetch.js'
 import { idempotent as forHono } from '../../src/adapters/hono.js'
@@ -83,7 +86,7 @@ const onExpress = (express, { parserInside = false, isWhole = false }) => ({
     const parser = express.json({ limit: '1mb' })
     const route = parserInside
       ? [forExpress(guard, options, parser, handler)]
-      : [parser, isWhole ? handler : forExpress(guard, options, handler)]
+      : [beforeReplay(parser), isWhole ? handler : forExpress(guard, options, handler)]
     const server = express()
       .set('env', 'test')
       .use(outerNode, interruptNode(app))
@@ -94,6 +97,7 @@ const onExpress = (express, { parserInside = false, isWhole = false }) => ({
 })
 
 const onNest = (Platform, isWhole = false) => ({
+  replaysLateAnswers: false,
   rawBytes: true,
   compresses: Platform === ExpressAdapter,
   httpError: (status) => new HttpException('no', status),
@@ -178,6 +182,7 @@ const onFastify = (isWhole) => ({
 })
 
 const onKoa = (isWhole) => ({
+  replaysLateAnswers: false,
   rawBytes: true,
   httpError: createError,
   start(guard, app) {
@@ -200,6 +205,23 @@ const onKoa = (isWhole) => ({
     if (isWhole) guardKoa(koa, guard, options)
     koa.use(isWhole ? new Router().post('/pay', handler).routes() : forKoa(guard, options, handler))
     return served(createServer(koa.callback()))
+  },
+})
+
+const onHono = (Hono, honoCors, HTTPException) => ({
+  rawBytes: true,
+  httpError: (status) => new HTTPException(status),
+  start(guard, app) {
+    const hono = new Hono().use(honoCors({ origin: (origin) => origin })).use(async (c, then) => {
+      c.header('x-request-id', randomUUID())
+      if (c.req.header('read-first')) await c.req.json()
+      return app.interruption ? Promise.race([then(), app.interruption.then(busy)]) : then()
+    })
+    hono.onError((error, c) => c.text('failed', error.status ?? 500))
+    hono.post('/pay', forHono(guard, options), async (c) =>
+      toResponse(await app.work(guard.operationOf(c), await c.req.json())),
+    )
+    return served(createAdaptorServer({ fetch: hono.fetch, overrideGlobalObjects: false }))
   },
 })
 
@@ -230,22 +252,8 @@ export const frameworks = {
   'Nest on Fastify': onNest(FastifyAdapter),
   'Nest on Express, as a whole': onNest(ExpressAdapter, true),
   'Nest on Fastify, as a whole': onNest(FastifyAdapter, true),
-  Hono: {
-    rawBytes: true,
-    httpError: (status) => new HTTPException(status),
-    start(guard, app) {
-      const hono = new Hono().use(honoCors({ origin: (origin) => origin })).use(async (c, then) => {
-        c.header('x-request-id', randomUUID())
-        if (c.req.header('read-first')) await c.req.json()
-        return app.interruption ? Promise.race([then(), app.interruption.then(busy)]) : then()
-      })
-      hono.onError((error, c) => c.text('failed', error.status ?? 500))
-      hono.post('/pay', forHono(guard, options), async (c) =>
-        toResponse(await app.work(guard.operationOf(c), await c.req.json())),
-      )
-      return served(createAdaptorServer({ fetch: hono.fetch, overrideGlobalObjects: false }))
-    },
-  },
+  'Hono 4': onHono(Hono, honoCors, HTTPException),
+  'Hono 5': onHono(Hono5, hono5Cors, HTTPException5),
   Koa: onKoa(false),
   'Koa, as a whole': onKoa(true),
   'Next.js': {

@@ -1,5 +1,5 @@
 /** An Express app of 30 routes, laid out as a grown one is. */
-import { guardRoutes } from '../../src/adapters/express.js'
+import { beforeReplay, guardRoutes } from '../../src/adapters/express.js'
 
 const RESOURCES = ['charges', 'payouts', 'refunds', 'transfers']
 const ACTIONS = [
@@ -32,7 +32,7 @@ export function addShop(express, app, guard, pay, handler = (_req, res) => res.s
   app.use('/v1', v1)
   for (const resource of RESOURCES) {
     const router = express.Router()
-    for (const [method, path] of ACTIONS) router[method](path, express.json(), handler)
+    for (const [method, path] of ACTIONS) router[method](path, beforeReplay(express.json()), handler)
     v1.use(`/${resource}`, router)
   }
 
@@ -43,7 +43,7 @@ export function addShop(express, app, guard, pay, handler = (_req, res) => res.s
   app.use(['/v0', '/v2/shops/:shop'], express.Router().use('/orders', orders))
   const backOffice = express().post('/credits', handler).use('/fees', express.Router().post('/:id', handler))
   app.use('/backOffice/:region', backOffice)
-  app.route('/subscriptions').all(express.json()).post(handler).put(handler)
+  app.route('/subscriptions').all(beforeReplay(express.json())).post(handler).put(handler)
   app.post('/orders/:id/pay', handler)
   return app.use(express.Router().post('/pay', pay))
 }

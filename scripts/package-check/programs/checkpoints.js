@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { openSqlite } from 'unavez/sqlite'
 
 const file = process.argv[2]
-const store = await openSqlite(file)
+const store = await openSqlite(file, { create: true })
 const sizeBefore = statSync(file).size
 const row = { tenant: 't', revision: 1, open: false, body: Buffer.alloc(0), lifetime: 60_000 }
 // These take far less of the WAL than would make the store copy it by itself.

@@ -21,7 +21,7 @@ test('every entry loads', () => {
 
 test('a POST on SQLite is replayed', async () => {
   const effects = []
-  const { app, guard } = createShop(() => openStore('sqlite:jest.db'), effects)
+  const { app, guard } = createShop(() => openStore('sqlite:jest.db', { create: true }), effects)
   await send(app, '/', order)
   const replay = await send(app, '/', order)
   await guard.close()

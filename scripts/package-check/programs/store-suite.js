@@ -3,7 +3,7 @@ import { openSqlite } from 'unavez/sqlite'
 import { storeSuite } from 'unavez/store-suite'
 
 const file = process.argv[2]
-const store = await openSqlite(file)
+const store = await openSqlite(file, { create: true })
 for (const { run } of storeSuite) await run(store)
 
 const { DatabaseSync } = await import('node:sqlite')

@@ -1,5 +1,6 @@
 import type { Guard } from '../../http/guard.js'
-import { type Begin, prepare, type RouteOptions } from './prepare.js'
+import { refusalOf } from './before-replay.js'
+import { type Begin, isSafeMethod, prepare, type RouteOptions } from './prepare.js'
 
 export interface AppOptions<Request> extends Omit<RouteOptions<Request>, 'route'> {
   /**
@@ -17,8 +18,9 @@ export class AppGuard<Request> {
   /** For `idempotent()`, on each route that has no wrapper of its own. */
   readonly options: RouteOptions<Request>
   readonly begin: Begin<Request>
-  /** Then `tenant` is never asked. */
-  readonly isExempt: boolean
+  /** Then a route cannot be judged until its whole name is known. */
+  readonly hasSkip: boolean
+  private readonly isExempt: boolean
   private readonly isListed: (method: string, pattern: string) => boolean
   private readonly reported = new Set<string>()
 
@@ -31,6 +33,7 @@ export class AppGuard<Request> {
     if ('route' in routeOptions) throw new TypeError("route names one route: give it to that route's own idempotent()")
     this.begin = prepare(guard, routeOptions)
     this.isExempt = guard.route({ mode: routeOptions.mode }).modes.usual === 'exempt'
+    this.hasSkip = typeof skip === 'function' || skip?.length > 0
     this.options = routeOptions
     this.isListed = typeof skip === 'function' ? this.askerOf(skip) : matcherOf(skip)
   }
@@ -38,6 +41,15 @@ export class AppGuard<Request> {
   /** A route with several paths has commas between them. It is skipped only if each of them is. */
   skips(method: string, pattern: string): boolean {
     return pattern.split(/,(?=\/)/).every((path) => this.isListed(method, path))
+  }
+
+  /** Throws unless the route may be served. `earlier` are its functions that come before the guard. */
+  admit(method: string, pattern: string, earlier: readonly object[]): void {
+    const refusal = refusalOf(`${method} ${pattern}`, earlier)
+    if (!refusal || this.isExempt || isSafeMethod(method) || this.skips(method, pattern)) return
+    // The app's error handler may keep quiet about it.
+    this.report(refusal.message)
+    throw refusal
   }
 
   /** Logs a fault in the app's set-up, the first time that it is seen. */

@@ -17,6 +17,7 @@ interface Onion<Context> {
 /**
  * Runs a chain inside the guard. The framework writes the answer as usual, after its outer middleware. If it has
  * answered already, because a timer did not wait for the handler, the late answer is written through `respond`.
+ * That decides the key but is not stored, since it has missed the middleware, which may remove private fields.
  */
 export async function runOnion<Context extends object>(held: SharedResponse, onion: Onion<Context>): Promise<void> {
   const { speakers, testimony } = held
@@ -37,6 +38,7 @@ export async function runOnion<Context extends object>(held: SharedResponse, oni
         if (!speaker.hasPassedOn) await held.threw(error)
         throw error
       } finally {
+        if (speaker.hasPassedOn) held.run.storeNoResponse()
         speaker.isDone = true
       }
     })
@@ -45,6 +47,7 @@ export async function runOnion<Context extends object>(held: SharedResponse, oni
   }
 
   const respondLate = (work: Promise<void>): void => {
+    held.run.storeNoResponse()
     const speaker = speakers.add()
     speaker.run(() => onion.respond(speaker.view(onion.context), work))
   }

@@ -5,16 +5,16 @@ import type { Policy } from '../../http/route.js'
 import type { Run } from '../../http/run.js'
 import { type TenantName, tenantNameOf } from '../../http/tenant.js'
 
-const wrappers = new WeakSet<object>()
+/** An enumerable member, for the reason that `beforeReplay` has one. */
+const WRAPPER = 'unavez.idempotent'
 
 /** Marks what `idempotent()` gives. An outer wrapper that sees the mark leaves the request to it, so its options win. */
 export function asWrapper<Wrapper extends object>(wrapper: Wrapper): Wrapper {
-  wrappers.add(wrapper)
-  return wrapper
+  return Object.assign(wrapper, { [WRAPPER]: true })
 }
 
 export function isWrapper(value: unknown): boolean {
-  return wrappers.has(value as object)
+  return Object.hasOwn(Object(value), WRAPPER)
 }
 
 /** The settings of one wrapper. */

@@ -3,7 +3,6 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { type Guard, OPERATION } from '../../http/guard.js'
 import { REQUEST_KEY } from '../../http/request-key.js'
 import { AppGuard, type AppOptions } from './app-guard.js'
-import { Chain } from './chain.js'
 import { OverheardBody } from './overheard-body.js'
 import { type Begin, isSafeMethod } from './prepare.js'
 import { CLAIM, type Claim, isWrapper } from './twice.js'
@@ -19,25 +18,11 @@ export class RoutesGuard<Request, Handler extends object> extends AppGuard<Reque
   ) {
     super(guard, options)
   }
-}
 
-const checks = new WeakSet<object>()
-
-/**
- * Marks middleware that every request must pass, a retry too. `guardRoutes` starts its guard after it.
- *
- * @example
- * app.post('/refunds', authenticate, beforeReplay(requireAdmin), refund, respond)
- */
-export function beforeReplay<Check extends (...args: never[]) => unknown>(check: Check): Check {
-  if (typeof check !== 'function') throw new TypeError('beforeReplay() takes one middleware function')
-  checks.add(check)
-  return check
-}
-
-/** A router renders its own errors, so it cannot lie inside a guard. */
-function staysOutside(middleware: object): boolean {
-  return checks.has(middleware) || 'handle' in middleware || 'router' in middleware
+  /** Throws unless the route may be served. One that has its own wrapper has said where its guard starts. */
+  admitRoute(method: string, pattern: string, functions: readonly Handler[], isOnTheWay = false): void {
+    if (!functions.some(isWrapper)) this.admit(method, pattern, isOnTheWay ? functions : functions.slice(0, -1))
+  }
 }
 
 export interface RouteShape {
@@ -45,28 +30,31 @@ export interface RouteShape {
   readonly isForAllMethods: boolean
 }
 
+/** As `all('/api/*', authenticate)` and a catch-all 404 are. It is another way to write `use`. */
+export function isMiddleware({ path, isForAllMethods }: RouteShape): boolean {
+  return isForAllMethods && `${path}`.includes('*')
+}
+
+export function isBroad({ path, isForAllMethods }: RouteShape): boolean {
+  return isForAllMethods || `${path}`.includes('*')
+}
+
 /**
- * Whether a route only lies on the way to others, as `all('/api/*', authenticate)` does, or catches what none of them
- * took. A guard there would replay before that authentication, or store a 404. `later` gives the later routes that match.
+ * Whether a route lies on the way to a narrower one, as `post('/api/*', authenticate)` does. All its functions then come
+ * before that route's guard. `later` gives the later routes that match.
  */
 export function isOnlyOnTheWay(route: RouteShape, later: () => readonly RouteShape[]): boolean {
-  const hasWildcard = ({ path }: RouteShape): boolean => `${path}`.includes('*')
-  const isBroad = (one: RouteShape): boolean => one.isForAllMethods || hasWildcard(one)
-  if (route.isForAllMethods && hasWildcard(route)) return true
   return isBroad(route) && !later().every(isBroad)
 }
 
-/** One request's way through the routes. `Chain` says where in a route the guard starts. */
-export class Visit<Request extends object, Handler extends { readonly name: string }> {
+/** One request's way through the routes. */
+export class Visit<Request extends object, Handler extends object> {
   /** Of the route that the request has reached, with its mount paths. */
   pattern: string | undefined
-  /** The functions of that route, and the request's way through them. */
-  protected functions: readonly Handler[] = []
-  protected chain: Chain<Request> | undefined
   private readonly body: OverheardBody
   private readonly url: string
   private isLeftAlone = false
-  private guarded: { readonly handler: Handler | undefined; readonly start: number; readonly route: string } | undefined
+  private guarded: { readonly handler: Handler; readonly route: string } | undefined
 
   /** `app` is undefined while the request is outside every guarded app or router. */
   constructor(
@@ -83,35 +71,23 @@ export class Visit<Request extends object, Handler extends { readonly name: stri
   /** Says whether the route that the request has come to is for the app's guard. */
   reach(pattern: string, functions: readonly Handler[], isAnswered: boolean): boolean {
     this.pattern = pattern
-    this.functions = functions
-    this.chain = undefined
     if (!isAnswered) this.noteSecondRoute()
     this.isLeftAlone = functions.some(isWrapper) || this.app?.skips(this.method, pattern) !== false
     if (this.isLeftAlone) this.body.drop()
     return !this.isLeftAlone
   }
 
-  /** Whether the guard starts at this function of the route, which is not its last. */
-  protected async startsAt(index: number): Promise<boolean> {
-    const { app, functions } = this
-    if (this.claim) return this.guarded?.start === index
-    if (!app || functions.slice(index, -1).some(staysOutside)) return false
-    this.chain ??= new Chain(app, this.route, this.request, this.raw, this.res)
-    return this.chain.startsHere(functions[index]?.name)
-  }
-
-  /** The guard around `rest`, which stands for the route's remaining functions. Undefined if they get none. */
-  protected guard(rest: readonly Handler[], isAnswered: boolean): Handler | undefined {
+  /** The guard around a route's last function. Undefined if it gets none. */
+  protected guard(handler: Handler, isAnswered: boolean): Handler | undefined {
     const { app } = this
-    const handler = this.functions.at(-1)
     // The request is already inside a guard. One that comes to the same handler again is refused by its wrapper.
     if (!app || (this.claim && this.guarded?.handler !== handler)) return undefined
     if (isAnswered) this.reportEarlyAnswer(app)
     // The answer has left, so no key can be claimed for it.
     if (isAnswered && this.res.writableEnded) return undefined
-    this.guarded = { handler, start: this.functions.length - rest.length, route: this.route }
+    this.guarded = { handler, route: this.route }
     this.body.keep()
-    return app.wrap(app.begin, rest)
+    return app.wrap(app.begin, [handler])
   }
 
   private get method(): string {

@@ -14,10 +14,12 @@ import express4 from 'express4'
 import Fastify from 'fastify'
 import { Hono } from 'hono'
 import { HTTPException } from 'hono/http-exception'
+import { Hono as Hono5 } from 'hono5'
+import { HTTPException as HTTPException5 } from 'hono5/http-exception'
 import createError from 'http-errors'
 import Koa from 'koa'
 import { from, map, merge, take } from 'rxjs'
-import { idempotent as forExpress, guardRoutes as guardExpress } from '../../../src/adapters/express.js'
+import { beforeReplay, idempotent as forExpress } from '../../../src/adapters/express.js'
 import { idempotent as forFastify, guardRoutes as guardFastify } from '../../../src/adapters/fastify.js'
 import { idempotent as forFetch } from '../../../src/adapters/fetch.js'
 import { idempotent as forHono } from '../../../src/adapters/hono.js'
@@ -28,9 +30,7 @@ import { addShop } from '../../support/shop.js'
 import { scriptOf } from './play.js'
 
 const options = { tenant: 'shop' }
-/** With these, a whole app's guard takes in the route's middleware. */
-const signedIn = { tenant: (request) => request.user }
-const signIn = (request) => Object.assign(request, { user: 'shop' })
+const declared = (chain) => [...chain.slice(0, -1).map((one) => beforeReplay(one)), chain.at(-1)]
 const BUSY = { 'x-busy': '1' }
 const serverFor = (http2, listener) => (http2 ? createHttp2(listener) : createHttp1(listener))
 const requestListener = (fetch) => getRequestListener(fetch, { overrideGlobalObjects: false })
@@ -83,18 +83,7 @@ const onExpress = (express) => (guard) =>
   createHttp1(expressApp(express, (app, chain) => app.post('/pay', forExpress(guard, options, ...chain))))
 
 const onWholeExpress = (express) => (guard) =>
-  createHttp1(expressApp(express, (app, chain) => addShop(express, app, guard, chain)))
-
-const onSignedInExpress = (guard) =>
-  createHttp1(
-    expressApp(express5, (app, chain) =>
-      guardExpress(
-        app.post('/pay', (req, _res, next) => signIn(req) && next(), chain),
-        guard,
-        signedIn,
-      ),
-    ),
-  )
+  createHttp1(expressApp(express, (app, chain) => addShop(express, app, guard, declared(chain))))
 
 const onFastify =
   ({ hasHelper = false, isWhole = false }) =>
@@ -120,7 +109,7 @@ const onFastify =
   }
 
 const onNest =
-  (Platform, by = 'interceptor', isSignedIn = false) =>
+  (Platform, by = 'interceptor') =>
   async (guard, http2) => {
     const partsOf = (context) => ({
       script: scriptOf(context.switchToHttp().getRequest().headers),
@@ -167,26 +156,24 @@ const onNest =
     const guarding = { interceptor: [UseInterceptors(forNest(guard, options))], decorator: [Idempotent()], module: [] }[
       by
     ]
-    const [outer, inner] = [UseInterceptors(timer('outer'), hook), UseInterceptors(gate, timer('inner'))]
+    const use = (...interceptors) => UseInterceptors(...interceptors.map((one) => beforeReplay(one)))
+    const [outer, inner] = [use(timer('outer'), hook), use(gate, timer('inner'))]
     for (const decorate of [Post('pay'), outer, ...guarding, inner])
       decorate(Payouts.prototype, 'pay', Object.getOwnPropertyDescriptor(Payouts.prototype, 'pay'))
     Controller()(Payouts)
     class Root {}
     const imports =
-      by === 'interceptor'
-        ? []
-        : [IdempotencyModule.forRoot({ guard, ...(isSignedIn ? signedIn : options), everyRoute: by === 'module' })]
+      by === 'interceptor' ? [] : [IdempotencyModule.forRoot({ guard, ...options, everyRoute: by === 'module' })]
     Module({ imports, controllers: [Payouts] })(Root)
     const platform = Platform === FastifyAdapter ? new Platform({ http2 }) : new Platform()
     const app = await NestFactory.create(Root, platform, { logger: false })
     if (Platform === ExpressAdapter) app.useBodyParser('text')
-    if (isSignedIn) app.useGlobalGuards({ canActivate: (context) => signIn(context.switchToHttp().getRequest()) })
     await app.init()
     await platform.getInstance().ready?.()
     return app.getHttpServer()
   }
 
-function hono(guard, http2) {
+const onHono = (Hono, HTTPException) => (guard, http2) => {
   const timer = (place) => (c, next) => {
     const fired = scriptOf(c.req.raw.headers)[place]?.then((status) => {
       c.header('x-busy', '1')
@@ -212,39 +199,36 @@ function hono(guard, http2) {
   return serverFor(http2, requestListener(app.fetch))
 }
 
-const onKoa =
-  (isWhole, isSignedIn = false) =>
-  (guard, http2) => {
-    const timer = (place) => (ctx, next) => {
-      const fired = scriptOf(ctx.headers)[place]?.then((status) => {
-        ctx.status = status
-        ctx.set(BUSY)
-      })
-      return fired ? Promise.race([next(), fired]) : next()
-    }
-    const gate = async (ctx, next) => {
-      const { gate } = scriptOf(ctx.headers)
-      if (!gate) return next()
-      ctx.status = await gate()
-    }
-    const hook = async (ctx, next) => {
-      await next()
-      const { hook } = scriptOf(ctx.headers)
-      if (hook?.throws) ctx.throw(hook.status)
-      if (hook) ctx.status = hook.status
-    }
-    const handler = async (ctx) => {
-      ctx.status = await scriptOf(ctx.headers).work(await text(ctx.req), (name, value) => ctx.set(name, value))
-      ctx.body = {}
-    }
-    const app = new Koa().use(timer('outer')).use(hook)
-    app.silent = true
-    const chain = [gate, timer('inner'), handler]
-    if (isSignedIn) app.use((ctx, next) => signIn(ctx) && next())
-    if (isWhole) guardKoa(app, guard, isSignedIn ? signedIn : options)
-    app.use(isWhole ? new Router().post('/pay', ...chain).routes() : forKoa(guard, options, ...chain))
-    return serverFor(http2, app.callback())
+const onKoa = (isWhole) => (guard, http2) => {
+  const timer = (place) => (ctx, next) => {
+    const fired = scriptOf(ctx.headers)[place]?.then((status) => {
+      ctx.status = status
+      ctx.set(BUSY)
+    })
+    return fired ? Promise.race([next(), fired]) : next()
   }
+  const gate = async (ctx, next) => {
+    const { gate } = scriptOf(ctx.headers)
+    if (!gate) return next()
+    ctx.status = await gate()
+  }
+  const hook = async (ctx, next) => {
+    await next()
+    const { hook } = scriptOf(ctx.headers)
+    if (hook?.throws) ctx.throw(hook.status)
+    if (hook) ctx.status = hook.status
+  }
+  const handler = async (ctx) => {
+    ctx.status = await scriptOf(ctx.headers).work(await text(ctx.req), (name, value) => ctx.set(name, value))
+    ctx.body = {}
+  }
+  const app = new Koa().use(timer('outer')).use(hook)
+  app.silent = true
+  const chain = [gate, timer('inner'), handler]
+  if (isWhole) guardKoa(app, guard, options)
+  app.use(isWhole ? new Router().post('/pay', ...declared(chain)).routes() : forKoa(guard, options, ...chain))
+  return serverFor(http2, app.callback())
+}
 
 function fetchHandler(guard, http2) {
   const pay = forFetch(guard, options, async (request) => {
@@ -261,30 +245,31 @@ function fetchHandler(guard, http2) {
 }
 
 const BOTH = ['HTTP/1.1', 'HTTP/2']
+const TIMERS = ['outer', 'inner']
 const NO_CHAIN = ['gate', 'inner']
 const HANDLER_ALONE = [...NO_CHAIN, 'hook-throws', 'hook-changes']
 
-/** `lacks` are the parts that the framework has no place for. Where `isWhole`, one line guards the whole app. */
+/**
+ * `lacks` are the parts that the framework has no place for. After the timers in `losesLate`, the handler's answer misses
+ * middleware. Where `isWhole`, one line guards the whole app.
+ */
 export const apps = {
   'node:http': { create: node, protocols: BOTH, lacks: HANDLER_ALONE },
   'Express 4': { create: onExpress(express4) },
   'Express 5': { create: onExpress(express5) },
   Fastify: { create: onFastify({}), protocols: BOTH, lacks: NO_CHAIN },
   'Fastify, with a helper on its reply': { create: onFastify({ hasHelper: true }), protocols: BOTH, lacks: NO_CHAIN },
-  'Nest on Express': { create: onNest(ExpressAdapter) },
-  'Nest on Fastify': { create: onNest(FastifyAdapter), protocols: BOTH },
-  Hono: { create: hono, protocols: BOTH },
-  Koa: { create: onKoa(false), protocols: BOTH },
+  'Nest on Express': { create: onNest(ExpressAdapter), losesLate: TIMERS },
+  'Nest on Fastify': { create: onNest(FastifyAdapter), losesLate: TIMERS, protocols: BOTH },
+  'Hono 4': { create: onHono(Hono, HTTPException), protocols: BOTH, losesLate: ['inner'] },
+  'Hono 5': { create: onHono(Hono5, HTTPException5), protocols: BOTH, losesLate: ['inner'] },
+  Koa: { create: onKoa(false), losesLate: TIMERS, protocols: BOTH },
   fetch: { create: fetchHandler, protocols: BOTH, lacks: HANDLER_ALONE, marksOtherAnswers: false },
   'a whole app of 30 routes on Express 4': { create: onWholeExpress(express4), isWhole: true },
   'a whole app of 30 routes on Express 5': { create: onWholeExpress(express5), isWhole: true },
   'a whole app on Fastify': { create: onFastify({ isWhole: true }), protocols: BOTH, lacks: NO_CHAIN, isWhole: true },
-  'a whole app on Koa': { create: onKoa(true), isWhole: true },
-  'a whole Nest app on Express': { create: onNest(ExpressAdapter, 'module'), isWhole: true },
-  'a whole Nest app on Fastify': { create: onNest(FastifyAdapter, 'module'), isWhole: true },
-  // What a refusal by middleware does in these is in chains.test.ts.
-  'a whole app on Express, with middleware inside': { create: onSignedInExpress, lacks: ['gate'] },
-  'a whole app on Koa, with middleware inside': { create: onKoa(true, true), lacks: ['gate'] },
-  'a whole Nest app, with interceptors inside': { create: onNest(ExpressAdapter, 'module', true), lacks: ['gate'] },
-  "Nest's decorator": { create: onNest(ExpressAdapter, 'decorator') },
+  'a whole app on Koa': { create: onKoa(true), losesLate: TIMERS, isWhole: true },
+  'a whole Nest app on Express': { create: onNest(ExpressAdapter, 'module'), losesLate: TIMERS, isWhole: true },
+  'a whole Nest app on Fastify': { create: onNest(FastifyAdapter, 'module'), losesLate: TIMERS, isWhole: true },
+  "Nest's decorator": { create: onNest(ExpressAdapter, 'decorator'), losesLate: TIMERS },
 }

@@ -4,11 +4,12 @@
 const RELEASING = [401, 403, 405, 413, 415, 425, 429]
 
 const isPaid = (answer) => answer.status === 201 && answer.headers['x-made-by'] === 'handler'
+const isWithheld = (answer) => answer.status === 409 && answer.body.includes('its response is not stored')
 
 /**
  * `promises` says what the system can know: `seesWhoAnswers` is false for the gateway, and `marksOtherAnswers` is
  * false where another's answer never passes through the guard. `isGateOutside` is true where a route's middleware comes
- * before the guard. Returns the faults, in words.
+ * before the guard. `losesLate` names the timers after which the handler's answer misses middleware. Returns the faults, in words.
  */
 export function audit({ who, status, when }, { effects, first, meanwhile, retries }, promises) {
   const faults = []
@@ -47,7 +48,11 @@ export function audit({ who, status, when }, { effects, first, meanwhile, retrie
     require(!first?.headers['x-made-by'], "the middleware's answer has the handler's header")
     if (promises.marksOtherAnswers)
       require(!first || first.headers['idempotency-status'] === 'unknown', "the middleware's answer was not marked")
-    require(retries.every(isPaid), "the handler's late answer was not replayed")
+    if (promises.losesLate?.includes(who))
+      require(retries.every(
+        isWithheld,
+      ), 'a late answer that missed middleware did not complete the key with no response')
+    else require(retries.every(isPaid), "the handler's late answer was not replayed")
     require(retries.every(
       ({ headers }) => !headers['x-busy'] && !headers['idempotency-status'],
     ), "the replay has the middleware's headers")
