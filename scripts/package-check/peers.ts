@@ -20,8 +20,8 @@ export async function checkNewestPeers(project: Project, tarball: string): Promi
 
   const mysql = await startMysql('mysql')
   project.run('node', 'server-suite.js', mysql.url)
-  await mysql.kill()
+  await mysql.process.kill()
   const mongodb = await startReplicaSet(1)
   project.run('node', 'server-suite.js', mongodb.url)
-  await Promise.all(mongodb.servers.map((server) => server.kill()))
+  await Promise.all(mongodb.servers.map((server) => server.process.kill()))
 }

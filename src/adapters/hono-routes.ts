@@ -13,7 +13,8 @@ export interface Matched {
 type Interceptor = (handler: Handler, next: Next) => unknown
 
 const interceptors = new WeakMap<Context, Interceptor>()
-const watchers = new WeakSet<Handler>()
+/** A member, so that it shows through the Proxy that Sentry puts around each function. */
+const WATCHER = Symbol('unavez.watcher')
 
 /** The running function, and the later ones. Hono 5 has no `matchedRoutes`, and Hono 4.0 has no `hono/route`. */
 export function remainingOf(c: Context): Matched[] {
@@ -31,12 +32,12 @@ export function interceptLater(c: Context, intercept: Interceptor): boolean {
   interceptors.set(c, intercept)
   for (const [entry] of matches.slice(c.req.routeIndex + 1)) {
     const [handler] = entry
-    if (watchers.has(handler)) continue
+    if (WATCHER in handler) continue
     entry[0] = (each, next) => {
       const interceptor = interceptors.get(each)
       return interceptor ? interceptor(handler, next) : handler(each, next)
     }
-    watchers.add(entry[0])
+    Object.assign(entry[0], { [WATCHER]: true })
   }
   return true
 }

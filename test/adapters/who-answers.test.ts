@@ -55,15 +55,19 @@ for (const [name, ...frameworks] of [
   ['express-async-errors', 'Express 4'],
   ['OpenTelemetry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Nest on Express'],
   ["OpenTelemetry's former package for Fastify", 'Fastify'],
-  ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4'],
+  ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4', 'Hono 5'],
 ]) {
-  test(`whole apps behave the same under ${name}`, quickOn(['express-async-errors', 'Sentry'], name), async () => {
-    const program = `${import.meta.dirname}/who-answers/instrumented.ts`
-    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, name, ...frameworks])
-    expect(JSON.parse(stdout)).toEqual(
-      Object.fromEntries(frameworks.map((one) => [one, { isInstrumented: true, faults: [] }])),
-    )
-  })
+  test(
+    `whole apps behave the same under ${name}`,
+    quickOn(['express-async-errors', 'OpenTelemetry'], name),
+    async () => {
+      const program = `${import.meta.dirname}/who-answers/instrumented.ts`
+      const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, name, ...frameworks])
+      expect(JSON.parse(stdout)).toEqual(
+        Object.fromEntries(frameworks.map((one) => [one, { isInstrumented: true, faults: [] }])),
+      )
+    },
+  )
 }
 
 /**
