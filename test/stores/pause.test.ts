@@ -216,8 +216,8 @@ describe.skipIf(!isInstalled('postgres'))('PostgreSQL', () => {
     const program = `
       import { createOnce, openStore } from '${ROOT}/dist/index.js'
       const once = createOnce({ store: await openStore('${url}'), tenant: 'shop', lease: '1s' })
-      async function work({ client }) {
-        await client.query('insert into ledger values (1)')
+      async function work({ transaction }) {
+        await transaction.query('insert into ledger values (1)')
         console.log('freezing')
         process.kill(process.pid, 'SIGSTOP')
       }
