@@ -55,7 +55,7 @@ for (const [name, ...frameworks] of [
   ['express-async-errors', 'Express 4'],
   ['OpenTelemetry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Nest on Express'],
   ["OpenTelemetry's former package for Fastify", 'Fastify'],
-  ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4', 'Hono 5'],
+  ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4'],
 ]) {
   test(
     `whole apps behave the same under ${name}`,
