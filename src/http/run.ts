@@ -14,7 +14,6 @@ import { mayEncloseFailure, outcomeOfEnclosed } from './enclosed-failures.js'
 import type { Exchange } from './exchange.js'
 import { Intake } from './intake.js'
 import type { Classify, RoutePolicy } from './policy.js'
-import type { Prelude } from './prelude.js'
 import { isFinalRejection, outcomeOfStatus } from './profiles.js'
 import { type Hosts, redirectMarks } from './redirects.js'
 import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from './response.js'
@@ -48,8 +47,6 @@ export class Run<Client = unknown> {
   readonly isGuarded: boolean
   /** The response leaves as it is made, and `finish` gets a copy of it. */
   readonly isObserved: boolean
-  /** @internal Set while the functions before a route's handler run, where a whole app's guard has taken them in. */
-  prelude: Prelude | undefined
   /** These are true private members, because an adapter may keep a run on a request that somebody logs. */
   readonly #work: Work<Client>
   readonly #policy: RoutePolicy
@@ -96,7 +93,6 @@ export class Run<Client = unknown> {
 
   /** Says that the handler has just thrown, where its framework will answer that later. */
   noteThrow(): void {
-    this.prelude?.stop()
     this.#work.attempt.transaction?.noteThrow?.()
   }
 
@@ -118,7 +114,6 @@ export class Run<Client = unknown> {
 
   /** Saves the outcome. No byte may leave before this resolves. A body over the limit need not be whole. */
   finish(response: StoredResponse, author: Author): Promise<Delivery> {
-    this.prelude?.stop()
     const { length } = response.body
     const save = (): Promise<Delivery> => this.#save(response, author)
     if (this.#saving) return this.#saving.then(save)
@@ -207,9 +202,6 @@ export class Run<Client = unknown> {
     }
     const { attempt } = this.#work
     const isRepeat = !(attempt instanceof LooseAttempt) && attempt.claimed.attempt?.continues
-    const early = !isOutcome(classified) && this.prelude?.outcomeOf(response.status, author, this.#policy.profile)
-    // A refusal before the handler says nothing of an earlier attempt, so a key that was held stays held.
-    if (early) return { outcome: isRepeat ? 'not-executed' : early, cause: `status-${response.status}` }
     if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }
     if (isOutcome(classified)) return { outcome: classified, cause: 'declared' }
     // GraphQL and tRPC have caught the throw, and have reported it in the body.
