@@ -46,11 +46,27 @@ export interface PlatformRequest extends Parsed {
  */
 export function idempotent<Request extends object>(guard: Guard, options: IdempotentOptions<Request>): NestInterceptor {
   const guarded = guarding(guard, options)
+  const isExempt = guard.route({ mode: options.mode }).modes.usual === 'exempt'
   const interceptor: NestInterceptor = {
-    intercept: (context, next) =>
-      (lastWrapperOf(context) ?? interceptor) === interceptor ? guarded(context, next) : next.handle(),
+    intercept(context, next) {
+      const last = lastWrapperOf(context)
+      if (!last && !isExempt) refuseOwnInterceptors(context)
+      return (last ?? interceptor) === interceptor ? guarded(context, next) : next.handle()
+    },
   }
   return asWrapper(interceptor)
+}
+
+/** A global interceptor runs before a route's own, so a replay would pass by any check among them. */
+function refuseOwnInterceptors(context: ExecutionContext): void {
+  if (context.getType() !== 'http') return
+  const request = context.switchToHttp().getRequest<PlatformRequest & { method: string }>()
+  if (isSafeMethod(request.method) || [context.getClass(), context.getHandler()].flatMap(interceptorsOf).length === 0)
+    return
+  throw new Error(
+    `unavez refuses ${request.method} ${patternOf(request)}, because a replay by a global interceptor would skip the route's own. ` +
+      "Use IdempotencyModule's everyRoute and declare them with beforeReplay(), or give the route its own idempotent().",
+  )
 }
 
 /** Of the wrappers on a route's controller and on its method, the last one guards it. */

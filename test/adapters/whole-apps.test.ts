@@ -285,6 +285,18 @@ describe.each([
     })
   })
 
+  test('a global interceptor refuses a route whose own interceptors a replay would pass by', async () => {
+    const { guard, claims } = watchedGuard()
+    const checking = UseInterceptors({ intercept: (context, next) => check(context) && next.handle() })
+    const url = await start([], controller('', { pay: [pay, Post('pay'), checking] }), idempotent(guard, { tenant }))
+    expect({ ...(await asStranger(`${url}/pay`)), claims }).toEqual({
+      own: 500,
+      stranger: 500,
+      replayed: false,
+      claims: [],
+    })
+  })
+
   test('an interceptor that retries cannot run a guarded route again', async () => {
     const fail = vi.fn(() => Promise.reject(new Error('The provider timed out')))
     const retrying = UseInterceptors(beforeReplay({ intercept: (_context, next) => next.handle().pipe(retry(2)) }))
