@@ -126,8 +126,9 @@ test.for([
     const slow = { PROVIDER_TIMEOUT_MS: '60000', SETTLE_DELAY_MS: '600000' }
     const api = await startDeployment(kind, slow, await releasedVersion('0.2.0'))
     const requests = {
-      paid: [PATHS.PAYOUT, payout('3001234567')],
+      // Its webhook goes to the process that took it, and only the first one's port is served after the restart.
       pending: [PATHS.PAYIN_QR, { amount: 7 }],
+      paid: [PATHS.PAYOUT, payout('3001234567')],
       charged: [PATHS.CHARGE, { amount: 5, currency: 'usd' }],
       maybePaid: [PATHS.PAYOUT, payout('3000000500')],
       maybeNot: [PATHS.PAYOUT, payout('3000000503')],

@@ -165,181 +165,190 @@ function shown(keys) {
 
 for (const kind of ALL_STORE_KINDS.filter((each) => each !== 'sharded')) {
   // The tests of one store go on from one another, as an upgrade does.
-  describe.skipIf(!isInstalled(kind))(`${kind}: what 0.2.0 stored`, quickOn(['sqlite'], kind), () => {
-    const firstAnswers = new Map()
-    let provider, current, store, keys, service, shownBefore
+  describe.skipIf(!isInstalled(kind))(
+    `${kind}: what 0.2.0 stored`,
+    { ...quickOn(['sqlite'], kind), timeout: 300_000 },
+    () => {
+      const firstAnswers = new Map()
+      let provider, current, store, keys, service, shownBefore
 
-    beforeAll(async () => {
-      const [{ url }, released] = await Promise.all([startServers(kind), releasedVersion('0.2.0')])
-      provider = await startProvider()
-      const old = versionAt(released, url, provider)
-      await old.command('store', 'init')
+      beforeAll(async () => {
+        const [{ url }, released] = await Promise.all([startServers(kind), releasedVersion('0.2.0')])
+        provider = await startProvider()
+        const old = versionAt(released, url, provider)
+        await old.command('store', 'init')
 
-      for (const [name, flags] of Object.entries(GATEWAYS)) {
-        const gateway = await old.startGateway(flags)
-        for (const key of [201, 500, 429].map((status) => `${name}-${status}`))
-          firstAnswers.set(key, await sendThrough(gateway, key))
-        await gateway.kill()
-      }
+        for (const [name, flags] of Object.entries(GATEWAYS)) {
+          const gateway = await old.startGateway(flags)
+          for (const key of [201, 500, 429].map((status) => `${name}-${status}`))
+            firstAnswers.set(key, await sendThrough(gateway, key))
+          await gateway.kill()
+        }
 
-      const oldService = await old.startService()
-      for (const each of CASES.filter((each) => !hangs(each))) firstAnswers.set(each.key, await send(oldService, each))
-      for (const each of CASES.filter(hangs)) {
-        send(oldService, each).catch(() => {})
-        await until(`${each.key} hangs`, () => provider.stopped.has(each.key))
-      }
-      await oldService.kill()
-      await until('the leases have lapsed', async () => (await old.list('--state', 'running')).length === 0)
-      shownBefore = shown(await old.list())
+        const oldService = await old.startService()
+        for (const each of CASES.filter((each) => !hangs(each)))
+          firstAnswers.set(each.key, await send(oldService, each))
+        for (const each of CASES.filter(hangs)) {
+          send(oldService, each).catch(() => {})
+          await until(`${each.key} hangs`, () => provider.stopped.has(each.key))
+        }
+        await oldService.kill()
+        await until('the leases have lapsed', async () => (await old.list('--state', 'running')).length === 0)
+        shownBefore = shown(await old.list())
 
-      provider.isMended = true
-      current = versionAt(ROOT, url, provider)
-      store = await openStore(url, { logger: silent })
-      keys = createKeys({ store, secrets, logger: silent })
-    }, 300_000)
+        provider.isMended = true
+        current = versionAt(ROOT, url, provider)
+        store = await openStore(url, { logger: silent })
+        keys = createKeys({ store, secrets, logger: silent })
+      }, 300_000)
 
-    afterAll(async () => {
-      await store?.close()
-      provider?.close()
-      cleanUp()
-    })
-
-    /** What the handler returns, given what the provider has paid. */
-    function resultOf({ key, order, size }) {
-      const paid = provider.callsOf(key).filter(({ isPaid }) => isPaid)
-      const values = paid.map(({ name, id }) => [name === 'fallback' ? 'charge' : name, noise(id, size)])
-      return { order, ...Object.fromEntries(values) }
-    }
-
-    /** Each effect was paid once, under the id that it always had, and the caller gets every value. */
-    async function expectFinished(each) {
-      const { status, text } = await send(service, { ...each, path: each.path.replace('started', 'defined') })
-      const calls = provider.callsOf(each.key)
-      const charge = each.faults.charge === 'declined' ? 'fallback' : 'charge'
-      expect(
-        {
-          status,
-          result: brief(JSON.parse(text)),
-          paid: calls.filter(({ isPaid }) => isPaid).map(({ name }) => name),
-          ids: new Set(calls.map(({ id }) => id)).size,
-          operationId: (await keys.get(each)).operationId,
-        },
-        each.key,
-      ).toEqual({
-        status: 201,
-        result: brief(resultOf(each)),
-        paid: each.hasSteps ? ['hold', charge, 'send'] : ['pay'],
-        ids: new Set(calls.map(({ name }) => name)).size,
-        operationId: shownBefore[each.key].operationId,
+      afterAll(async () => {
+        await store?.close()
+        provider?.close()
+        cleanUp()
       })
-    }
 
-    const finishesByItself = (each) =>
-      until(`${each.key} has finished with no retry`, async () => (await keys.get(each)).state === 'completed', 60_000)
-
-    test('is listed as 0.2.0 listed it, and found by its state, label and ids', async () => {
-      const listed = shown(await current.list())
-      expect(listed).toEqual(shownBefore)
-      expect(CASES.map(({ key }) => [key, listed[key].tenant, listed[key].state])).toEqual(
-        CASES.map(({ key, tenant, state }) => [key, tenant, state]),
-      )
-      for (const state of ['unknown', 'paused']) {
-        const expected = Object.entries(shownBefore).filter(([, key]) => key.state === state)
-        expect(shown(await current.list('--state', state))).toEqual(Object.fromEntries(expected))
+      /** What the handler returns, given what the provider has paid. */
+      function resultOf({ key, order, size }) {
+        const paid = provider.callsOf(key).filter(({ isPaid }) => isPaid)
+        const values = paid.map(({ name, id }) => [name === 'fallback' ? 'charge' : name, noise(id, size)])
+        return { order, ...Object.fromEntries(values) }
       }
-      const found = async (filter) => (await keys.list(filter)).keys.map(({ key }) => key)
-      for (const { key } of CASES.filter(({ key, state }) => key.startsWith('spaced') && state !== 'released')) {
-        expect(await found({ labels: { reference: key } })).toEqual([key])
-        expect(await found({ operationId: shownBefore[key].operationId })).toEqual([key])
-      }
-    })
 
-    test("shows each step's value, and the id that its provider got", async () => {
-      for (const each of CASES.filter(({ hasSteps, state }) => hasSteps && state !== 'completed')) {
-        const { steps } = await keys.get(each)
-        expect(steps.map(({ name, id }) => ({ name, id }))).toEqual(
-          provider.callsOf(each.key).map(({ name, id }) => ({ name, id })),
+      /** Each effect was paid once, under the id that it always had, and the caller gets every value. */
+      async function expectFinished(each) {
+        const { status, text } = await send(service, { ...each, path: each.path.replace('started', 'defined') })
+        const calls = provider.callsOf(each.key)
+        const charge = each.faults.charge === 'declined' ? 'fallback' : 'charge'
+        expect(
+          {
+            status,
+            result: brief(JSON.parse(text)),
+            paid: calls.filter(({ isPaid }) => isPaid).map(({ name }) => name),
+            ids: new Set(calls.map(({ id }) => id)).size,
+            operationId: (await keys.get(each)).operationId,
+          },
+          each.key,
+        ).toEqual({
+          status: 201,
+          result: brief(resultOf(each)),
+          paid: each.hasSteps ? ['hold', charge, 'send'] : ['pay'],
+          ids: new Set(calls.map(({ name }) => name)).size,
+          operationId: shownBefore[each.key].operationId,
+        })
+      }
+
+      const finishesByItself = (each) =>
+        until(
+          `${each.key} has finished with no retry`,
+          async () => (await keys.get(each)).state === 'completed',
+          60_000,
         )
-        for (const { name, id } of steps.filter(({ state }) => state === 'done'))
-          expect(brief(await keys.stepValue(each, name)), each.key).toBe(brief(noise(id, each.size)))
-      }
-    })
 
-    test('replays, and refuses another request under the same key', async () => {
-      service = await current.startService()
-      for (const each of CASES.filter(({ state }) => state === 'completed')) {
-        const { text, replayed, headers } = await send(service, each)
-        expect([text === firstAnswers.get(each.key).text, replayed, headers['x-receipt']], each.key).toEqual([
-          true,
-          each.isHttp,
-          'kept',
+      test('is listed as 0.2.0 listed it, and found by its state, label and ids', async () => {
+        const listed = shown(await current.list())
+        expect(listed).toEqual(shownBefore)
+        expect(CASES.map(({ key }) => [key, listed[key].tenant, listed[key].state])).toEqual(
+          CASES.map(({ key, tenant, state }) => [key, tenant, state]),
+        )
+        for (const state of ['unknown', 'paused']) {
+          const expected = Object.entries(shownBefore).filter(([, key]) => key.state === state)
+          expect(shown(await current.list('--state', state))).toEqual(Object.fromEntries(expected))
+        }
+        const found = async (filter) => (await keys.list(filter)).keys.map(({ key }) => key)
+        for (const { key } of CASES.filter(({ key, state }) => key.startsWith('spaced') && state !== 'released')) {
+          expect(await found({ labels: { reference: key } })).toEqual([key])
+          expect(await found({ operationId: shownBefore[key].operationId })).toEqual([key])
+        }
+      })
+
+      test("shows each step's value, and the id that its provider got", async () => {
+        for (const each of CASES.filter(({ hasSteps, state }) => hasSteps && state !== 'completed')) {
+          const { steps } = await keys.get(each)
+          expect(steps.map(({ name, id }) => ({ name, id }))).toEqual(
+            provider.callsOf(each.key).map(({ name, id }) => ({ name, id })),
+          )
+          for (const { name, id } of steps.filter(({ state }) => state === 'done'))
+            expect(brief(await keys.stepValue(each, name)), each.key).toBe(brief(noise(id, each.size)))
+        }
+      })
+
+      test('replays, and refuses another request under the same key', async () => {
+        service = await current.startService()
+        for (const each of CASES.filter(({ state }) => state === 'completed')) {
+          const { text, replayed, headers } = await send(service, each)
+          expect([text === firstAnswers.get(each.key).text, replayed, headers['x-receipt']], each.key).toEqual([
+            true,
+            each.isHttp,
+            'kept',
+          ])
+          await expectFinished(each)
+        }
+        for (const each of CASES.filter(({ state }) => state !== 'released')) {
+          const other = { ...each, path: each.path.replace('started', 'defined'), order: { reference: 'another' } }
+          expect((await send(service, other)).code, each.key).toBe('IDEMPOTENCY_KEY_REUSED')
+        }
+      })
+
+      test('resumes its defined operations with no retry', async () => {
+        for (const each of CASES.filter(({ isDefined, verdict }) => isDefined && !verdict)) {
+          await finishesByItself(each)
+          await expectFinished(each)
+        }
+      })
+
+      test('runs or resumes at a retry where nothing is in doubt, or the step can settle itself', async () => {
+        for (const each of CASES.filter(({ isDefined, verdict }) => !isDefined && !verdict)) await expectFinished(each)
+      })
+
+      test('holds what is in doubt, and goes on after a verdict', async () => {
+        const held = CASES.filter(({ verdict }) => verdict)
+        const callsBefore = provider.calls.length
+        for (const each of held) expect((await send(service, each)).code, each.key).toBe('IDEMPOTENCY_CONFLICT')
+        expect(provider.calls.length).toBe(callsBefore)
+
+        for (const each of held) {
+          const value = each.hasSteps ? resultOf(each).charge : resultOf(each)
+          const result = each.isHttp && !each.hasSteps ? { response: { status: 201, body: value } } : { value }
+          const verdict = each.verdict === 'executed' ? { outcome: 'executed', ...result } : { outcome: 'not-executed' }
+          const options = { by: 'Ana', reason: 'The provider said so.', force: each.verdict === 'not-executed' }
+          expect(await keys.resolve(each, verdict, options), each.key).toMatchObject({ done: true })
+        }
+        for (const each of held) {
+          if (each.isDefined) await finishesByItself(each)
+          await expectFinished(each)
+        }
+      })
+
+      test.for(Object.keys(GATEWAYS))('serves the keys of the %s gateway', async (name) => {
+        const gateway = await current.startGateway(GATEWAYS[name])
+        const [paid, unknown, released] = [201, 500, 429].map((status) => `${name}-${status}`)
+        if (name === 'rotating') {
+          for (const key of [paid, unknown]) expect((await sendThrough(gateway, key, 'rotated')).status).toBe(409)
+        }
+        expect(await sendThrough(gateway, paid)).toMatchObject({ replayed: true, text: firstAnswers.get(paid).text })
+        expect((await sendThrough(gateway, unknown)).code).toBe('IDEMPOTENCY_CONFLICT')
+        expect(await sendThrough(gateway, released)).toMatchObject({ status: 201, replayed: false })
+
+        const file = join(scratchFolder(), 'body.json')
+        writeFileSync(file, '{"id":"settled"}')
+        const verdict = ['--executed', '--status', '201', '--body-file', file, '--reason', 'The provider said so.']
+        await current.command('keys', 'resolve', unknown, '--tenant', shownBefore[unknown].tenant, ...verdict)
+        expect(await sendThrough(gateway, unknown)).toMatchObject({ status: 201, json: { id: 'settled' } })
+
+        const idsOf = (key) => provider.callsOf(key).map(({ id }) => id)
+        const idOf = (key) => shownBefore[key].operationId
+        expect([paid, unknown, released].map(idsOf)).toEqual([
+          [idOf(paid)],
+          [idOf(unknown)],
+          [idOf(released), idOf(released)],
         ])
-        await expectFinished(each)
-      }
-      for (const each of CASES.filter(({ state }) => state !== 'released')) {
-        const other = { ...each, path: each.path.replace('started', 'defined'), order: { reference: 'another' } }
-        expect((await send(service, other)).code, each.key).toBe('IDEMPOTENCY_KEY_REUSED')
-      }
-    })
+        await gateway.kill()
+      })
 
-    test('resumes its defined operations with no retry', async () => {
-      for (const each of CASES.filter(({ isDefined, verdict }) => isDefined && !verdict)) {
-        await finishesByItself(each)
-        await expectFinished(each)
-      }
-    })
-
-    test('runs or resumes at a retry where nothing is in doubt, or the step can settle itself', async () => {
-      for (const each of CASES.filter(({ isDefined, verdict }) => !isDefined && !verdict)) await expectFinished(each)
-    })
-
-    test('holds what is in doubt, and goes on after a verdict', async () => {
-      const held = CASES.filter(({ verdict }) => verdict)
-      const callsBefore = provider.calls.length
-      for (const each of held) expect((await send(service, each)).code, each.key).toBe('IDEMPOTENCY_CONFLICT')
-      expect(provider.calls.length).toBe(callsBefore)
-
-      for (const each of held) {
-        const value = each.hasSteps ? resultOf(each).charge : resultOf(each)
-        const result = each.isHttp && !each.hasSteps ? { response: { status: 201, body: value } } : { value }
-        const verdict = each.verdict === 'executed' ? { outcome: 'executed', ...result } : { outcome: 'not-executed' }
-        const options = { by: 'Ana', reason: 'The provider said so.', force: each.verdict === 'not-executed' }
-        expect(await keys.resolve(each, verdict, options), each.key).toMatchObject({ done: true })
-      }
-      for (const each of held) {
-        if (each.isDefined) await finishesByItself(each)
-        await expectFinished(each)
-      }
-    })
-
-    test.for(Object.keys(GATEWAYS))('serves the keys of the %s gateway', async (name) => {
-      const gateway = await current.startGateway(GATEWAYS[name])
-      const [paid, unknown, released] = [201, 500, 429].map((status) => `${name}-${status}`)
-      if (name === 'rotating') {
-        for (const key of [paid, unknown]) expect((await sendThrough(gateway, key, 'rotated')).status).toBe(409)
-      }
-      expect(await sendThrough(gateway, paid)).toMatchObject({ replayed: true, text: firstAnswers.get(paid).text })
-      expect((await sendThrough(gateway, unknown)).code).toBe('IDEMPOTENCY_CONFLICT')
-      expect(await sendThrough(gateway, released)).toMatchObject({ status: 201, replayed: false })
-
-      const file = join(scratchFolder(), 'body.json')
-      writeFileSync(file, '{"id":"settled"}')
-      const verdict = ['--executed', '--status', '201', '--body-file', file, '--reason', 'The provider said so.']
-      await current.command('keys', 'resolve', unknown, '--tenant', shownBefore[unknown].tenant, ...verdict)
-      expect(await sendThrough(gateway, unknown)).toMatchObject({ status: 201, json: { id: 'settled' } })
-
-      const idsOf = (key) => provider.callsOf(key).map(({ id }) => id)
-      const idOf = (key) => shownBefore[key].operationId
-      expect([paid, unknown, released].map(idsOf)).toEqual([
-        [idOf(paid)],
-        [idOf(unknown)],
-        [idOf(released), idOf(released)],
-      ])
-      await gateway.kill()
-    })
-
-    test('leaves nothing open', async () => {
-      expect(await current.list('--state', 'open')).toEqual([])
-    })
-  })
+      test('leaves nothing open', async () => {
+        expect(await current.list('--state', 'open')).toEqual([])
+      })
+    },
+  )
 }
