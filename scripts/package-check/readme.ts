@@ -8,10 +8,12 @@ import type { Project } from './project.js'
 export async function checkReadme(project: Project): Promise<void> {
   const { cwd, env } = project
   const [port, gatewayPort] = [await freePort(), await freePort()]
-  const [, program = ''] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, 'README.md'), 'utf8')) ?? []
+  const readme = readFileSync(join(ROOT, 'README.md'), 'utf8')
+  const [, program = ''] = /```js\n(.*?)```/s.exec(readme) ?? []
   project.write('server.js', program.replace('3000', `${port}`))
-  const stores = new Set([/sqlite:[\w.]+/.exec(program)?.[0] ?? '', 'sqlite:unavez.db'])
-  for (const store of stores) project.run('npx', 'unavez', 'store', 'init', '--store', store)
+  for (const command of new Set(readme.match(/unavez store init --store sqlite:\w+\.db/g))) {
+    project.run('npx', ...command.split(' '))
+  }
   const server = new Process('node', ['server.js'], { cwd, env })
   const flags = ['--upstream', `http://127.0.0.1:${port}`, '--tenant', 'whoami:/me', '--port', `${gatewayPort}`]
   const gateway = new Process('npx', ['unavez', 'gateway', ...flags], { cwd, env })
