@@ -17,6 +17,9 @@ export async function copyOfStore(count: number): Promise<Verdict[]> {
     return { key, value: `paid ${key}` }
   })
 
+  const source = await openStore(from)
+  await source.pause().finally(() => source.close())
+
   const startedAt = performance.now()
   const command = new Process(process.execPath, [CLI, 'store', 'copy', from, to])
   const megabytes: number[] = []

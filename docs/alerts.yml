@@ -53,6 +53,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: The store lost writes or its clock leapt, and payments are refused until a person accepts that
+      - alert: UnavezStorePaused
+        expr: max by (job) (unavez_store_paused == 1)
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: The store has been paused on purpose for 30 minutes, and payments are refused until it is resumed
       - alert: UnavezStoreFailing
         expr: increase(unavez_faults_total{source="store"}[2m]) > 0
         for: 3m

@@ -2,7 +2,7 @@
 import { Gauge, type Registry } from 'prom-client'
 import type { Keys } from '../keys/keys.js'
 import type { StepLabels } from './step-labels.js'
-import { storeHealth } from './store-health.js'
+import { type StoreHealth, storeHealth } from './store-health.js'
 import { type Counts, countKeys, RESUMERS } from './summary.js'
 
 /** Every `cluster` worker reads the same store and has the same upstream, so prom-client must not add their gauges up. */
@@ -58,16 +58,28 @@ export function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels
     for (const { route, step, count } of summary?.stepsInDoubt ?? []) metric.set({ route, step }, count)
   })
 
-  new Gauge({
-    name: 'unavez_store_stopped',
-    help: '1 while the store serves nothing because it lost writes or its clock leapt',
-    registers,
-    ...SAME_IN_EVERY_WORKER,
-    async collect() {
-      const health = await storeHealth(keys)
-      this.set(health === 'store-unavailable' ? Number.NaN : Number(health !== 'ready'))
-    },
-  })
+  let probing: Promise<StoreHealth> | undefined
+
+  function healthGauge(name: string, help: string, holds: (health: StoreHealth) => boolean): void {
+    new Gauge({
+      name: `unavez_${name}`,
+      help,
+      registers,
+      ...SAME_IN_EVERY_WORKER,
+      async collect() {
+        probing ??= storeHealth(keys).finally(() => (probing = undefined))
+        const health = await probing
+        this.set(health === 'store-unavailable' ? Number.NaN : Number(holds(health)))
+      },
+    })
+  }
+
+  healthGauge(
+    'store_stopped',
+    '1 while the store serves nothing because it lost writes or its clock leapt',
+    (health) => health !== 'ready' && health !== 'store-paused',
+  )
+  healthGauge('store_paused', '1 while the store is paused on purpose', (health) => health === 'store-paused')
 }
 
 type Fill = (metric: Gauge, summary: Counts | undefined) => void

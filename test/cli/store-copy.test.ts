@@ -203,13 +203,16 @@ test('a backup of a serving store has every key from before it, and serves only 
   expect((await pay(`sqlite:${file}`, 'before')) === LARGE).toBe(true)
 })
 
-test('a backup that is taken while a leap has stopped the store still says that it lacks keys', async () => {
-  const [{ url }, file] = [await startStore('sqlite'), join(scratchFolder(), 'backup.db')]
-  const source = await (await opened(url)).retire()
-  await source.changeState((_state, at) => ({ stopped: { cause: 'clock-leap', detail: 'its clock leapt', at } }))
-  await backUpSqlite(sqliteFileIn(url), file)
-  expect((await (await opened(`sqlite:${file}`)).status()).stopped.cause).toBe('lost-writes')
-})
+test.each(['clock-leap', 'paused'])(
+  'a backup of a store with the stop %s still says that it lacks keys',
+  async (cause) => {
+    const [{ url }, file] = [await startStore('sqlite'), join(scratchFolder(), 'backup.db')]
+    const source = await (await opened(url)).retire()
+    await source.changeState((_state, at) => ({ stopped: { cause, detail: 'it lost nothing', at } }))
+    await backUpSqlite(sqliteFileIn(url), file)
+    expect((await (await opened(`sqlite:${file}`)).status()).stopped.cause).toBe('lost-writes')
+  },
+)
 
 test('a store of 0.1.0 is backed up as it is, and its keys replay from a copy', async () => {
   const released = await import(`${await releasedVersion()}/dist/index.js`)

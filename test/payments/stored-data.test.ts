@@ -203,7 +203,7 @@ describe('a ledger whose keys are gone', () => {
     await stop(api)
     removeKeys(api.env)
     await unavez(['store', 'init', '--store', api.keysUrl])
-    await unavez(['store', 'accept-loss', '--store', api.keysUrl, '--reason', 'The disk failed.'])
+    await unavez(['store', 'accept-loss', '--store', api.keysUrl, '--restored', '--reason', 'The disk failed.'])
     await restart(api)
     expect((await api.send(PATHS.PAYOUT, 'k', payout('3001234567'))).status).toBe(201)
   })

@@ -62,7 +62,7 @@ describe.skipIf(!isInstalled('mongodb'))('a single server', LONG, () => {
     await expect(store.insert(row('k'))).rejects.toMatchObject({ code: 'UNAVEZ_STORE_STOPPED' })
     await expect(openStore(url)).rejects.toMatchObject({ code: 'UNAVEZ_NO_STORE' })
     await initStore(url)
-    expect(await acceptLoss(url)).toMatchObject({ code: 0 })
+    expect(await acceptLoss(url, {}, '--restored')).toMatchObject({ code: 0 })
     await until('it serves again', () => store.insert(row('k', { open: true })))
     expect((await store.list({ open: true, limit: 9 })).rows).toHaveLength(1)
 

@@ -71,6 +71,10 @@ for (const kind of ALL_STORE_KINDS) {
         loss: expect.stringContaining('which is no loss'),
         revisions: before,
       })
+      const metrics = await (await fetch(`${gateway.admin}/metrics`)).text()
+      expect(metrics.split('\n')).toEqual(expect.arrayContaining(['unavez_store_paused 1', 'unavez_store_stopped 0']))
+      expect(metrics).not.toMatch(/faults_total.source="store". [1-9]/)
+      expect(gateway.process.output).not.toContain('"level":"error"')
 
       expect(await command(url, 'resume')).toMatchObject({ code: 0, stdout: expect.stringContaining('is ready') })
       for (const one of [gateway, later]) await untilReady(one)

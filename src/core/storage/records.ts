@@ -8,7 +8,18 @@ import { NoTransactionsError } from './errors.js'
 import { copyOf, dueOf, lookupsOf } from './filing.js'
 import type { LazyStore } from './lazy-store.js'
 import { decodeNote, encodeNote } from './notes.js'
-import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store, TallyCount, Transaction, WriteResult } from './store.js'
+import {
+  isRefusedByPause,
+  type KeyId,
+  type Row,
+  type RowPage,
+  type RowQuery,
+  type RowWrite,
+  type Store,
+  type TallyCount,
+  type Transaction,
+  type WriteResult,
+} from './store.js'
 import { Turns } from './turns.js'
 
 /** A result of more bytes than this is kept out of its record. */
@@ -235,7 +246,7 @@ export class Records<Client = unknown> {
       (error: unknown) => {
         if (error instanceof NoTransactionsError) throw error
         events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: false })
-        events.fault('store', error)
+        if (!isRefusedByPause(error)) events.fault('store', error)
         throw error
       },
     )

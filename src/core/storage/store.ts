@@ -157,6 +157,11 @@ export class StoreStoppedError extends Error {
   }
 }
 
+/** A pause is planned, so a call that it refuses is no fault. */
+export function isRefusedByPause(error: unknown): boolean {
+  return error instanceof StoreStoppedError && error.stopCause === 'paused'
+}
+
 function accountOf(cause: StopCause, detail: string): string {
   if (cause === 'paused') return `The store takes no new work, because ${detail}`
   if (cause === 'clock-ahead') return `This process waits, because ${detail}`

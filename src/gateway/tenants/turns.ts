@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Logger, messageOf } from '../../core/events.js'
 import { SLOWEST_CLOCK_RATE, systemRuntime, within } from '../../core/runtime.js'
-import { type Store, StoreStoppedError } from '../../core/storage/store.js'
+import { isRefusedByPause, type Store, StoreStoppedError } from '../../core/storage/store.js'
 import type { Guard } from '../../http/guard.js'
 import { REFUSALS, type Refusal } from '../../http/refusals.js'
 import { GATEWAY_REFUSALS } from '../refusals.js'
@@ -94,7 +94,8 @@ export class Turns {
       this.readAt = began
       return true
     } catch (error) {
-      this.guard.emit({ type: 'fault', source: 'store', message: messageOf(error), id: undefined })
+      if (!isRefusedByPause(error))
+        this.guard.emit({ type: 'fault', source: 'store', message: messageOf(error), id: undefined })
       return false
     }
   }

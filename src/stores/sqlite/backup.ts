@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { open, rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
+import { isOfCopy } from '../kit/state.js'
 import { openSqlite } from './index.js'
 import { findLibrary } from './library.js'
 import { assertHasStore } from './schema.js'
@@ -47,8 +48,8 @@ async function markAsBackup(path: string, at: number): Promise<void> {
   try {
     const detail = `it is a backup, and lacks the keys that came after ${new Date(at).toISOString()}`
     await (await store.retire()).changeState(({ stopped }) => ({
-      // Whoever ends the stop for a clock's leap is told that no key was lost.
-      stopped: stopped && stopped.cause !== 'clock-leap' ? stopped : { cause: 'lost-writes', detail, at },
+      // Whoever ends a pause, or the stop for a clock's leap, is told that no key was lost.
+      stopped: stopped?.cause === 'lost-writes' || isOfCopy(stopped) ? stopped : { cause: 'lost-writes', detail, at },
     }))
   } finally {
     await store.close()
