@@ -13,7 +13,7 @@ import type { Exchange } from './exchange.js'
 import type { Memory } from './memory.js'
 import type { Profile } from './profiles.js'
 import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
-import { quickReplayOf, replayOf } from './replay.js'
+import { quickReplayOf, replayOf, withIdsOfRetry } from './replay.js'
 import {
   type ResponseHeaders,
   type ResponseInput,
@@ -161,9 +161,9 @@ export class Answers {
       : this.replayed(exchange, response)
   }
 
-  private replayed({ route, tenant, key }: Exchange, response: StoredResponse): StoredResponse {
+  private replayed({ route, tenant, key, header }: Exchange, response: StoredResponse): StoredResponse {
     this.engine.events.emit({ type: 'answered', route, answer: 'replayed', id: { tenant, key } })
-    return response
+    return withIdsOfRetry(response, header)
   }
 }
 

@@ -1,15 +1,21 @@
 import type { ServerResponse } from 'node:http'
 import type { KeyId } from '../core/storage/store.js'
+import type { HeaderOf } from '../work/naming.js'
 import type { Holder } from './budget.js'
 
 /** The request that is being answered. */
 export class Exchange implements KeyId {
+  readonly acceptEncoding: string | undefined
+
   constructor(
     readonly tenant: string,
     readonly key: string,
     readonly route: string,
     readonly holder: Holder,
     readonly res: ServerResponse | undefined,
-    readonly acceptEncoding: string | undefined,
-  ) {}
+    readonly header: HeaderOf,
+  ) {
+    // A handler may change its request's headers.
+    this.acceptEncoding = header('accept-encoding')
+  }
 }

@@ -1,6 +1,7 @@
 import { checkJson } from '../fingerprint/canonical.js'
 import { type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
 import { atOnce, type Paced, STRETCH } from '../fingerprint/paced.js'
+import type { HeaderOf } from '../work/naming.js'
 import type { Hold } from './budget.js'
 import { accepts, codingsIn } from './codings.js'
 import type { Memory } from './memory.js'
@@ -12,8 +13,18 @@ import { MARKS, type StoredResponse } from './response.js'
 const OF_THE_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest|digest|etag)$/
 
 /** They describe the first exchange, and would be false of this one. */
-const OF_THE_EXCHANGE =
-  /^(x-)?(request-?id|correlation-id|trace-id|amzn-(requestid|trace-id)|trace(parent|state|response)|rate-?limit(-.+)?|server-timing|runtime|response-time)$/
+const OF_THE_EXCHANGE = /^(x-)?(rate-?limit(-.+)?|server-timing|runtime|response-time)$/
+
+/** These name one exchange, whoever made them. */
+const EXCHANGE_ID =
+  /^(x-)?(request-?id|(correlation|trace|fapi-interaction)-id|amzn-(requestid|trace-id)|trace(parent|state|response))$/
+
+/**
+ * A header with such a word in its name is for tracing if the caller sends it. Being echoed is not enough: a payment's
+ * id or an API's version is echoed too, and must stay as it was when the money moved.
+ */
+const TRACING_WORD =
+  /trac(e|ing)|correlat|interaction|conversation|baggage|(^|-)b3(-|$)|(^|-)(req(uest)?|span|call|flow|activity|datadog-parent)-?id$/
 
 const MARK_NAMES: readonly string[] = Object.values(MARKS)
 
@@ -51,6 +62,17 @@ export async function replayOf(
     if (body instanceof Uint8Array) response = withBody(response, body)
   }
   return memory.pace(hold.holder, response.body.length, asSuccessReplay(profile, response))
+}
+
+/** Gives a replay its retry's tracing ids, in place of the first request's. Retries may share all the rest of it. */
+export function withIdsOfRetry(replay: StoredResponse, retryHeader: HeaderOf): StoredResponse {
+  const headers: Record<string, string | string[]> = {}
+  for (const [name, stored] of Object.entries(replay.headers)) {
+    const own = TRACING_WORD.test(name) ? retryHeader(name) : undefined
+    if (own !== undefined) headers[name] = own
+    else if (!EXCHANGE_ID.test(name)) headers[name] = stored
+  }
+  return { ...replay, headers }
 }
 
 function asReplay(stored: StoredResponse): StoredResponse {

@@ -175,7 +175,7 @@ export class Route<Client = unknown> {
   }
 
   private exchangeOf({ request, route, hold }: Arrival, { tenant, key }: KeyId): Exchange {
-    return new Exchange(tenant, key, route, hold.holder, request.res, request.header('accept-encoding'))
+    return new Exchange(tenant, key, route, hold.holder, request.res, (header) => request.header(header))
   }
 
   private runOf(

@@ -2,7 +2,7 @@ import { onTestFinished } from 'vitest'
 import { CLI, Process, scratchFolder } from '../../harness/processes.js'
 import { releasedVersion } from '../../harness/released.js'
 import { initStore } from '../../harness/stores.js'
-import { post, serve } from './http.js'
+import { post, run, serve } from './http.js'
 
 export const bearer = (token) => ({ authorization: `Bearer ${token}` })
 
@@ -28,7 +28,7 @@ export async function startApi(answer?) {
   return { url, owners, payments }
 }
 
-/** Gateways on one store, of this version or of 0.1.0. Flags are given as one line. */
+/** Gateways on one store, of this version or of a released one. Flags are given as one line. */
 export function fleetFor(upstream) {
   const store = `sqlite:${scratchFolder()}/keys.db`
   let made: Promise<unknown> | undefined
@@ -48,9 +48,12 @@ export function fleetFor(upstream) {
       await made
       return launch(CLI, flags)
     },
-    async startReleased(flags) {
-      made ??= Promise.resolve()
-      return launch(`${await releasedVersion()}/dist/cli/main.js`, flags)
+    async startReleased(flags, version?) {
+      const cli = `${await releasedVersion(version)}/dist/cli/main.js`
+      // The gateway of 0.1.0 made its own store.
+      made ??= version ? run(process.execPath, [cli, 'store', 'init', '--store', store]) : Promise.resolve()
+      await made
+      return launch(cli, flags)
     },
   }
 }
