@@ -155,8 +155,9 @@ const WORKSHEET: Record<string, (key: KeyJson) => string | null | undefined> = {
   step: (key) => key.stepInDoubt,
   attemptId: (key) => key.attemptId,
   // A key that ran in observe mode gets no id: the provider never got it, and would deny a payment that it made.
-  providerId: (key) =>
-    key.observed ? '' : (key.steps.find(({ state }) => state === 'in-doubt')?.id ?? key.operationId),
+  // Nor does a key with steps, unless one is in doubt: its providers got only the steps' ids.
+  providerId: ({ observed, steps, operationId }) =>
+    steps.find(({ state }) => state === 'in-doubt')?.id ?? (observed || steps.length > 0 ? '' : operationId),
   request: (key) => key.request ?? key.route,
   cause: (key) => key.cause,
   claimedAt: (key) => key.claimedAt,

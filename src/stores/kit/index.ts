@@ -39,6 +39,7 @@ export {
   OtherDatabaseError,
   type Query,
   ROLLBACK_WAIT_MS,
+  type Send,
   type SqlDialect,
   transactionEnded,
   transactionsOn,
