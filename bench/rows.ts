@@ -42,7 +42,14 @@ export async function claimAndComplete(engine: Engine, payload?: Uint8Array): Pr
     methodAndPath: 'POST /pay',
     wait: false,
     rules: { naming: '', ignore: [] },
-    terms: { mode: 'whole', timeoutMs: 120_000, graceMs: 300_000, retentionMs: 90 * 86_400_000, repeatableMs: 0 },
+    terms: {
+      resumable: false,
+      transactional: false,
+      timeoutMs: 120_000,
+      graceMs: 300_000,
+      retentionMs: 90 * 86_400_000,
+      repeatableMs: 0,
+    },
   })
   if (decision.kind !== 'run') throw new Error(`A new key was ${decision.kind}`)
   await decision.attempt.finish({ outcome: 'executed', payload: payload ?? packResponse(RESPONSE) })

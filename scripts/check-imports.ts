@@ -8,7 +8,8 @@ interface Layer {
 }
 
 const LAYERS: Record<string, Layer> = {
-  'src/core': { layers: [], packages: /^(node:(crypto|zlib|module|path)|@opentelemetry\/api)$/ },
+  'src/upgrade': { layers: ['src/core'], packages: /^$/ },
+  'src/core': { layers: ['src/upgrade'], packages: /^(node:(crypto|zlib|module|path)|@opentelemetry\/api)$/ },
   'src/stores': {
     layers: ['src/core'],
     packages: /^(node:.*|pg|@redis\/client|mongodb|mysql2(\/promise)?)$/,

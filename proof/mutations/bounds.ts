@@ -4,21 +4,21 @@ const large = (name: string): string[] => ['test/core/storage/large-results.test
 export const mutations = [
   {
     name: 'a record written though its chunks were not',
-    file: 'core/engine/attempt.ts',
-    right: '      await saveChunks()\n',
-    wrong: '      await saveChunks().catch(() => {})\n',
+    file: 'core/engine/journal.ts',
+    right: 'await this.renewDuring(store)',
+    wrong: 'await this.renewDuring(store).catch(() => {})',
     caughtBy: large('no record names chunks'),
   },
   {
     name: 'a transaction committed without its chunks',
-    file: 'core/engine/attempt.ts',
-    right: '(await this.hasSavedChunks(wanted))',
-    wrong: 'true',
+    file: 'core/engine/journal.ts',
+    right: 'if (first) await this.renewDuring(first)',
+    wrong: 'if (first) await this.renewDuring(first).catch(() => {})',
     caughtBy: large('a transaction'),
   },
   {
     name: 'a chunk that landed sent again',
-    file: 'core/storage/results.ts',
+    file: 'core/storage/payloads.ts',
     right: 'if (!hasLanded) await',
     wrong: 'await',
     caughtBy: large('landed without an answer'),

@@ -4,9 +4,9 @@ import type { Mutation } from '../mutation.js'
 export const mutations: Mutation[] = [
   {
     name: 'a re-run after a lapsed lease',
-    file: 'core/model/claims.ts',
-    right: "mode === 'transaction' ? release",
-    wrong: 'mode !== undefined ? release',
+    file: 'core/model/effects.ts',
+    right: 'if (last.transactional)',
+    wrong: "if (last.transactional || reason.cause === 'lease-lapsed')",
   },
   {
     name: 'a purge of an open key',
@@ -28,10 +28,10 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'answering before the commit',
-    file: 'core/engine/attempt.ts',
-    right: 'const saved = await this.say(this.transitionFor(ending), ending.saveChunks)',
-    wrong: `const saving = this.say(this.transitionFor(ending), ending.saveChunks)
-      const saved = this.steps || this.transaction ? await saving : undefined`,
+    file: 'core/engine/executor.ts',
+    right: 'const saved = await this.journal.save(this.transitionFor(name, wanted), sealed?.saveChunks)',
+    wrong: `const saving = this.journal.save(this.transitionFor(name, wanted), sealed?.saveChunks)
+      const saved = this.terms.resumable ? await saving : undefined`,
     caughtAs: 'changed answer',
   },
   {
@@ -62,9 +62,9 @@ export const mutations: Mutation[] = [
   },
   {
     name: "a route's repeat past the window",
-    file: 'core/model/claims.ts',
-    right: 'record.claimedAt + windowMs',
-    wrong: 'Infinity',
+    file: 'core/model/record.ts',
+    right: 'effect.firstStartedAt ?? record.claimedAt',
+    wrong: 'effect.firstStartedAt ?? record.expiresAt',
   },
   {
     name: 'no look under the former name',

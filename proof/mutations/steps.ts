@@ -5,8 +5,8 @@ export const mutations: Mutation[] = [
   {
     name: 'a start that is not durable',
     file: 'core/engine/step-runner.ts',
-    right: 'if (await this.start(work.terms, isSuspect)) return this.perform(work)',
-    wrong: 'void this.start(work.terms, isSuspect); return this.perform(work)',
+    right: 'if (await this.start(terms, next.move)) return await this.perform(work)',
+    wrong: 'void this.start(terms, next.move).catch(() => {}); return await this.perform(work)',
   },
   {
     name: 'a status that erases finished steps',
@@ -17,18 +17,16 @@ export const mutations: Mutation[] = [
   {
     name: 'a caught doubt',
     file: 'core/engine/step-runner.ts',
-    right: "if (ending.outcome === 'unknown') return this.haltWith('doubt', inDoubt, ending.reason)",
-    wrong: `if (ending.outcome === 'unknown') {
-        await this.journal.save({ name, outcome: 'not-executed' })
-        return { kind: 'error', error: ending.reason.error }
-      }`,
+    right: 'const { result, saved, sealed } = await executor.end(name, wanted)',
+    wrong: `const caught: Result = wanted.outcome === 'unknown' ? { ...wanted, outcome: 'not-executed' } : wanted
+      const { result, saved, sealed } = await executor.end(name, caught)`,
     caughtAs: 'false answer',
   },
   {
     name: 'a repeat past the window',
-    file: 'core/model/steps.ts',
-    right: 'windowMs > 0 && now < step.firstStartedAt + windowMs',
-    wrong: 'windowMs > 0',
+    file: 'core/model/record.ts',
+    right: 'effect.firstStartedAt ?? record.claimedAt',
+    wrong: 'effect.firstStartedAt ? now : record.claimedAt',
   },
   {
     name: 'one id for two steps',
@@ -45,7 +43,7 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a final answer that passes over a step',
-    file: 'core/engine/step-review.ts',
+    file: 'core/engine/step-runner.ts',
     right: "if (passedOver && ending.outcome === 'executed')",
     wrong: "if (passedOver?.state === 'running')",
     caughtAs: 'false answer',

@@ -168,6 +168,8 @@ function describe(write: RowWrite): string {
   if (isNoteTenant(write.tenant)) return `note ${write.tenant.slice(1)} ${Buffer.from(write.body.subarray(1))}`
   const record = recordIn(write)
   const ids = `op ${record.operationId.slice(0, 4)} attempt ${record.attempt?.id.slice(0, 4) ?? '-'}`
-  const steps = record.steps.map(({ name, state }) => `${name} ${state}`).join(', ')
+  const steps = record.effects
+    .map(({ name, state, starts }) => `${name} ${state} ${starts.map((id) => id.slice(0, 4))}`)
+    .join(', ')
   return `${write.tenant}/${write.key} ${record.state} ${ids} {${steps}} [${record.history.slice(-4).map(({ type }) => type)}]`
 }

@@ -1,6 +1,7 @@
 import { dueAt } from './model/follow-up.js'
 import {
   type Cause,
+  type Effect,
   type ErrorKind,
   graceEndOf,
   type HistoryEntry,
@@ -10,8 +11,8 @@ import {
   type KeyRecord,
   type Labels,
   type State,
-  type StepRecord,
   stepInDoubt,
+  stepsOf,
 } from './model/record.js'
 import { stepIdOf } from './step-id.js'
 import type { KeyId } from './storage/store.js'
@@ -72,7 +73,7 @@ export interface StepInfo {
   readonly name: string
   /** What its provider got as the idempotency key. */
   readonly id: string
-  readonly state: StepRecord['state']
+  readonly state: Effect['state']
   /** Its first start. */
   readonly startedAt: number
   /** The class and code of what it threw, if it had no effect. */
@@ -104,18 +105,18 @@ export function infoOf(record: KeyRecord): KeyInfo {
       source: record.service,
       route: attempt.terms.route,
       isDefined,
-      wasObserved: attempt.terms.mode === 'observed',
+      wasObserved: attempt.terms.observed,
       startedAt: attempt.startedAt,
       graceEndsAt: doubt?.graceEndsAt ?? graceEndOf(attempt),
     },
     cause: reason?.cause,
     error: reason?.error,
     unknownSince: doubt?.since,
-    steps: record.steps.map(({ name, state, firstStartedAt, error }) => ({
+    steps: stepsOf(record).map(({ name, state, firstStartedAt, error }) => ({
       name,
       id: stepIdOf(operationId, name),
       state,
-      startedAt: firstStartedAt,
+      startedAt: firstStartedAt ?? claimedAt,
       error,
     })),
     stepInDoubt: stepInDoubt(record)?.name,

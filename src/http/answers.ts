@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto'
-import type { Conclusion } from '../core/engine/conclusion.js'
+import type { Conclusion } from '../core/engine/attempt.js'
 import type { Decision } from '../core/engine/decider.js'
 import type { Engine } from '../core/engine/engine.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
-import { isOneEffect, type KeyRecord } from '../core/model/record.js'
+import { type KeyRecord, mayBeLookedUp } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { type KeyId, nameOf } from '../core/storage/store.js'
 import { otherServiceAdvice } from '../work/services.js'
@@ -118,8 +118,8 @@ export class Answers {
     }
     // One look-up cannot speak for several steps, of which only some have run.
     const found =
-      lookup && record.attempt && isOneEffect(record.attempt.terms) && (await this.engine.lookUp(record, ask))
-    const savedError = profile.replaysErrors && !record.overlap ? record.payload : undefined
+      lookup && record.attempt && mayBeLookedUp(record.attempt.terms) && (await this.engine.lookUp(record, ask))
+    const savedError = profile.replaysErrors && !record.effects[0]?.wasRejected ? record.payload : undefined
     const response = found
       ? this.replay(exchange, randomUUID(), found.body.length, async () => found)
       : savedError

@@ -4,8 +4,7 @@ import type { Engine } from '../core/engine/engine.js'
 import type { WorkRequest } from '../core/engine/request.js'
 import { markBeside } from '../core/engine/rotation.js'
 import type { Finding } from '../core/events.js'
-import { current } from '../core/model/claims.js'
-import { passBy, pin } from '../core/model/overlaps.js'
+import { current, pin, recordUntrackedRun } from '../core/model/claims.js'
 import type { KeyRecord } from '../core/model/record.js'
 import { decide, keyOfReuse } from './deciding.js'
 import type { Hosts } from './redirects.js'
@@ -24,14 +23,14 @@ const MOST_ROUNDS = 8
 /** The request, as observe mode claims it. Its work may be under way already, under `operationId`. */
 export function asObserved(engine: Engine, request: WorkRequest, operationId: string): WorkRequest {
   const isRejection = (record: KeyRecord): boolean => {
-    const beginning = record.payload && engine.payloads.beginningOf(record, record.payload)
+    const beginning = engine.payloads.beginningOf(record)
     return beginning !== undefined && (statusIn(beginning) ?? 0) >= 400
   }
   return {
     ...request,
     wait: false,
     mayClaim: true,
-    terms: { ...request.terms, mode: 'observed', repeatableMs: 0 },
+    terms: { ...request.terms, resumable: false, transactional: false, repeatableMs: 0 },
     observed: { operationId, isRejection },
   }
 }
@@ -56,7 +55,7 @@ export async function claimObserved(
           throw error
         })
       }
-      return { attempt, finding: attempt.claimed.overlap ? 'ranTwice' : finding }
+      return { attempt, finding: attempt.claimed.attempt?.continues ? 'ranTwice' : finding }
     }
     if (kind === 'unavailable') return undefined
     if (kind === 'unreadable') break
@@ -66,7 +65,7 @@ export async function claimObserved(
       request = { ...request, rotation: undefined }
       finding = 'ranTwice'
     } else if (kind !== 'different-request') {
-      if (decision.record && kind !== 'completed') await amend(engine, decision.record, passBy)
+      if (decision.record && kind !== 'completed') await amend(engine, decision.record, recordUntrackedRun)
       // A stranger's rejection that was too large to store is kept only briefly, and this duplicate may pay.
       if (kind === 'completed' && !decision.record.payload) await amend(engine, decision.record, keep)
       return { finding: 'ranTwice' }

@@ -1,5 +1,5 @@
+import type { Recorder } from '../core/engine/attempt.js'
 import type { Engine } from '../core/engine/engine.js'
-import type { Recorder } from '../core/engine/loose-attempt.js'
 import type { WorkRequest } from '../core/engine/request.js'
 import type { Finding } from '../core/events.js'
 import { sleep, within } from '../core/runtime.js'
@@ -61,7 +61,7 @@ export class Observer {
     const claimed = early?.attempt?.claimed
     return {
       // A duplicate has an id of its own, so that it does what it would have done with no guard.
-      operationId: claimed && !claimed.overlap ? claimed.operationId : ownId,
+      operationId: claimed && !claimed.attempt?.continues ? claimed.operationId : ownId,
       recorder: early && !early.attempt ? undefined : this.recorderFor(nameOf(sighting.request), claiming),
     }
   }

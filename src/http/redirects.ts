@@ -90,7 +90,7 @@ function keyOfHop(key: string, { origin, fingerprint }: Hop): string {
 }
 
 export function isRedirect(engine: Engine, record: KeyRecord): boolean {
-  const beginning = record.payload && engine.payloads.beginningOf(record, record.payload)
+  const beginning = engine.payloads.beginningOf(record)
   return beginning !== undefined && keepsRequest(statusIn(beginning))
 }
 

@@ -1,5 +1,4 @@
 import type { Engine } from '../core/engine/engine.js'
-import { LooseAttempt } from '../core/engine/loose-attempt.js'
 import type { WorkRequest } from '../core/engine/request.js'
 import { operationIdIn } from '../core/engine/spans.js'
 import { type Finding, kindOf, messageOf } from '../core/events.js'
@@ -153,16 +152,22 @@ export class Route<Client = unknown> {
 
   /** The work runs unguarded. Its ending is still needed where it is to be recorded, or a transaction waits for it. */
   private async letThrough(arrival: Arrival, examined?: Examined, observation?: Observation): Promise<Begun<Client>> {
-    const { tools } = this.parts.engine
+    const { engine } = this.parts
     const { terms } = this.policy
     const { tenant = arrival.name ?? '', key = '' } = examined?.work ?? {}
-    const { operationId = tools.runtime.uuid(), recorder } = observation ?? {}
-    const attempt = new LooseAttempt(tools, { tenant, key, operationId }, terms, recorder)
+    const { operationId = engine.tools.runtime.uuid(), recorder } = observation ?? {}
+    const attempt = engine.unguarded({ tenant, key, operationId }, arrival.route, terms, recorder)
     const work = this.workOf(attempt)
-    if (!recorder && terms.mode !== 'transaction') return new Pass(work.operation)
+    if (!recorder && !terms.transactional) return new Pass(work.operation)
 
-    // The store is the handler's own database, so with no guard it would fail as well.
-    if (!(await attempt.start())) return this.refuse(arrival.route, REFUSALS.unavailable)
+    try {
+      if (terms.transactional) await attempt.beginTransaction()
+    } catch {
+      // The store is the handler's own database, so with no guard it would fail as well.
+      void attempt.withdraw()
+      return this.refuse(arrival.route, REFUSALS.unavailable)
+    }
+    attempt.startTimer()
     return this.runOf(arrival, work, {
       exchange: this.exchangeOf(arrival, { tenant, key }),
       hosts: hostsOf((header) => arrival.request.header(header)),

@@ -1,8 +1,7 @@
-import type { Conclusion } from '../core/engine/conclusion.js'
+import type { Conclusion } from '../core/engine/attempt.js'
 import type { Reception } from '../core/engine/credentials.js'
-import { LooseAttempt } from '../core/engine/loose-attempt.js'
 import { kindOf } from '../core/events.js'
-import type { Ending } from '../core/model/endings.js'
+import type { Result } from '../core/model/effects.js'
 import { type Cause, isOutcome, type Outcome } from '../core/model/record.js'
 import type { TransactionOperation } from '../work/operation.js'
 import type { Work } from '../work/work.js'
@@ -61,8 +60,8 @@ export class Run<Client = unknown> {
   constructor(work: Work<Client>, policy: RoutePolicy, answers: Answers, room: Room, origin: Origin) {
     this.operation = work.operation
     this.responseLimit = origin.responseLimit
-    this.isGuarded = !(work.attempt instanceof LooseAttempt)
-    this.isObserved = !this.isGuarded && work.attempt.terms.mode !== 'transaction'
+    this.isGuarded = work.attempt.isGuarded
+    this.isObserved = !this.isGuarded && !work.attempt.transaction
     this.#work = work
     this.#policy = policy
     this.#answers = answers
@@ -93,7 +92,7 @@ export class Run<Client = unknown> {
 
   /** Says that the handler has just thrown, where its framework will answer that later. */
   noteThrow(): void {
-    this.#work.attempt.transaction?.noteThrow?.()
+    this.#work.attempt.transaction?.noteThrow()
   }
 
   /** Where to gather the response, whose Content-Length is `declared` if it has one. */
@@ -156,7 +155,7 @@ export class Run<Client = unknown> {
     const { profile, classify } = this.#policy
     // No throw may commit half of a transaction. One that the work wrote nothing through counts for nothing.
     const isThrowInTransaction =
-      author.by === 'error-handler' && attempt.terms.mode === 'transaction' && (await attempt.isRollbackProof())
+      author.by === 'error-handler' && attempt.transaction && (await attempt.transaction.isRollbackProof())
     const isHandlers = !isThrowInTransaction && speaksForHandler(author, response.status, profile)
     const classified = classify && (await this.#classify(classify, response))
     const enclosed = mayEncloseFailure(response, profile)
@@ -172,8 +171,7 @@ export class Run<Client = unknown> {
     // The key is completed, but this answer is not its result.
     if (judgement.outcome === 'executed' && !isHandlers) return { headers: this.marks }
     // A transaction has rolled back, and with it the mutations that this answer reports as done.
-    if (enclosed === 'unknown' && judgement.outcome === 'unknown' && attempt.terms.mode === 'transaction')
-      return { headers: this.marks }
+    if (enclosed === 'unknown' && judgement.outcome === 'unknown' && attempt.transaction) return { headers: this.marks }
     return { headers: provisionalHeaders(conclusion.held) }
   }
 
@@ -182,7 +180,7 @@ export class Run<Client = unknown> {
     conclusion: Conclusion,
   ): Promise<StoredResponse | undefined> {
     const { attempt } = this.#work
-    if (attempt instanceof LooseAttempt) return this.#answers.inPlaceOfUnguarded(conclusion)
+    if (!attempt.isGuarded) return this.#answers.inPlaceOfUnguarded(conclusion)
     return this.#answers.inPlaceOf(this.#origin.exchange, given, conclusion, attempt.claimed)
   }
 
@@ -201,21 +199,21 @@ export class Run<Client = unknown> {
       return { outcome: 'not-executed', cause: 'throw' }
     }
     const { attempt } = this.#work
-    const isRepeat = !(attempt instanceof LooseAttempt) && attempt.claimed.attempt?.continues
+    const isRepeat = !attempt.steps && attempt.claimed.attempt?.continues
     if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }
     if (isOutcome(classified)) return { outcome: classified, cause: 'declared' }
     // GraphQL and tRPC have caught the throw, and have reported it in the body.
     if (enclosed === 'unknown') return { outcome: enclosed, cause: 'throw' }
     const outcome = (author.unsure ? undefined : enclosed) ?? outcomeOfStatus(this.#policy.profile, response.status)
     // A repeat may be rejected just because the first attempt paid, or is still paying.
-    const isRejectedRepeat = response.status >= 400 && attempt.terms.mode === 'whole' && isRepeat
+    const isRejectedRepeat = response.status >= 400 && isRepeat
     return {
       outcome: outcome === 'executed' && isRejectedRepeat ? 'unknown' : outcome,
       cause: `status-${response.status}`,
     }
   }
 
-  #endingOf({ outcome, cause }: Judgement, response: StoredResponse, author: Author, isHandlers: boolean): Ending {
+  #endingOf({ outcome, cause }: Judgement, response: StoredResponse, author: Author, isHandlers: boolean): Result {
     const { profile } = this.#policy
     if (outcome === 'executed') {
       const payload = isHandlers ? this.#payloadOf(response) : undefined

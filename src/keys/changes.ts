@@ -7,7 +7,7 @@ import type { KeyRecord, Snapshot } from '../core/model/record.js'
 import type { Objection } from '../core/model/verdicts.js'
 import type { Records } from '../core/storage/records.js'
 
-export type KeyParts = Pick<Parts, 'runtime' | 'events' | 'records' | 'vault' | 'results'>
+export type KeyParts = Pick<Parts, 'runtime' | 'events' | 'records' | 'vault' | 'payloads'>
 
 type Refusal = Objection | 'not-freeable' | 'running' | 'changed' | 'not-forgotten' | 'not-contradicted'
 

@@ -2,10 +2,8 @@
 import { acceptanceOf } from '../core/engine/credentials.js'
 import { renewOpenKeys } from '../core/engine/open-keys.js'
 import { current } from '../core/model/claims.js'
-import type { Signature } from '../core/model/overrides.js'
+import { erase, type Signature } from '../core/model/overrides.js'
 import { isOpen, type KeyRecord } from '../core/model/record.js'
-import { erase } from '../core/model/verdicts.js'
-import { UnreadableRecordError } from '../core/storage/errors.js'
 import { isNoteTenant } from '../core/storage/notes.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../core/storage/pages.js'
 import type { Records } from '../core/storage/records.js'
@@ -44,15 +42,15 @@ const PURGED_AT_ONCE = 1000
 /** What follows a tenant's own name in a stored one. Version 0.1.0 did not store the naming that would say so. */
 const NAMING_PART = /^\|(@|[^|=]+=)/
 
-export async function eraseKey({ records, results }: KeyParts, id: KeyId, options: ChangeOptions): Promise<KeyChange> {
-  const { by, reason } = checkSignature(options)
+export async function eraseKey({ records, payloads }: KeyParts, id: KeyId, options: ChangeOptions): Promise<KeyChange> {
+  const signature = checkSignature(options)
   let before: KeyRecord | undefined
   const change = await changeKey(records, await records.read(id), options, (record, now) => {
     before = record
-    return record?.state === 'running' ? 'running' : record && erase(record, by, reason, now)
+    return record?.state === 'running' ? 'running' : record && erase(record, signature, now)
   })
   // Nobody can read the chunks any more. If they cannot be dropped now, they go when they expire.
-  if (change.done && !options.dryRun && before?.payload) await results.discard(before, before.payload).catch(() => {})
+  if (change.done && !options.dryRun && before) await payloads.discardResult(before).catch(() => {})
   return change
 }
 
@@ -82,11 +80,11 @@ export async function eraseTenant(
     const record = current({ now, record: stored })
     if (!record) return
     if (record.state === 'running') return void counts.running++
-    if (isOpen(record) && (record.input || record.steps.some(({ value }) => value))) counts.resumable++
+    if (isOpen(record) && (record.input || record.effects.some(({ value }) => value))) counts.resumable++
     if (!holdsData(record)) return void counts.empty++
     if (options.dryRun) return void counts.erased++
     // The chunks go first, because only the record can lead a second run to them.
-    await dropChunks(parts, record)
+    await parts.payloads.discardResult(record)
     const change = await eraseKey(parts, row, signature)
     if (change.done) counts.erased++
     else if (change.refusal === 'running') counts.running++
@@ -124,15 +122,6 @@ function decodedOrNot(records: Records, row: Row): KeyRecord | undefined {
     return records.decode(row)
   } catch {
     return undefined
-  }
-}
-
-/** Without the secret the chunks cannot be found. They are noise all the same once the record has lost their key. */
-async function dropChunks({ results }: KeyParts, record: KeyRecord): Promise<void> {
-  try {
-    if (record.payload) await results.discard(record, record.payload)
-  } catch (error) {
-    if (!(error instanceof UnreadableRecordError)) throw error
   }
 }
 

@@ -1,5 +1,5 @@
 import { createParts } from '../core/engine/parts.js'
-import { reportVerdict } from '../core/engine/reports.js'
+import { reportVerdict } from '../core/engine/reconciler.js'
 import { STORE_OPTION_NAMES, type StoreOptions } from '../core/engine/settings.js'
 import type { Listener } from '../core/events.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
@@ -16,7 +16,7 @@ import { type ChangeOptions, changeKey, checkSignature, type KeyChange, type Key
 import { eraseKey, eraseTenant, type TenantErasure, type TenantErasureOptions } from './erasure.js'
 import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
 import { type FreeOptions, freeKey, type MarkOptions, markKeyHandled, markKeyTaken, statusOf } from './overrides.js'
-import { reencrypted, responseIn } from './payloads.js'
+import { responseIn } from './payloads.js'
 import { type Report, type ReportFilter, readReport } from './report.js'
 import { type KeyVerdict, type ResolveOptions, sealedVerdict } from './verdict.js'
 
@@ -64,7 +64,7 @@ export class Keys {
   /** The stored response, or an unknown key's saved error. Throws without the secret that encrypted it. */
   async response(id: KeyId): Promise<StoredResponse | undefined> {
     const record = await this.#read(id)
-    const payload = record?.payload && (await this.#parts.results.locate(record, record.payload).load())
+    const payload = record?.payload && (await this.#parts.payloads.locate(record, record.payload).load())
     return payload && responseIn(payload)
   }
 
@@ -80,12 +80,13 @@ export class Keys {
   }
 
   /** @internal From one read of the key, a function that opens each value that a step has. */
-  async stepValues(id: KeyId): Promise<Map<string, () => unknown>> {
+  async stepValues(id: KeyId): Promise<Map<string, () => Promise<unknown>>> {
     const record = await this.#read(id)
-    const openers = new Map<string, () => unknown>()
+    const openers = new Map<string, () => Promise<unknown>>()
     if (!record) return openers
-    for (const { name, value } of record.steps) {
-      if (value) openers.set(name, () => decodeValue(this.#parts.vault.open(record, `step ${name}`, value)))
+    for (const { name, value, error } of record.effects) {
+      if (value && !error)
+        openers.set(name, () => this.#parts.payloads.loadWhole(record, name, value).then(decodeValue))
     }
     return openers
   }
@@ -145,10 +146,10 @@ export class Keys {
 
   /** Encrypts all that a key stores with the first secret, so that an older one can be retired. */
   async reencrypt(id: KeyId): Promise<KeyChange> {
-    const { records, vault } = this.#parts
+    const { records, vault, payloads } = this.#parts
     if (!vault.secretId) throw new TypeError('There is no secret to encrypt with')
     return changeKey(records, await records.read(id), {}, (record) =>
-      record?.state === 'running' ? 'running' : record && reencrypted(vault, record),
+      record?.state === 'running' ? 'running' : record && payloads.reencrypt(record),
     )
   }
 

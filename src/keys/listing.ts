@@ -1,7 +1,7 @@
 import { type Duration, toMilliseconds } from '../core/duration.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import { current } from '../core/model/claims.js'
-import { hasUnhandledContradiction } from '../core/model/contradictions.js'
+import { hasUnhandledContradiction } from '../core/model/overrides.js'
 import { isOpen, type KeyRecord, type Labels, type State } from '../core/model/record.js'
 import { stepIdOf } from '../core/step-id.js'
 import { isNoteTenant } from '../core/storage/notes.js'
@@ -128,8 +128,8 @@ function isExactly(text: string, { key, operationId, labels }: KeyRecord): boole
   return key === text || operationId === wanted || Object.entries(labels).some(isLabel)
 }
 
-function mentions(search: string, { key, tenant, operationId, labels, steps }: KeyRecord): boolean {
-  const stepIds = steps.map(({ name }) => stepIdOf(operationId, name))
+function mentions(search: string, { key, tenant, operationId, labels, effects }: KeyRecord): boolean {
+  const stepIds = effects.map(({ name }) => stepIdOf(operationId, name))
   const texts = [key, tenant, operationId, ...Object.values(labels), ...stepIds]
   return texts.some((text) => text.toLowerCase().includes(search))
 }

@@ -1,8 +1,7 @@
 /** Force free, mark taken and mark handled, against a store. The rules are in the model. */
 import { type Duration, toMilliseconds } from '../core/duration.js'
-import { markHandled } from '../core/model/contradictions.js'
-import { forceFree, markTaken } from '../core/model/overrides.js'
-import { isContradicted, type KeyRecord } from '../core/model/record.js'
+import { forceFree, isContradicted, markHandled, markTaken } from '../core/model/overrides.js'
+import type { KeyRecord } from '../core/model/record.js'
 import { isNoteTenant } from '../core/storage/notes.js'
 import { isStorableName, type KeyId } from '../core/storage/store.js'
 import { secretIdOf } from '../core/storage/vault.js'
@@ -20,13 +19,12 @@ export interface MarkOptions extends ChangeOptions {
 }
 
 export async function freeKey(parts: KeyParts, id: KeyId, options: FreeOptions): Promise<KeyChange> {
-  const { records, results, runtime } = parts
+  const { records, payloads, runtime } = parts
   const signature = checkSignature(options)
   let before: KeyRecord | undefined
   const change = await changeKey(records, await records.read(id), options, (record, now) => {
     if (!record) return undefined
     before = record
-    // Version 0.1.0 kept a contradiction in the history alone.
     if (record.state === 'completed' && isContradicted(record)) return 'contradicted'
     const status = statusOf(parts, record)
     if (options.status !== undefined && status !== options.status) return 'not-freeable'
@@ -35,13 +33,13 @@ export async function freeKey(parts: KeyParts, id: KeyId, options: FreeOptions):
     return forceFree(record, freeing, now) ?? 'not-freeable'
   })
   // Nobody can read the chunks any more. If they cannot be dropped now, they go when they expire.
-  if (change.done && !options.dryRun && before?.payload) await results.discard(before, before.payload).catch(() => {})
+  if (change.done && !options.dryRun && before) await payloads.discardResult(before).catch(() => {})
   return change
 }
 
 /** Undefined unless the key stores a response. Throws without the secret that encrypted it. */
-export function statusOf({ results }: KeyParts, record: KeyRecord): number | undefined {
-  return record.payload && statusIn(results.locate(record, record.payload).beginning)
+export function statusOf({ payloads }: KeyParts, record: KeyRecord): number | undefined {
+  return record.payload && statusIn(payloads.locate(record, record.payload).beginning)
 }
 
 export async function markKeyTaken(

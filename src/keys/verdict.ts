@@ -1,6 +1,5 @@
 import type { Parts } from '../core/engine/parts.js'
-import { MOST_STEP_BYTES } from '../core/engine/step-journal.js'
-import { type KeyRecord, stepInDoubt } from '../core/model/record.js'
+import { type KeyRecord, stepInDoubt, WHOLE } from '../core/model/record.js'
 import type { Verdict as SealedVerdict } from '../core/model/verdicts.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import { packResponse, type ResponseInput, toResponse } from '../http/response.js'
@@ -31,7 +30,7 @@ export interface ResolveOptions extends ChangeOptions {
 
 /** Checks a verdict against its record, and seals its payload as the attempt would have. */
 export async function sealedVerdict(
-  { vault, results }: Pick<Parts, 'vault' | 'results'>,
+  { payloads }: Pick<Parts, 'payloads'>,
   record: KeyRecord,
   verdict: KeyVerdict,
   { by, reason, force, attemptId, step: named, dryRun }: ResolveOptions,
@@ -47,14 +46,9 @@ export async function sealedVerdict(
   }
   const step = named ?? stepInDoubt(record)?.name
   const plain = verdict.outcome === 'executed' ? payloadOf(record, verdict, step, named !== undefined) : undefined
-  const seal = async (bytes: Uint8Array): Promise<Uint8Array> => {
-    // A large result is saved in chunks, which a dry run must not write.
-    if (step === undefined && !dryRun) return results.saveForVerdict(record, bytes)
-    return vault.seal(record, step === undefined ? 'result' : `step ${step}`, bytes, record.attempt?.terms.secretId)
-  }
   return {
     outcome: verdict.outcome,
-    payload: plain && (await seal(plain)),
+    payload: plain && (await payloads.saveForVerdict(record, step ?? WHOLE, plain, dryRun)),
     step,
     attemptId: attemptId ?? record.doubt?.attemptId ?? record.attempt?.id ?? '',
     askedAt: now,
@@ -75,11 +69,7 @@ function payloadOf(record: KeyRecord, verdict: Executed, step: string | undefine
   if (step !== undefined && kind === 'http' && !isStepNamed && 'response' in verdict) {
     throw new TypeError(`Only the step "${step}" of this key is in doubt: give the value of that step, not a response`)
   }
-  const payload = valueIn(verdict, step)
-  if (step !== undefined && payload.length > MOST_STEP_BYTES) {
-    throw new RangeError(`The value of a step may take ${MOST_STEP_BYTES} bytes`)
-  }
-  return payload
+  return valueIn(verdict, step)
 }
 
 function valueIn(verdict: Executed, step: string | undefined): Uint8Array {

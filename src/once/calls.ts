@@ -4,7 +4,7 @@ import type { Engine } from '../core/engine/engine.js'
 import type { AliasesUnder, WorkRequest } from '../core/engine/request.js'
 import { infoOf, type KeyInfo } from '../core/key-info.js'
 import { type LabelsInput, toLabels } from '../core/labels.js'
-import type { KeyRecord } from '../core/model/record.js'
+import { type KeyRecord, mayBeLookedUp } from '../core/model/record.js'
 import { UnreadableRecordError } from '../core/storage/errors.js'
 import { isStorableName } from '../core/storage/store.js'
 import { canonicalValue } from '../fingerprint/canonical.js'
@@ -153,7 +153,7 @@ export class Calls<Client> {
       return new OnceError('running', key, { message })
     }
     if (kind === 'unknown') {
-      const isWhole = record.attempt?.terms.mode !== 'steps'
+      const isWhole = record.attempt !== undefined && mayBeLookedUp(record.attempt.terms)
       const ask = async (): Promise<Uint8Array | undefined> => {
         const found = await lookup?.(infoOf(record))
         return found && encodeValue(found.value)

@@ -2,9 +2,9 @@ import { type Duration, toLimit, toMilliseconds } from '../core/duration.js'
 import type { Attempt } from '../core/engine/attempt.js'
 import type { Engine } from '../core/engine/engine.js'
 import type { WorkRequest } from '../core/engine/request.js'
-import { MOST_STEP_BYTES } from '../core/engine/step-journal.js'
 import type { LabelsInput } from '../core/labels.js'
 import { checkOptionNames } from '../core/options.js'
+import { INPUT, MOST_STEP_BYTES } from '../core/storage/payloads.js'
 import type { PlainOperation } from '../work/operation.js'
 import { resolvePolicy, type WorkPolicy } from '../work/policy.js'
 import { decodeValue, encodeValue, type Stored } from '../work/values.js'
@@ -59,9 +59,10 @@ export function define<Client, Input, Value>(
   }
 
   const run = (attempt: Attempt<Client>): Promise<Stored<Value>> =>
-    calls.run(attempt, policy, (operation) => {
+    calls.run(attempt, policy, async (operation) => {
       const { claimed } = attempt
-      return handler(decodeValue(engine.payloads.inputOf(claimed)), operation)
+      const input = await engine.payloads.loadWhole(claimed, INPUT, claimed.input as Uint8Array)
+      return handler(decodeValue(input), operation)
     })
   const concurrency = atLeastOne('concurrency', options.concurrency ?? 8)
   const resumer = engine.resumeInBackground(

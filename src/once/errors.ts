@@ -1,4 +1,4 @@
-import type { Conclusion } from '../core/engine/conclusion.js'
+import type { Conclusion } from '../core/engine/attempt.js'
 
 const REFUSALS = {
   'different-request': [

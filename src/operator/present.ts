@@ -2,7 +2,7 @@
 import { inspect } from 'node:util'
 import { messageOf } from '../core/events.js'
 import type { KeyInfo, StepInfo } from '../core/key-info.js'
-import { hasUnhandledContradiction } from '../core/model/contradictions.js'
+import { hasUnhandledContradiction } from '../core/model/overrides.js'
 import type { ErrorKind, HistoryEntry } from '../core/model/record.js'
 import { textOf } from '../fingerprint/json-text.js'
 import type { ResponseHeaders } from '../http/response.js'
@@ -116,13 +116,15 @@ export function verdictOn({ state, stepInDoubt, attempt }: KeyInfo): KeyJson['ve
 export async function keyDetail(keys: Keys, info: KeyInfo): Promise<KeyDetail> {
   const key = keyJson(info)
   const openers = key.steps.length > 0 ? await keys.stepValues(info) : undefined
-  const steps = key.steps.map((step) => ({ ...step, value: valueJson(openers?.get(step.name)) }))
+  const steps = await Promise.all(
+    key.steps.map(async (step) => ({ ...step, value: await valueJson(openers?.get(step.name)) })),
+  )
   return { ...key, steps, response: await responseJson(keys, info) }
 }
 
-function valueJson(open: (() => unknown) | undefined): ValueJson {
+async function valueJson(open: (() => Promise<unknown>) | undefined): Promise<ValueJson> {
   try {
-    const value = open?.()
+    const value = await open?.()
     if (value === undefined) return null
     const json = jsonOfValue(value)
     const text = hasTags(json) ? inspect(value, { depth: 20, breakLength: Infinity, compact: true }) : json

@@ -1,4 +1,4 @@
-import type { KeyRecord } from '../core/model/record.js'
+import { type KeyRecord, stepsOf } from '../core/model/record.js'
 
 /** A write that takes an operation forward. */
 type Boundary = 'claim' | `start of ${string}` | `end of ${string}` | 'outcome'
@@ -18,8 +18,8 @@ export function boundaryBetween(stored: KeyRecord | undefined, next: KeyRecord):
   const isClaim = next.state === 'running' && next.attempt?.id !== stored?.attempt?.id
   if (isClaim) return 'claim'
   if (stored?.state !== 'running') return undefined
-  for (const [index, { name, state }] of next.steps.entries()) {
-    const wasRunning = stored.steps[index]?.state === 'running'
+  for (const [index, { name, state }] of stepsOf(next).entries()) {
+    const wasRunning = stored.effects[index]?.state === 'running'
     if (wasRunning !== (state === 'running')) return wasRunning ? `end of ${name}` : `start of ${name}`
   }
   return next.state === 'running' ? undefined : 'outcome'

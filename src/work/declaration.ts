@@ -1,5 +1,5 @@
 /** The ways in which the user's code says what became of its work. */
-import type { Finding } from '../core/engine/hooks.js'
+import type { Finding } from '../core/engine/reconciler.js'
 import type { Events } from '../core/events.js'
 import { isOutcome, type Outcome } from '../core/model/record.js'
 import type { KeyId } from '../core/storage/store.js'

@@ -59,7 +59,8 @@ export function resolvePolicy(shared: WorkPolicy, own: WorkPolicy, hasTransactio
   const ignore = own.ignore ?? shared.ignore ?? []
   return {
     terms: {
-      mode: kind === 'resumable' ? 'steps' : kind === 'transaction' ? kind : 'whole',
+      resumable: kind === 'resumable',
+      transactional: kind === 'transaction',
       timeoutMs: toMilliseconds('timeout', own.timeout ?? shared.timeout ?? 120_000),
       graceMs: toMilliseconds('grace', own.grace ?? shared.grace ?? 300_000, 0),
       retentionMs: toMilliseconds('retention', own.retention ?? shared.retention ?? 90 * 86_400_000),

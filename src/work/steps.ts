@@ -1,9 +1,7 @@
 import { toMilliseconds } from '../core/duration.js'
-import type { LooseSteps } from '../core/engine/loose-steps.js'
-import type { StepRunner } from '../core/engine/step-runner.js'
-import type { Halt, StepAnswer, StepEnding } from '../core/engine/step-work.js'
+import type { Halt, StepAnswer, StepResult, StepRunner } from '../core/engine/step-runner.js'
 import { type Events, kindOf, messageOf } from '../core/events.js'
-import type { StepTerms } from '../core/model/steps.js'
+import type { EffectTerms, Reason } from '../core/model/record.js'
 import { checkFunction, checkName, checkOptionNames, toFlag } from '../core/options.js'
 import type { KeyId } from '../core/storage/store.js'
 import { canonicalValue } from '../fingerprint/canonical.js'
@@ -32,7 +30,7 @@ export class Steps<Client> {
   private readonly names = new Set<string>()
 
   constructor(
-    private readonly runner: StepRunner<Client> | LooseSteps<Client>,
+    private readonly runner: StepRunner<Client>,
     private readonly id: KeyId,
     private readonly events: Events,
     private readonly signal: () => AbortSignal,
@@ -60,7 +58,7 @@ export class Steps<Client> {
   }
 
   /** A broken rule stops the run before the step has any effect, even if the handler catches the error. */
-  private check(name: string, work: unknown, options: object): StepTerms {
+  private check(name: string, work: unknown, options: object): EffectTerms {
     try {
       checkName("A step's name", name)
       if (this.runner.underWay !== undefined) {
@@ -83,11 +81,11 @@ export class Steps<Client> {
   }
 
   private async perform<Value>(
-    terms: StepTerms,
+    terms: EffectTerms,
     work: StepFunction<Client, Value>,
     { classifyError }: StepOptions<Value>,
     { id, client, thrown }: { id: string; client: Client | undefined; thrown: unknown[] },
-  ): Promise<StepEnding> {
+  ): Promise<StepResult> {
     const declaration = new Declaration()
     let value: Value
     try {
@@ -99,19 +97,16 @@ export class Steps<Client> {
       const hadNoEffect = outcome
         ? outcome === 'not-executed'
         : provesNoEffect(classifyError, error, this.events, this.id)
-      if (hadNoEffect || (terms.transactional && !outcome)) {
-        return { outcome: 'not-executed', error: kind, thrown: encodeThrown(error), restsOnRollback: !hadNoEffect }
-      }
-      return {
-        outcome: 'unknown',
-        reason: { cause: 'throw', error: kind },
-        hadEffect: outcome === 'executed' || undefined,
-      }
+      const reason: Reason = { cause: outcome === 'unknown' && terms.transactional ? 'declared' : 'throw', error: kind }
+      if (hadNoEffect) return { outcome: 'not-executed', reason, thrown: encodeThrown(error) }
+      // A rollback may yet prove that it had no effect.
+      const caught = terms.transactional ? encodeThrown(error) : undefined
+      return { outcome: 'unknown', reason, thrown: caught, hadEffect: outcome === 'executed' || undefined }
     }
     const { outcome = 'executed' } = declaration
     if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
     try {
-      return { outcome, value: encodeValue(value) }
+      return { outcome, payload: encodeValue(value) }
     } catch (error) {
       return this.runner.withoutValue(terms.name, outcome, unstorable(error))
     }
@@ -142,7 +137,7 @@ class Context<Client> implements TransactionStepContext<Client> {
   }
 }
 
-function termsOf(name: string, options: StepOptions<unknown>): StepTerms {
+function termsOf(name: string, options: StepOptions<unknown>): EffectTerms {
   checkOptionNames('a step', options, OPTION_NAMES)
   const { reconcile, repeatable, classifyError, input } = options
   checkFunction('reconcile', reconcile)

@@ -1,7 +1,6 @@
 import type { Attempt } from '../core/engine/attempt.js'
-import { LooseAttempt } from '../core/engine/loose-attempt.js'
 import { type Events, type FaultSource, kindOf } from '../core/events.js'
-import type { Ending } from '../core/model/endings.js'
+import type { Result } from '../core/model/effects.js'
 import type { Reason } from '../core/model/record.js'
 import { Declaration, provesNoEffect } from './declaration.js'
 import type { Step, StepOptions, TransactionOperation, TransactionStepContext } from './operation.js'
@@ -17,7 +16,7 @@ export class Work<Client = unknown> {
   private hasStartedOver = false
 
   constructor(
-    readonly attempt: Attempt<Client> | LooseAttempt<Client>,
+    readonly attempt: Attempt<Client>,
     private readonly events: Events,
     private readonly classifyError: ClassifyError | undefined,
   ) {
@@ -30,7 +29,7 @@ export class Work<Client = unknown> {
       const aborter = new AbortController()
       this.aborter = aborter
       // Work that runs unguarded has all the time that it had with no guard.
-      if (this.attempt instanceof LooseAttempt) return aborter.signal
+      if (!this.attempt.isGuarded) return aborter.signal
       this.attempt.onTimeout(() => aborter.abort(new DOMException('The attempt timed out', 'TimeoutError')))
     }
     return this.aborter.signal
@@ -83,7 +82,7 @@ export class Work<Client = unknown> {
   }
 
   /** The ending of work that says that it had no effect. */
-  endingOfNoEffect(reason: Reason | undefined): Ending & { outcome: 'not-executed' } {
+  endingOfNoEffect(reason: Reason | undefined): Result & { outcome: 'not-executed' } {
     if (this.declaration.outcome === 'not-executed' && !this.hasStartedOver && this.steps?.hasFinishedOne) {
       this.events.advise(
         "setOutcome('not-executed') forgets no finished step, so the key is paused, and a retry goes on from there. " +
@@ -106,7 +105,7 @@ export class Work<Client = unknown> {
   }
 
   /** What the work has said of itself, as an ending. `payload` is its result, if it has one. */
-  declaredEnding(payload: Uint8Array | undefined, failure?: Reason): Ending | undefined {
+  declaredEnding(payload: Uint8Array | undefined, failure?: Reason): Result | undefined {
     const { outcome } = this.declaration
     if (outcome === 'executed') return { outcome, payload }
     if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
@@ -114,7 +113,7 @@ export class Work<Client = unknown> {
   }
 
   /** The ending of work that gave no result. */
-  endingOfFailure(cause: Reason['cause'], error: unknown): Ending {
+  endingOfFailure(cause: Reason['cause'], error: unknown): Result {
     const reason = { cause, error: error === undefined ? undefined : kindOf(error) }
     const outcome = error !== undefined && this.provesNoEffect(error) ? 'not-executed' : 'unknown'
     return this.declaredEnding(undefined, reason) ?? { outcome, reason }

@@ -1,4 +1,4 @@
-/** A record as it is stored, in both formats. */
+/** A record as it is stored, in each format. */
 import { deepStrictEqual } from 'node:assert'
 import { crc32 } from 'node:zlib'
 import fc from 'fast-check'
@@ -80,14 +80,14 @@ const choices = fc.record({
 /** `held` is a real record of an unknown key, which supplies all the rest. */
 function recordWith(held, { route, ignore, steps, input, ...chosen }) {
   const record = { ...held, ...chosen, rules: { naming: '', ignore } }
-  if (chosen.state === 'completed') return { ...record, attempt: undefined, doubt: undefined }
+  if (chosen.state === 'completed') return { ...record, attempt: undefined, doubt: undefined, effects: [] }
   const isUnknown = chosen.state === 'unknown'
   const stepOf = ([name, value], at) =>
     isUnknown && at === steps.length - 1
-      ? { name, state: 'in-doubt', value: undefined }
-      : { name, state: 'done', value }
-  const attempt = { ...held.attempt, terms: { ...held.attempt.terms, mode: 'steps', route } }
-  return { ...record, attempt, doubt: isUnknown ? held.doubt : undefined, input, steps: steps.map(stepOf) }
+      ? { ...held.effects[0], name, firstStartedAt: 1 }
+      : { ...held.effects[0], name, firstStartedAt: 1, state: 'done', starts: [], value }
+  const attempt = { ...held.attempt, terms: { ...held.attempt.terms, resumable: true, route } }
+  return { ...record, attempt, doubt: isUnknown ? held.doubt : undefined, input, effects: steps.map(stepOf) }
 }
 
 test('any text and any bytes in a record come back, and its tally says how it stands', async () => {

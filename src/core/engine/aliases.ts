@@ -100,7 +100,7 @@ export async function readFenced(records: Records, id: KeyId): Promise<Snapshot>
   return records.update(await records.read(id), (seen) => {
     const record = current(seen)
     const hasLapsed = seen.record?.state === 'running' && record?.state !== 'running'
-    return hasLapsed && record?.attempt?.terms.mode !== 'whole' ? record : undefined
+    return hasLapsed && (record?.state !== 'unknown' || record.attempt?.terms.resumable) ? record : undefined
   })
 }
 

@@ -1,20 +1,30 @@
-import { claim, current, discard, type Obstacle, obstacleTo, repeatableUntil, withdraw } from '../model/claims.js'
+import {
+  claim,
+  current,
+  discard,
+  join,
+  mayJoin,
+  type Obstacle,
+  obstacleTo,
+  type Plan,
+  withdraw,
+} from '../model/claims.js'
 import { isDue, takeTurn } from '../model/follow-up.js'
-import { join, mayJoin } from '../model/overlaps.js'
-import { isOneEffect, isOpen, isRunBy, type KeyRecord, type Snapshot, type Terms } from '../model/record.js'
+import { isOpen, isRunBy, type KeyRecord, type Snapshot } from '../model/record.js'
 import { sleep } from '../runtime.js'
 import { UnreadableRecordError } from '../storage/errors.js'
+import { INPUT, type Sealed } from '../storage/payloads.js'
 import { StoreStoppedError } from '../storage/store.js'
+import { reportContradiction } from './journal.js'
 import type { Parts } from './parts.js'
-import { reportContradiction } from './reports.js'
 import { isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
 export interface Claimed {
   readonly kind: 'claimed'
   readonly record: KeyRecord
-  /** On this process's clock. A repeat that started later would be past the provider's window. */
-  readonly startBy: number
+  /** On this process's clock. The store dated the claim no sooner than this. */
+  readonly sentAt: number
 }
 
 type ClaimResult = Claimed | { readonly kind: Obstacle; readonly record: KeyRecord } | { readonly kind: 'unavailable' }
@@ -32,7 +42,7 @@ export class Claimant {
   private closed = false
 
   constructor(
-    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'vault' | 'backlog'>,
+    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'payloads' | 'backlog'>,
     private readonly service: Service,
   ) {}
 
@@ -41,7 +51,7 @@ export class Claimant {
   }
 
   /** Claims the key, or returns what stands in the way. `known` is the key as it was just seen. */
-  async claim(request: WorkRequest, terms: Terms, known = ASSUMED_ABSENT): Promise<ClaimResult> {
+  async claim(request: WorkRequest, plan: Plan, known = ASSUMED_ABSENT): Promise<ClaimResult> {
     const { runtime, settings, records, backlog } = this.parts
     const attemptId = runtime.uuid()
     const startedAt = runtime.now()
@@ -52,6 +62,7 @@ export class Claimant {
     let seen = known
     let previous: KeyRecord | undefined
     let draft: KeyRecord | undefined
+    let saveChunks: Sealed['saveChunks']
 
     while (runtime.now() < deadline && failedOver.length < MOST_FAILED_WRITES) {
       if (seen.record && isRunBy(seen.record, attemptId)) {
@@ -65,27 +76,24 @@ export class Claimant {
         const sameRequest = previous !== undefined && isSameRequest(request, previous)
         const sameService = previous !== undefined && this.service.owns(previous)
         const kinship = { fingerprint: request.fingerprint, sameRequest, sameService }
-        const obstacle = previous && obstacleTo(previous, terms, kinship, seen.now)
+        const obstacle = previous && obstacleTo(previous, plan, kinship, seen.now)
         if (previous && obstacle && !joins(request, previous, obstacle)) return { kind: obstacle, record: previous }
         if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
         if (isBackground(request) && !(previous && isDue(previous, seen.now))) return { kind: 'unavailable' }
         const isShut = request.mayClaim === false || (this.closed && !request.observed)
         if (isShut || backlog.size >= LONGEST_BACKLOG) break
-        draft =
-          previous && obstacle
-            ? join(previous, terms, attemptId, seen.now)
-            : this.draft(previous, request, terms, sameRequest, attemptId, seen.now)
+        if (previous && obstacle) draft = join(previous, plan.terms, attemptId, seen.now)
+        else ({ draft, saveChunks } = this.draft(previous, request, plan, sameRequest, attemptId, seen.now))
       }
 
       try {
+        if (saveChunks) await saveChunks()
         const result = await records.claim(draft, seen, deadline - runtime.now())
         seen = result
         if (!result.written || !result.record) continue
         // A claim that comes back late is given up, because by now it may have been settled and claimed anew.
         if (runtime.now() >= deadline) break
-        const repeated = previous?.state === 'unknown' && isOneEffect(terms) ? previous : undefined
-        const startBy = repeated ? startedAt + repeatableUntil(repeated, terms) - result.now : Infinity
-        return { kind: 'claimed', record: result.record, startBy }
+        return { kind: 'claimed', record: result.record, sentAt: startedAt }
       } catch (error) {
         if (error instanceof UnreadableRecordError) throw error
         // A stopped store has written nothing, so there is nothing to withdraw.
@@ -101,21 +109,34 @@ export class Claimant {
   private draft(
     previous: KeyRecord | undefined,
     request: WorkRequest,
-    terms: Terms,
+    plan: Plan,
     sameRequest: boolean,
     attemptId: string,
     now: number,
-  ): KeyRecord {
-    const { runtime, vault } = this.parts
+  ): { draft: KeyRecord; saveChunks?: Sealed['saveChunks'] } {
+    const { runtime, payloads } = this.parts
     const { tenant, key, fingerprint, rules, labels, methodAndPath, defined } = request
-    const wanted = { tenant, key, service: this.service.name, fingerprint, rules, labels, methodAndPath, terms }
+    const wanted = {
+      tenant,
+      key,
+      service: this.service.name,
+      fingerprint,
+      rules,
+      labels,
+      methodAndPath,
+      terms: plan.terms,
+      effect: plan.effect,
+    }
     const operationId = request.observed?.operationId ?? runtime.uuid()
     const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
-    // An input is sealed for one operation id, which a start-over changes.
-    const hasNewId = record.operationId !== previous?.operationId
-    const plain = previous?.input ? hasNewId && vault.open(previous, 'input', previous.input) : defined?.input
-    const claimed = plain ? { ...record, input: vault.seal(record, 'input', plain) } : record
-    return isBackground(request) ? takeTurn(claimed, now) : claimed
+    const draft = isBackground(request) ? takeTurn(record, now) : record
+    if (previous?.input && previous.operationId !== record.operationId) {
+      // An input is sealed for one operation id, which a start-over changes.
+      return { draft: { ...draft, input: payloads.reseal(previous, record, INPUT, previous.input) } }
+    }
+    if (record.input || !defined?.input) return { draft }
+    const { payload, saveChunks } = payloads.seal(record, INPUT, defined.input)
+    return { draft: { ...draft, input: payload }, saveChunks }
   }
 
   /** Withdraws a claim that may have been written, and fences one that is still on its way. */

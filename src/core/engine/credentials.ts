@@ -1,4 +1,7 @@
+import type { Result } from '../model/effects.js'
+import { type KeyRecord, WHOLE } from '../model/record.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
+import type { Payloads, Sealed } from '../storage/payloads.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
 
@@ -11,7 +14,7 @@ const MOST_REMEMBERED = 10_000
 export type Reception = 'accepted' | 'rejected' | 'unclear'
 
 /** What is stored of the answers to a credential that the work has never accepted. */
-export const STRANGERS = { keptBytes: 512, brieflyKeptBytes: 4096, brieflyMs: 86_400_000 } as const
+const STRANGERS = { keptBytes: 512, brieflyKeptBytes: 4096, brieflyMs: 86_400_000 } as const
 
 /**
  * Where the tenant is a credential that only the work itself checks, anybody can make one up. A note for each says
@@ -43,6 +46,28 @@ export class Credentials {
     if (this.accepted.size === MOST_REMEMBERED) this.accepted.clear()
     this.accepted.add(tenant)
   }
+}
+
+/**
+ * Little is kept for a credential that the work has never accepted. A key that may have paid stays taken. Undefined if
+ * the ending is stored as anybody's is.
+ */
+export async function sealForStranger(
+  { credentials, payloads }: { readonly credentials: Credentials; readonly payloads: Payloads },
+  claimed: KeyRecord,
+  ending: Result,
+  reception: Reception,
+): Promise<{ readonly ending: Result; readonly sealed?: Sealed } | undefined> {
+  if (reception === 'accepted') return void credentials.accept(claimed.tenant)
+  if (ending.outcome === 'not-executed') return undefined
+  const { payload } = ending
+  const isRejection = reception === 'rejected' && ending.outcome === 'executed'
+  const isShort = !payload || payload.length <= STRANGERS.keptBytes
+  if ((isShort && !isRejection) || (await credentials.wasAccepted(claimed.tenant))) return undefined
+  const brief = isRejection ? { ...ending, keptMs: STRANGERS.brieflyMs } : ending
+  if (isShort) return { ending: brief }
+  if (payload.length > STRANGERS.brieflyKeptBytes) return { ending: { ...brief, payload: undefined } }
+  return { ending: brief, sealed: payloads.sealInChunks(claimed, WHOLE, payload, STRANGERS.brieflyMs) }
 }
 
 /** The note that says that the work has accepted this tenant. */

@@ -1,6 +1,8 @@
-import { discard, type Obstacle, withdraw } from '../model/claims.js'
-import { isOneEffect, type KeyRecord, type Snapshot, type Terms } from '../model/record.js'
+import { discard, type Obstacle, type Plan, withdraw } from '../model/claims.js'
+import { wholeWork } from '../model/effects.js'
+import { isLateRepeat, type KeyRecord, mayBeLookedUp, type Snapshot, stepsOf, type Terms } from '../model/record.js'
 import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
+import { isLargeInput } from '../storage/payloads.js'
 import { type KeyId, nameOf } from '../storage/store.js'
 import { findOriginal, findTwin, redirect, supersedes, type Twin } from './aliases.js'
 import { Attempt } from './attempt.js'
@@ -102,8 +104,10 @@ export class Decider<Client = unknown> {
     this.busy++
     try {
       if (!this.isClosed) this.namings.prefetch()
-      const known = request.mayClaim === false && !seen ? await this.readUnlessDown(request) : seen
-      const result = await this.claimant.claim(request, this.termsFor(request), known)
+      // A large input is written before its claim, which would be in vain if the key is taken.
+      const readsFirst = request.mayClaim === false || (request.defined?.input && isLargeInput(request.defined.input))
+      const known = readsFirst && !seen ? await this.readUnlessDown(request) : seen
+      const result = await this.claimant.claim(request, this.planFor(request), known)
       return result.kind === 'claimed' ? await this.begin(request, result) : result
     } finally {
       this.leave()
@@ -130,7 +134,7 @@ export class Decider<Client = unknown> {
   /** The claim is written. The work may run unless the same key is taken under another name. */
   private async begin(
     request: WorkRequest,
-    { record: claimed, startBy }: Claimed,
+    { record: claimed, sentAt }: Claimed,
   ): Promise<Decision<Client> | FoundTwin> {
     const { records, events, runtime } = this.parts
     const { continues = false } = claimed.attempt ?? {}
@@ -141,7 +145,7 @@ export class Decider<Client = unknown> {
     attempt.isUnverified = request.rotation?.isLasting === false
     const giveWay = async <Instead>(instead: Instead): Promise<Instead> => attempt.withdraw().then(() => instead)
     try {
-      if (claimed.steps.length === 0) {
+      if (stepsOf(claimed).length === 0) {
         const naming = request.rules?.naming ?? ''
         const toTell = this.setup.usualNamings.includes(naming) ? undefined : naming
         const aliases = request.aliasesUnder?.(this.namings.cached(toTell) ?? (await this.namings.all(toTell)))
@@ -161,13 +165,14 @@ export class Decider<Client = unknown> {
           if (isTaken) return await giveWay({ kind: 'other-credential' } as const)
         }
       }
-      if (request.terms.mode === 'transaction') await attempt.beginTransaction()
+      if (request.terms.transactional) await attempt.beginTransaction()
     } catch (error) {
       void attempt.withdraw()
       if (error instanceof NoTransactionsError || error instanceof UnreadableRecordError) throw error
       return { kind: 'unavailable' }
     }
-    if (attempt.isPastTimeout || runtime.now() >= startBy) return giveWay({ kind: 'unavailable' } as const)
+    const isLate = attempt.isPastTimeout || isLateRepeat(claimed, claimed.writtenAt + runtime.now() - sentAt)
+    if (isLate) return giveWay({ kind: 'unavailable' } as const)
     const { tenant, key, operationId } = claimed
     events.emit({ type: 'claimed', tenant, key, operationId, route: request.route, continues })
     return { kind: 'run', attempt }
@@ -176,7 +181,7 @@ export class Decider<Client = unknown> {
   private own(claimed: KeyRecord, mayBeAwaited: boolean, onSaved: (record: KeyRecord) => void): Attempt<Client> {
     const name = mayBeAwaited ? nameOf(claimed) : undefined
     let isCounted = true
-    const attempt: Attempt<Client> = new Attempt(this.parts, claimed, (seen) => {
+    const attempt: Attempt<Client> = Attempt.guarded(this.parts, claimed, (seen) => {
       if (name && this.running.get(name) === attempt) this.running.delete(name)
       if (name && seen) this.waiters.notify(name, seen)
       if (seen?.record) onSaved(seen.record)
@@ -188,23 +193,28 @@ export class Decider<Client = unknown> {
     return attempt
   }
 
-  private termsFor({ route, terms, defined }: WorkRequest): Terms {
-    const { settings, vault } = this.parts
+  planFor({ route, terms, defined, observed }: Pick<WorkRequest, 'route' | 'terms' | 'defined' | 'observed'>): Plan {
+    const { settings, vault, usage } = this.parts
+    const { resumable, transactional, repeatableMs } = terms
+    const isLookedUp = mayBeLookedUp({ resumable, observed: observed !== undefined })
     const queue = defined
       ? this.service.queuesFor(`resume ${defined.name}`)[0]
-      : (isOneEffect(terms) && this.setup.reconcilerQueue) || ''
+      : isLookedUp && this.setup.reconcilerQueue
     return {
-      kind: this.setup.kind,
-      route,
-      mode: terms.mode,
-      leaseMs: settings.leaseMs,
-      timeoutMs: terms.timeoutMs,
-      graceMs: terms.graceMs,
-      retentionMs: terms.retentionMs,
-      repeatableMs: terms.repeatableMs,
-      secretId: vault.secretId,
-      queue,
-      retries: defined?.retries,
+      terms: {
+        kind: this.setup.kind,
+        route,
+        resumable,
+        observed: observed !== undefined,
+        leaseMs: settings.leaseMs,
+        timeoutMs: terms.timeoutMs,
+        graceMs: terms.graceMs,
+        retentionMs: terms.retentionMs,
+        secretId: vault.secretId,
+        queue: queue || '',
+        retries: defined?.retries,
+      },
+      effect: resumable ? undefined : wholeWork(transactional && !usage.isSuspect(route), repeatableMs),
     }
   }
 

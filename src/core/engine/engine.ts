@@ -2,15 +2,14 @@ import type { Events } from '../events.js'
 import { current } from '../model/claims.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import { within } from '../runtime.js'
+import type { Payloads } from '../storage/payloads.js'
 import type { KeyId, Row } from '../storage/store.js'
 import { startSpan } from '../tracing.js'
-import type { Attempt } from './attempt.js'
+import { Attempt, type Recorder } from './attempt.js'
 import { Decider, type Decision } from './decider.js'
-import { askHook } from './hooks.js'
 import { Namings } from './namings.js'
 import { createParts, type Parts } from './parts.js'
-import { Payloads } from './payloads.js'
-import { type Reconcile, Reconciler } from './reconciler.js'
+import { askHook, type Reconcile, Reconciler } from './reconciler.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './request.js'
 import { Resumer } from './resumer.js'
 import { accountIn, mark } from './rotation.js'
@@ -47,7 +46,7 @@ export class Engine<Client = unknown> {
     this.service = new Service(setup.kind, options)
     this.parts = createParts(options)
     this.ownsStore = typeof options.store === 'function'
-    this.payloads = new Payloads(this.parts)
+    this.payloads = this.parts.payloads
     this.namings = new Namings(this.parts, this.service)
     this.sweeper = new Sweeper(this.parts)
     this.reconciler = setup.reconcile && new Reconciler(this.parts, this.service, this.sweeper, setup.reconcile)
@@ -88,6 +87,16 @@ export class Engine<Client = unknown> {
     const span = startSpan('unavez claim')
     const deciding = this.decider.claimOrWait(request, known)
     return span ? traceClaim(span, request, deciding) : deciding
+  }
+
+  /** An attempt for work that runs whatever its key says. */
+  unguarded(
+    id: KeyId & { readonly operationId: string },
+    route: string,
+    terms: WorkTerms,
+    recorder?: Recorder,
+  ): Attempt<Client> {
+    return Attempt.unguarded(this.parts, id, this.decider.planFor({ route, terms }).terms, recorder)
   }
 
   /** The key as it stands. Undefined if there is none. Rejects if the store fails. */

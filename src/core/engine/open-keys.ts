@@ -1,6 +1,6 @@
 /**
  * An open key never expires, but the rows that it depends on have lifetimes of their own: its marker, the chunks of its
- * saved error, and the key that leads to it. They are written to outlast it by a margin. So only a key that has been
+ * payloads, and the key that leads to it. They are written to outlast it by a margin. So only a key that has been
  * open for days needs any care, and each process renews those before it purges.
  */
 import { current } from '../model/claims.js'
@@ -17,7 +17,7 @@ export const RENEWAL_INTERVAL_MS = DAY
 const LEAST_MARGIN_MS = 2 * RENEWAL_INTERVAL_MS
 const RENEWED_MARGIN_MS = 30 * DAY
 
-type Tools = Pick<Parts, 'records' | 'results'>
+type Tools = Pick<Parts, 'records' | 'payloads'>
 
 /** Yields after each page of keys. */
 export async function* renewOpenKeys(tools: Tools): AsyncGenerator<void> {
@@ -34,7 +34,7 @@ export async function* renewOpenKeys(tools: Tools): AsyncGenerator<void> {
   } while (after !== undefined)
 }
 
-async function renew({ records, results }: Tools, row: Row, now: number): Promise<void> {
+async function renew({ records, payloads }: Tools, row: Row, now: number): Promise<void> {
   // A lapse that frees its key must be written down, or the row would stay open for good.
   const { record } = await records.update({ now, record: records.decode(row) }, (seen) => {
     const latest = current(seen)
@@ -44,8 +44,7 @@ async function renew({ records, results }: Tools, row: Row, now: number): Promis
   // Were the key to end now, it would last until then.
   const end = now + record.attempt.terms.retentionMs
   const keep = (id: KeyId): Promise<void> => records.extend(id, end + LEAST_MARGIN_MS, end + RENEWED_MARGIN_MS)
-  for (const id of rowsLeadingTo(record)) await keep(id)
-  if (record.payload) for (const id of results.chunksNamedBy(record, record.payload)) await keep(id)
+  for (const id of [...rowsLeadingTo(record), ...payloads.chunksOf(record)]) await keep(id)
 }
 
 function rowsLeadingTo(record: KeyRecord): KeyId[] {
@@ -54,7 +53,7 @@ function rowsLeadingTo(record: KeyRecord): KeyId[] {
   return key === record.key ? [markerOf(record, key)] : [markerOf(record, key), { tenant: record.tenant, key }]
 }
 
-/** A process that has the key's secret renews its chunks. */
+/** One damaged key must not hold up the others. */
 function unlessUnreadable(error: unknown): void {
   if (!(error instanceof UnreadableRecordError)) throw error
 }

@@ -1,14 +1,14 @@
 import { Events } from '../events.js'
 import { type Runtime, runtimesOfStores, systemRuntime } from '../runtime.js'
 import { lazyStore } from '../storage/lazy-store.js'
+import { Payloads } from '../storage/payloads.js'
 import { Records } from '../storage/records.js'
-import { Results } from '../storage/results.js'
 import type { Store } from '../storage/store.js'
 import { Vault } from '../storage/vault.js'
 import { Backlog } from './backlog.js'
 import { Credentials } from './credentials.js'
-import { Habits } from './habits.js'
 import { type EngineOptions, type Settings, settingsOf } from './settings.js'
+import { TransactionUsage } from './transaction.js'
 
 /** What an engine is built from. Each of its pieces names, with `Pick`, the ones that it uses. */
 export interface Parts<Client = unknown> {
@@ -17,10 +17,10 @@ export interface Parts<Client = unknown> {
   readonly events: Events
   readonly records: Records<Client>
   readonly vault: Vault
-  readonly results: Results
+  readonly payloads: Payloads
   readonly credentials: Credentials
   readonly backlog: Backlog
-  readonly habits: Habits
+  readonly usage: TransactionUsage
 }
 
 export function createParts<Client>(options: EngineOptions<Client>): Parts<Client> {
@@ -40,9 +40,9 @@ export function createParts<Client>(options: EngineOptions<Client>): Parts<Clien
     events,
     records,
     vault,
-    results: new Results(records, vault),
+    payloads: new Payloads(records, vault, events),
     credentials: new Credentials(records),
-    habits: new Habits(),
+    usage: new TransactionUsage(),
     backlog: new Backlog(runtime, lazy),
   }
 }

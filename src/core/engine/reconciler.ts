@@ -1,15 +1,24 @@
+/** Asking the user's code what became of an effect in doubt. A step is asked about by its run, and plain work from here. */
 import { hash } from 'node:crypto'
+import type { Events } from '../events.js'
 import { current } from '../model/claims.js'
 import { isDue, putOff, takeTurn } from '../model/follow-up.js'
-import { isOneEffect, type KeyRecord, type Snapshot } from '../model/record.js'
-import { settle } from '../model/verdicts.js'
+import { type KeyRecord, type KnownOutcome, mayBeLookedUp, type Snapshot, stepInDoubt, WHOLE } from '../model/record.js'
+import { settle, type Verdict } from '../model/verdicts.js'
+import { within } from '../runtime.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
 import type { KeyId, Row } from '../storage/store.js'
-import { askHook, type Finding } from './hooks.js'
 import type { Parts } from './parts.js'
-import { reportVerdict } from './reports.js'
 import type { Service } from './service.js'
 import type { Sweeper } from './sweeper.js'
+
+/** What a reconciler has found out. */
+export interface Finding {
+  readonly outcome: KnownOutcome
+  /** For `executed`. It is not sealed yet. */
+  readonly payload: Uint8Array | undefined
+  readonly reason: string
+}
 
 /** Undefined is "can't tell": the key stays held, and is asked about again later. */
 export type Reconcile = (record: KeyRecord) => Promise<Finding | undefined>
@@ -17,13 +26,57 @@ export type Reconcile = (record: KeyRecord) => Promise<Finding | undefined>
 const QUESTIONS_AT_ONCE = 8
 const PAGE = 200
 
+/** The verdict that `ask` gives on the effect that is in doubt in `record`. Undefined if it cannot say. */
+export function askReconciler(
+  parts: Parts,
+  record: KeyRecord,
+  askedAt: number,
+  ask: Reconcile,
+): Promise<Verdict | undefined> {
+  const step = stepInDoubt(record)?.name
+  return askHook(parts, 'reconcile', record, async () => {
+    const finding = await ask(record)
+    if (!finding || !record.doubt) return undefined
+    const payload = finding.payload && (await parts.payloads.saveForVerdict(record, step ?? WHOLE, finding.payload))
+    return { ...finding, payload, step, attemptId: record.doubt.attemptId, askedAt, by: 'reconciler', force: false }
+  })
+}
+
+/** Calls a hook of the user's. One that throws or takes too long is reported, and counts as having no answer. */
+export async function askHook<Answer>(
+  { runtime, settings, events }: Pick<Parts, 'runtime' | 'settings' | 'events'>,
+  hook: 'lookup' | 'reconcile',
+  id: KeyId,
+  ask: () => Promise<Answer>,
+): Promise<Answer | undefined> {
+  try {
+    return await within(runtime, settings.hookTimeoutMs, hook, ask())
+  } catch (error) {
+    events.fault(hook, error, id)
+    return undefined
+  }
+}
+
+interface Settled {
+  readonly written: boolean
+  readonly record: Pick<KeyRecord, 'tenant' | 'key' | 'operationId' | 'history'> | undefined
+}
+
+export function reportVerdict(events: Events, { written, record }: Settled): void {
+  const entry = written ? record?.history.findLast((past) => past.type === 'verdict') : undefined
+  if (!record || !entry) return
+  const { tenant, key, operationId } = record
+  const { outcome, by, forced, step } = entry
+  events.emit({ type: 'verdict', tenant, key, operationId, outcome, by, forced, step })
+}
+
 /** Puts this service's unknown keys to the user's reconciler, in one process at a time. Keys with steps have their own. */
 export class Reconciler {
   readonly queue: string
   private readonly queues: readonly string[]
 
   constructor(
-    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'results'>,
+    private readonly parts: Parts,
     private readonly service: Service,
     private readonly sweeper: Sweeper,
     private readonly reconcile: Reconcile,
@@ -44,7 +97,7 @@ export class Reconciler {
   }
 
   private async ask(id: KeyId): Promise<void> {
-    const { records, settings, events, results } = this.parts
+    const { records, settings, events } = this.parts
     // Taking the turn is a write, so only one process asks at a time. It counts from a fresh reading of the clock.
     const turn = await records.update(await records.read(id), (seen) => {
       const record = current(seen)
@@ -54,12 +107,7 @@ export class Reconciler {
     const { record } = turn
     if (!turn.written || !record?.doubt) return
 
-    const { attemptId } = record.doubt
-    const verdict = await askHook(this.parts, 'reconcile', record, async () => {
-      const finding = await this.reconcile(record)
-      const payload = finding?.payload && (await results.saveForVerdict(record, finding.payload))
-      return finding && { ...finding, payload, attemptId, askedAt: turn.now, by: 'reconciler', force: false }
-    })
+    const verdict = await askReconciler(this.parts, record, turn.now, this.reconcile)
     const settled = await records.update(turn, (seen) => {
       const latest = current(seen)
       return verdict && latest && settle(latest, verdict, seen.now)
@@ -104,7 +152,7 @@ export class Reconciler {
     const orphanIn = (seen: Snapshot): KeyRecord | undefined => {
       const record = current(seen)
       const terms = record?.attempt?.terms
-      return record && terms?.queue === '' && isOneEffect(terms) && this.service.adopts(record) ? record : undefined
+      return record && terms?.queue === '' && mayBeLookedUp(terms) && this.service.adopts(record) ? record : undefined
     }
     let listed: Snapshot
     try {

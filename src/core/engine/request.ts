@@ -1,8 +1,17 @@
-import { isMarkedTaken, type KeyRecord, type Labels, type Retries, type Rules, type Terms } from '../model/record.js'
+import {
+  type EffectTerms,
+  isMarkedTaken,
+  type KeyRecord,
+  type Labels,
+  type Retries,
+  type Rules,
+  type Terms,
+} from '../model/record.js'
 import type { KeyId } from '../storage/store.js'
 
 /** The terms that a route or a call chooses. The engine adds its own. */
-export type WorkTerms = Pick<Terms, 'mode' | 'timeoutMs' | 'graceMs' | 'retentionMs' | 'repeatableMs'>
+export type WorkTerms = Pick<Terms, 'resumable' | 'timeoutMs' | 'graceMs' | 'retentionMs'> &
+  Pick<EffectTerms, 'transactional' | 'repeatableMs'>
 
 /** Where else a caller's key may be, given every naming that the service has used. */
 export type AliasesUnder = (namings: readonly string[]) => readonly Alias[]

@@ -4,7 +4,7 @@ import type { KeyRecord } from '../model/record.js'
 import { endSpan, inSpan, type Span } from '../tracing.js'
 import type { Decision } from './decider.js'
 import type { WorkRequest } from './request.js'
-import type { StepAnswer } from './step-work.js'
+import type { StepAnswer } from './step-runner.js'
 
 /** The request's own operation. A key that another request or service has taken is not its own. */
 export function operationIdIn(decision: Decision): string | undefined {
@@ -38,7 +38,7 @@ export async function traceStep(
   { name, claimed, route }: { name: string; claimed: KeyRecord; route: string },
   pass: () => Promise<StepAnswer>,
 ): Promise<StepAnswer> {
-  const wasDone = claimed.steps.some((step) => step.name === name && step.state === 'done')
+  const wasDone = claimed.effects.some((step) => step.name === name && step.state === 'done')
   let answer: StepAnswer | undefined
   try {
     answer = await inSpan(span.updateName(`unavez step ${name}`), pass)

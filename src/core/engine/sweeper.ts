@@ -20,7 +20,7 @@ export class Sweeper {
   private readonly timers = new Set<() => void>()
   private readonly rounds = new Set<Promise<void>>()
 
-  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'results'>) {
+  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'payloads'>) {
     this.repeat(parts.settings.sweepIntervalMs, async () => {
       // A build that only imports the guard must not open a lazy store.
       if (!parts.records.isOpen) return

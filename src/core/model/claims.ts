@@ -1,21 +1,43 @@
 /** Whether a request may claim a key, and the record that its claim writes. */
-import type { KeyId } from '../storage/store.js'
+import { interrupt, startEffect, unstarted, wholeWork } from './effects.js'
 import { finish } from './endings.js'
-import type { EarlierRequest, KeyRecord, Labels, Rules, Snapshot, Terms } from './record.js'
-import { isMarkedTaken, isOpen, isUnstarted, stepInDoubt } from './record.js'
+import {
+  type EarlierRequest,
+  type Effect,
+  type EffectTerms,
+  effectInDoubt,
+  isMarkedTaken,
+  isOpen,
+  isUnstarted,
+  type KeyId,
+  type KeyRecord,
+  type Labels,
+  mayRepeat,
+  type Rules,
+  type Snapshot,
+  stepInDoubt,
+  type Terms,
+  UNLISTED,
+  WHOLE,
+} from './record.js'
 import { addHistory, hold, OPEN_LIFETIME, release } from './states.js'
-import { interrupt } from './steps.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
 const MOST_EARLIER_REQUESTS = 16
 
-interface Claim extends KeyId {
+/** What a claim asks to run. */
+export interface Plan {
+  readonly terms: Terms
+  /** The effect that the claim starts. Undefined if the work has steps. */
+  readonly effect: EffectTerms | undefined
+}
+
+interface Claim extends KeyId, Plan {
   readonly service: string
   readonly fingerprint: string
   readonly rules: Rules | undefined
   readonly labels: Labels
   readonly methodAndPath?: string | undefined
-  readonly terms: Terms
 }
 
 /** How a request stands to the record that it found. */
@@ -32,16 +54,12 @@ export type Obstacle = 'different-request' | 'other-service' | 'running' | 'comp
 export function current({ record, now }: Snapshot): KeyRecord | undefined {
   if (!record || (now >= record.expiresAt && !isOpen(record))) return undefined
   if (record.state !== 'running' || !record.attempt) return record
-  const { leaseMs, mode } = record.attempt.terms
-  const lapsedAt = record.writtenAt + leaseMs
-  if (now < lapsedAt) return record
-  if (mode === 'steps') return interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
-  // The next write fences a transaction's commit, which is proof of no effect. Nothing else is.
-  return mode === 'transaction' ? release(record, lapsedAt) : hold(record, { cause: 'lease-lapsed' }, lapsedAt)
+  const lapsedAt = record.writtenAt + record.attempt.terms.leaseMs
+  return now < lapsedAt ? record : interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
 }
 
 /** Undefined if the request may claim the key. */
-export function obstacleTo(record: KeyRecord, terms: Terms, kinship: Kinship, now: number): Obstacle | undefined {
+export function obstacleTo(record: KeyRecord, plan: Plan, kinship: Kinship, now: number): Obstacle | undefined {
   if (isMarkedTaken(record)) return 'completed'
   if (record.state === 'released' && !record.pinned) {
     // With this operation id, a provider would take the one service's call for the other's.
@@ -56,23 +74,19 @@ export function obstacleTo(record: KeyRecord, terms: Terms, kinship: Kinship, no
       return undefined
     // Code without steps would do again what the finished steps did.
     case 'paused':
-      return terms.mode === 'steps' ? undefined : 'paused'
+      return plan.terms.resumable ? undefined : 'paused'
     case 'unknown':
-      return mayResume(record, terms) || now < repeatableUntil(record, terms) ? undefined : 'unknown'
+      return mayContinue(record, plan, now) ? undefined : 'unknown'
     default:
       return record.state
   }
 }
 
-/** A run that meets the step in doubt asks that step's options to settle it. */
-function mayResume(record: KeyRecord, terms: Terms): boolean {
-  return terms.mode === 'steps' && (stepInDoubt(record) !== undefined || record.doubt?.cause === 'keeps-failing')
-}
-
-/** The attempt in doubt must have been repeatable too, or it may not have given the provider its operation id. */
-export function repeatableUntil(record: KeyRecord, terms: Terms): number {
-  const windowMs = Math.min(terms.repeatableMs, record.attempt?.terms.repeatableMs ?? 0)
-  return windowMs > 0 ? record.claimedAt + windowMs : Number.NEGATIVE_INFINITY
+/** Plain work in doubt may be repeated. A run that meets a step in doubt asks that step's options to settle it. */
+function mayContinue(record: KeyRecord, { effect }: Plan, now: number): boolean {
+  if (!effect) return stepInDoubt(record) !== undefined || record.doubt?.cause === 'keeps-failing'
+  const inDoubt = effectInDoubt(record)
+  return inDoubt?.name === WHOLE && mayRepeat(record, inDoubt, now, effect.repeatableMs)
 }
 
 /** `previous` is the record that is there, which must have no obstacle. */
@@ -83,7 +97,8 @@ export function claim(
   ids: { readonly attemptId: string; readonly operationId: string },
   now: number,
 ): KeyRecord {
-  const { terms } = request
+  const { terms, effect } = request
+  const started = (earlier?: Effect): Effect[] => (effect ? [startEffect(earlier, effect, ids.attemptId, now)] : [])
   const continues = previous !== undefined && previous.state !== 'released'
   const attempt = { id: ids.attemptId, terms, startedAt: now, continues, ended: false }
 
@@ -96,11 +111,10 @@ export function claim(
       operationId: previous.startedOver.includes(previous.operationId) ? ids.operationId : previous.operationId,
       attempt,
       doubt,
+      effects: terms.resumable ? previous.effects : started(previous.effects[0]),
       expiresAt: previous.claimedAt + OPEN_LIFETIME,
     }
-    return terms.mode === 'steps'
-      ? resumed
-      : addHistory(resumed, { type: 'claimed-again', at: now, attemptId: attempt.id })
+    return terms.resumable ? resumed : addHistory(resumed, { type: 'claimed-again', at: now, attemptId: attempt.id })
   }
 
   const released = previous ? releasedRequests(previous) : []
@@ -121,27 +135,65 @@ export function claim(
     pinned: previous?.pinned ?? false,
     attempt,
     doubt: undefined,
-    overlap: undefined,
     effectReported: false,
     verdicts: previous?.verdicts ?? [],
     followUp: undefined,
     restarts: 0,
     input: undefined,
-    steps: [],
-    hadEffect: undefined,
+    effects: started(),
+    hadEffect: false,
     lostRun: undefined,
     payload: undefined,
     labels: request.labels,
     request: request.methodAndPath,
     history: previous?.history ?? [],
+    isEventful: previous?.isEventful ?? false,
     revision: 0,
     claimedAt,
     writtenAt: now,
     expiresAt: claimedAt + OPEN_LIFETIME,
   }
-  return record.history.length > 0
-    ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id })
-    : record
+  return record.isEventful ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id }) : record
+}
+
+/**
+ * Whether an observed duplicate's outcome could change this key. Nothing changes a success, and a record with steps can
+ * follow only one run. `isRejection` is whether a completed key's response is one.
+ */
+export function mayJoin(record: KeyRecord, isRejection: (record: KeyRecord) => boolean): boolean {
+  return record.state === 'completed' ? isRejection(record) : isOpen(record) && !record.attempt?.terms.resumable
+}
+
+/** An observed duplicate is one more start of the key's effect. It is written first, so that a crash holds the key. */
+export function join(record: KeyRecord, terms: Terms, attemptId: string, now: number): KeyRecord {
+  const wasRejected = record.state === 'completed'
+  const earlier = record.effects[0] ?? { ...unstarted(wholeWork(), wasRejected ? [] : [UNLISTED]), wasRejected }
+  const joined: KeyRecord = {
+    ...record,
+    state: 'running',
+    attempt: { id: attemptId, terms, startedAt: now, continues: true, ended: false },
+    effects: [startEffect(earlier, wholeWork(), attemptId, now)],
+    payload: earlier.wasRejected ? record.payload : undefined,
+    followUp: undefined,
+    expiresAt: record.claimedAt + OPEN_LIFETIME,
+  }
+  return addHistory(joined, { type: 'claimed-again', at: now, attemptId })
+}
+
+/**
+ * Another request is about to run under this key, with a record of its own that is found only through this one. So this
+ * one must not be freed for it, nor expire much before it. The slack spares a write for each reuse.
+ */
+export function pin(record: KeyRecord, retentionMs: number, now: number): KeyRecord | undefined {
+  if (record.pinned && record.expiresAt >= now + 0.99 * retentionMs) return undefined
+  return { ...record, pinned: true, expiresAt: Math.max(record.expiresAt, now + retentionMs) }
+}
+
+/** A duplicate is about to run beside a key's steps, which cannot record it. Only a person may free the key now. */
+export function recordUntrackedRun(record: KeyRecord, now: number): KeyRecord | undefined {
+  if (!isOpen(record) || record.effectReported) return undefined
+  const marked = { ...record, effectReported: true }
+  return record.state === 'paused' ? hold(marked, { cause: 'duplicate' }, now) : marked
 }
 
 /**
@@ -150,7 +202,7 @@ export function claim(
  */
 export function withdraw(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
   if (record.attempt?.id !== attemptId) return undefined
-  const owner = { attemptId, operationId: record.operationId, mode: record.attempt.terms.mode }
+  const owner = { attemptId, operationId: record.operationId, resumable: record.attempt.terms.resumable }
   return finish(record, owner, { outcome: 'not-executed' }, now)
 }
 

@@ -1,4 +1,4 @@
-import { isMarkedTaken, type KeyRecord } from './record.js'
+import { effectInDoubt, isMarkedTaken, isOpen, isUnsettled, type KeyRecord, WHOLE } from './record.js'
 
 /** What holds of every record. A record that breaks one is neither written nor believed. */
 const INVARIANTS: readonly (readonly [rule: string, holds: (record: KeyRecord) => boolean])[] = [
@@ -14,26 +14,34 @@ const INVARIANTS: readonly (readonly [rule: string, holds: (record: KeyRecord) =
     ({ state, effectReported, payload }) => state !== 'released' || !(effectReported || payload),
   ],
   [
-    'only an open key that is resumable has steps or an input',
-    ({ state, steps, input, attempt }) =>
-      (steps.length === 0 && !input) ||
-      (attempt?.terms.mode === 'steps' && state !== 'completed' && state !== 'released'),
+    'only an open key has effects or an input',
+    (record) => isOpen(record) || (record.effects.length === 0 && !record.input),
+  ],
+  [
+    'only a resumable key has steps or an input',
+    ({ effects, input, attempt }) =>
+      attempt?.terms.resumable || (!input && effects.every(({ name }) => name === WHOLE)),
   ],
   [
     'a paused key has something to resume',
-    ({ state, steps, input }) => state !== 'paused' || steps.length > 0 || !!input,
+    ({ state, effects, input }) => state !== 'paused' || effects.length > 0 || !!input,
   ],
   [
-    'only the last step is running or in doubt',
-    ({ steps }) => steps.every(({ state }, at) => state === 'done' || state === 'no-effect' || at === steps.length - 1),
+    'only the last effect is unsettled, and only an unsettled effect has starts',
+    ({ effects }) =>
+      effects.every((effect, at) =>
+        isUnsettled(effect) ? at === effects.length - 1 && effect.starts.length > 0 : effect.starts.length === 0,
+      ),
   ],
   [
-    'a step runs only under the running attempt',
-    ({ state, steps, attempt }) =>
-      steps.every((step) => step.state !== 'running' || (state === 'running' && step.attemptId === attempt?.id)),
+    'an effect runs only under the running attempt',
+    ({ state, effects, attempt }) =>
+      effects.every(
+        (effect) => effect.state !== 'running' || (state === 'running' && effect.starts.at(-1) === attempt?.id),
+      ),
   ],
-  ['a step in doubt has its doubt', ({ steps, doubt }) => !!doubt || steps.every(({ state }) => state !== 'in-doubt')],
-  ['a finished step has its value', ({ steps }) => steps.every(({ state, value }) => state !== 'done' || !!value)],
+  ['an effect in doubt has its doubt', (record) => !!record.doubt || !effectInDoubt(record)],
+  ['a finished step has its value', ({ effects }) => effects.every(({ state, value }) => state !== 'done' || !!value)],
   [
     'a key with no fingerprint is completed, and can never have a result',
     (record) => !isMarkedTaken(record) || (record.state === 'completed' && !record.payload && !record.attempt),

@@ -1,6 +1,5 @@
-/** What a person may do to a key that is not in doubt: free one that a stray answer completed, or take a forgotten one. */
-import type { KeyId } from '../storage/store.js'
-import { type AttemptRecord, isKnownExecuted, type KeyRecord, NO_FINGERPRINT } from './record.js'
+/** What a person may do to a key, other than give a verdict. */
+import { type AttemptRecord, isKnownExecuted, type KeyId, type KeyRecord, NO_FINGERPRINT } from './record.js'
 import { addHistory, release } from './states.js'
 
 /** Who acts, and why. It goes into the key's history in the same write. */
@@ -33,11 +32,11 @@ export function forceFree(record: KeyRecord, freeing: Freeing, now: number): Key
 
 /** A late result can hold a released key again, and that needs an attempt with terms. */
 function standIn(record: KeyRecord, { attemptId, secretId }: Freeing, now: number): AttemptRecord {
-  const timing = { leaseMs: 0, timeoutMs: 0, graceMs: 0, repeatableMs: 0 }
+  const timing = { leaseMs: 0, timeoutMs: 0, graceMs: 0 }
   const retentionMs = record.expiresAt - record.claimedAt
   return {
     id: attemptId,
-    terms: { kind: 'http', route: '', mode: 'whole', ...timing, retentionMs, secretId, queue: '' },
+    terms: { kind: 'http', route: '', resumable: false, observed: false, ...timing, retentionMs, secretId, queue: '' },
     startedAt: now,
     continues: false,
     ended: true,
@@ -74,23 +73,47 @@ export function markTaken(record: KeyRecord | undefined, taking: Taking, now: nu
     pinned: false,
     attempt: undefined,
     doubt: undefined,
-    overlap: undefined,
     effectReported: false,
     verdicts: record?.verdicts ?? [],
     followUp: undefined,
     restarts: 0,
     input: undefined,
-    steps: [],
-    hadEffect: undefined,
+    effects: [],
+    hadEffect: false,
     lostRun: undefined,
     payload: undefined,
     labels: record?.labels ?? {},
     request: record?.request,
     history: record?.history ?? [],
+    isEventful: true,
     revision: 0,
     claimedAt: record?.claimedAt ?? now,
     writtenAt: now,
     expiresAt: Math.max(record?.expiresAt ?? 0, now + taking.retentionMs),
   }
   return addHistory(taken, { type: 'marked-taken', at: now, by, reason })
+}
+
+/** Removes the payload, the labels and the path. The key stays as taken as it was, and can still be resumed. */
+export function erase(record: KeyRecord, { by, reason }: Signature, now: number): KeyRecord {
+  const attempt = record.state === 'completed' ? undefined : record.attempt
+  return addHistory(
+    { ...record, attempt, labels: {}, request: undefined, payload: undefined },
+    { type: 'erased', at: now, by, reason },
+  )
+}
+
+/** A late result went against a verdict or a rejection, so the work may have run twice. */
+export function isContradicted({ history }: Pick<KeyRecord, 'history'>): boolean {
+  return history.some(({ type }) => type === 'contradiction')
+}
+
+/** A contradiction stays in its key's history for good. Until a person has handled it, the key is also listed for it. */
+export function hasUnhandledContradiction({ history }: Pick<KeyRecord, 'history'>): boolean {
+  return history.findLast(({ type }) => type === 'contradiction' || type === 'handled')?.type === 'contradiction'
+}
+
+/** It changes only the history, so the key stays as taken as it was. Undefined if there is nothing to handle. */
+export function markHandled(record: KeyRecord, { by, reason }: Signature, now: number): KeyRecord | undefined {
+  return hasUnhandledContradiction(record) ? addHistory(record, { type: 'handled', at: now, by, reason }) : undefined
 }

@@ -1,5 +1,10 @@
 /** What is stored for one key. All times are Unix milliseconds on the store's clock. */
-import type { KeyId } from '../storage/store.js'
+
+/** What names a key: the same key under two tenants is two keys. */
+export interface KeyId {
+  readonly tenant: string
+  readonly key: string
+}
 
 export const STATES = ['running', 'completed', 'unknown', 'released', 'paused'] as const
 export type State = (typeof STATES)[number]
@@ -43,24 +48,18 @@ export interface Reason {
 
 export type Labels = Readonly<Record<string, string>>
 
-/**
- * How an attempt has its effects. `whole`: the work is one effect. `transaction`: that effect commits together with the
- * outcome, or not at all. `steps`: every effect is inside a step. `observed`: it ran in observe mode, so its effects
- * may not bear its operation id, and no program may speak for them.
- */
-type Mode = 'whole' | 'transaction' | 'steps' | 'observed'
-
 /** The settings that an attempt runs under. They are stored, so that tools without the service's settings obey them. */
 export interface Terms {
   readonly kind: 'http' | 'once'
   readonly route: string
-  readonly mode: Mode
+  /** Every effect is a step. Otherwise the whole work is one effect. */
+  readonly resumable: boolean
+  /** It ran in observe mode, so its effects may not bear its operation id, and no program may speak for them. */
+  readonly observed: boolean
   readonly leaseMs: number
   readonly timeoutMs: number
   readonly graceMs: number
   readonly retentionMs: number
-  /** For how long the provider deduplicates by operation id. 0 if it does not. */
-  readonly repeatableMs: number
   /** Names the secret that encrypts the key's payloads. Empty for none. */
   readonly secretId: string
   /** The queue in which background work finds the key. Empty for none. */
@@ -81,9 +80,9 @@ export interface AttemptRecord {
   readonly id: string
   readonly terms: Terms
   readonly startedAt: number
-  /** It took over an unknown or paused key, so its own lack of effect proves nothing about the key. */
+  /** It took over a key that was not free: it is a repeat, a resumed run or an observed duplicate. */
   readonly continues: boolean
-  /** Its owner has given its last word. A timeout is not one. */
+  /** Its owner has reported its ending. A timeout is not one. */
   readonly ended: boolean
 }
 
@@ -96,26 +95,42 @@ export interface Doubt extends Reason {
   readonly graceEndsAt: number
 }
 
-export interface StepRecord {
+/** The name of plain work's one effect, whose id is the operation id. No step has an empty name. */
+export const WHOLE = ''
+
+/** Stands for attempts that an effect does not list. Nobody answers for it, so only a success or a verdict ends it. */
+export const UNLISTED = ''
+
+/** An effect as the running code declares it. */
+export interface EffectTerms {
   readonly name: string
-  readonly state: 'running' | 'done' | 'no-effect' | 'in-doubt'
-  /** The attempt that last started it. */
-  readonly attemptId: string
-  readonly firstStartedAt: number
-  readonly inputHash?: string | undefined
+  readonly inputHash: string | undefined
+  /** It commits together with its result, or not at all. */
   readonly transactional: boolean
+  /** For how long the provider deduplicates by its id. 0 if it does not. */
   readonly repeatableMs: number
   readonly hasReconciler: boolean
-  /** Its last start repeated one that is in doubt. */
-  readonly repeats: boolean
+}
+
+export const EFFECT_STATES = ['running', 'done', 'no-effect', 'in-doubt'] as const
+
+/** One thing that must happen at most once: the whole of plain work, or a step. */
+export interface Effect extends EffectTerms {
+  readonly state: (typeof EFFECT_STATES)[number]
+  /** While it is unsettled, the attempts that have started it and may have had the effect. */
+  readonly starts: readonly string[]
+  /** Undefined for the whole work, which starts with the key's first claim. */
+  readonly firstStartedAt: number | undefined
   /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
   readonly wasFreed: boolean
-  /** It is known to have had its effect, and is in doubt only because it has no value. */
-  readonly hadEffect?: true | undefined
-  /** Sealed. What it returned or, beside `error`, what the handler caught before it went on. */
-  readonly value?: Uint8Array | undefined
-  /** The kind of what it threw, if it had no effect. */
-  readonly error?: ErrorKind | undefined
+  /** One of its observed duplicates was answered with a rejection, which the record keeps as its payload. */
+  readonly wasRejected: boolean
+  /** It is known to have happened, and is in doubt only because it has no value. */
+  readonly hadEffect: boolean
+  /** Sealed. What a step returned or, beside `error`, what the handler caught before it went on. */
+  readonly value: Uint8Array | undefined
+  /** The kind of what a step threw, if it had no effect. */
+  readonly error: ErrorKind | undefined
 }
 
 /** The time in which a resumable operation may have run, although its store has no record of that. */
@@ -132,14 +147,6 @@ export interface Rules {
   readonly ignore: readonly string[]
   /** The names of the headers that are part of the request, if any are. */
   readonly headers?: readonly string[] | undefined
-}
-
-/** What is known of the attempts that ran side by side, or one after another, because observe mode stopped none. */
-export interface Overlap {
-  /** Those that may have had an effect. */
-  readonly unheard: readonly string[]
-  /** One of the others was answered with a rejection, which the record keeps as its payload. */
-  readonly wasRejected: boolean
 }
 
 /** A request that used the key, and had no effect. */
@@ -196,7 +203,6 @@ export interface KeyRecord extends KeyId {
   /** The latest attempt. A completed key drops it, unless its payload is missing and a verdict may yet give one. */
   readonly attempt: AttemptRecord | undefined
   readonly doubt: Doubt | undefined
-  readonly overlap: Overlap | undefined
   /** An attempt has reported an effect that the record could not take as its result. No rejection frees the key now. */
   readonly effectReported: boolean
   /** Verdicts on attempts that have not been heard from since. A late result is checked against them. */
@@ -206,18 +212,21 @@ export interface KeyRecord extends KeyId {
   /** How often a defined operation has started over and thrown. A finished step does not clear this count. */
   readonly restarts: number
 
-  readonly steps: readonly StepRecord[]
+  /** In order. A key drops them when it is completed or released. */
+  readonly effects: readonly Effect[]
   /** A step, a verdict, a late result or the work's own word has told of an effect, whatever the response says. Nobody can force it free. */
-  readonly hadEffect: true | undefined
+  readonly hadEffect: boolean
   readonly lostRun: LostRun | undefined
   /** A defined operation's input, sealed. */
   readonly input: Uint8Array | undefined
-  /** The response or value, sealed. On an unknown key it is the error that the first caller got. */
+  /** The response or value, sealed. On an open key it is the error that the first caller got, or a duplicate's rejection. */
   readonly payload: Uint8Array | undefined
   readonly labels: Labels
   /** The method and path, for people. Undefined outside HTTP, and where version 0.1.0 claimed the key. */
   readonly request: string | undefined
   readonly history: readonly HistoryEntry[]
+  /** More has happened to it than one claim and that claim's result, so it is kept for the whole retention. */
+  readonly isEventful: boolean
 
   readonly revision: number
   /** The first claim under this operation id. */
@@ -236,7 +245,7 @@ export interface Snapshot {
 export interface Owner {
   readonly attemptId: string
   readonly operationId: string
-  readonly mode: Mode
+  readonly resumable: boolean
 }
 
 /** An open key still needs something to happen to it. */
@@ -245,8 +254,8 @@ export function isOpen({ state }: KeyRecord): boolean {
 }
 
 /** Whether the work is one effect under the operation id, so that a reconciler or a look-up can speak for it. */
-export function isOneEffect({ mode }: Pick<Terms, 'mode'>): boolean {
-  return mode === 'whole' || mode === 'transaction'
+export function mayBeLookedUp({ resumable, observed }: Pick<Terms, 'resumable' | 'observed'>): boolean {
+  return !resumable && !observed
 }
 
 export function isMarkedTaken({ fingerprint }: Pick<KeyRecord, 'fingerprint'>): boolean {
@@ -258,23 +267,51 @@ export function isRunBy(record: KeyRecord | undefined, attemptId: string): boole
 }
 
 /** A defined operation that has its input, and has come to no step. */
-export function isUnstarted({ input, steps }: KeyRecord): boolean {
-  return input !== undefined && steps.length === 0
+export function isUnstarted({ input, effects }: KeyRecord): boolean {
+  return input !== undefined && effects.length === 0
 }
 
-/** A late result went against a verdict or a rejection, so the work may have run twice. */
-export function isContradicted({ history }: Pick<KeyRecord, 'history'>): boolean {
-  return history.some(({ type }) => type === 'contradiction')
+export function isUnsettled({ state }: Effect): boolean {
+  return state === 'running' || state === 'in-doubt'
 }
 
-export function stepInDoubt(record: KeyRecord): StepRecord | undefined {
-  return record.steps.find(({ state }) => state === 'in-doubt')
+export function leftNoTrace({ state, wasFreed }: Effect): boolean {
+  return state === 'no-effect' && !wasFreed
+}
+
+export function effectInDoubt(record: KeyRecord): Effect | undefined {
+  return record.effects.find(({ state }) => state === 'in-doubt')
+}
+
+export function stepsOf({ effects }: KeyRecord): readonly Effect[] {
+  return effects.filter(({ name }) => name !== WHOLE)
+}
+
+export function stepInDoubt(record: KeyRecord): Effect | undefined {
+  const effect = effectInDoubt(record)
+  return effect?.name === WHOLE ? undefined : effect
+}
+
+/**
+ * Whether the provider would take another start at this time for the same one. The earlier starts must have been
+ * repeatable too, or they may not have given the provider their id.
+ */
+export function mayRepeat(record: KeyRecord, effect: Effect, now: number, repeatableMs = Infinity): boolean {
+  const windowMs = Math.min(effect.repeatableMs, repeatableMs)
+  return windowMs > 0 && now < (effect.firstStartedAt ?? record.claimedAt) + windowMs
+}
+
+/** Whether the running effect is a repeat that must not begin after all, because its window has closed by `now`. */
+export function isLateRepeat(record: KeyRecord, now: number): boolean {
+  const effect = record.effects.at(-1)
+  const isRepeat = effect?.state === 'running' && effect.starts.length > 1 && !record.attempt?.terms.observed
+  return isRepeat && !mayRepeat(record, effect, now)
 }
 
 /** Of a completed key, or of a step in doubt. No verdict and no force can then let it run again. */
 export function isKnownExecuted(record: KeyRecord): boolean {
   if (record.state !== 'completed') return stepInDoubt(record)?.hadEffect ?? false
-  return record.hadEffect ?? record.effectReported
+  return record.hadEffect || record.effectReported
 }
 
 export function graceEndOf({ startedAt, terms }: AttemptRecord): number {

@@ -1,11 +1,13 @@
-/** How a record enters each state but `running`. The transitions in the other files all end in one of these. */
+/** A key's state follows from its effects. Each transition in the other files ends in one of these. */
 import {
   type Doubt,
+  type Effect,
+  effectInDoubt,
   graceEndOf,
   type HistoryEntry,
   type KeyRecord,
+  leftNoTrace,
   type Reason,
-  type StepRecord,
   stepInDoubt,
 } from './record.js'
 
@@ -16,19 +18,30 @@ export const OPEN_LIFETIME = 36_500 * DAY
 export const PARTS_MARGIN_MS = 8 * DAY
 const LONGEST_HISTORY = 100
 
+/** Gives a key on which nothing is running the state that its effects call for. `reason` is why its run stopped. */
+export function conclude(record: KeyRecord, reason: Reason, now: number): KeyRecord {
+  if (effectInDoubt(record)) {
+    // With no doubt yet, the effect is in doubt because another duplicate has not been heard from.
+    return backOff(record.doubt ? keepHeld(record) : hold(record, { cause: 'duplicate' }, now), reason, now)
+  }
+  if (record.effects[0]?.wasRejected) return complete(record, record.payload, now)
+  if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
+  if (!record.input && record.effects.every(leftNoTrace)) return release(record, now)
+  return backOff(pause(record, reason, now), reason, now)
+}
+
 export function complete(record: KeyRecord, payload: Uint8Array | undefined, now: number): KeyRecord {
   return {
     ...record,
     state: 'completed',
     attempt: payload ? undefined : record.attempt,
     doubt: undefined,
-    overlap: undefined,
     effectReported: false,
     followUp: undefined,
     restarts: 0,
     earlierRequests: [],
-    steps: [],
-    hadEffect: record.hadEffect ?? (record.effectReported || record.steps.some(hadEffect) || undefined),
+    effects: [],
+    hadEffect: record.hadEffect || record.effectReported || record.effects.some(hadEffect),
     lostRun: undefined,
     input: undefined,
     payload,
@@ -40,17 +53,16 @@ export function release(record: KeyRecord, now: number): KeyRecord {
   // This attempt had no effect, but an earlier one has reported that it had.
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   // Callers who fail to log in must not fill the store, so a key that nothing ever happened to lasts only a day.
-  const longest = record.pinned || record.history.length > 0 ? Infinity : now + DAY
+  const longest = record.pinned || record.isEventful ? Infinity : now + DAY
   return {
     ...record,
     state: 'released',
     // The steps of an id that started over were undone, and a provider would report each of them as done.
     keepsId: record.keepsId && !record.startedOver.includes(record.operationId),
     doubt: undefined,
-    overlap: undefined,
     followUp: undefined,
     restarts: 0,
-    steps: [],
+    effects: [],
     lostRun: undefined,
     input: undefined,
     payload: undefined,
@@ -73,24 +85,56 @@ export function pause(record: KeyRecord, { cause, error }: Reason, now: number):
 }
 
 /** Holds the key for a new doubt about its latest attempt. */
-export function hold(record: KeyRecord, { cause, error }: Reason, now: number): KeyRecord {
-  const attemptId = record.attempt?.id ?? ''
+export function hold(record: KeyRecord, reason: Reason, now: number): KeyRecord {
+  return keepHeld(raiseDoubt(record, reason, now))
+}
+
+/** It leaves the state, since a run may go on beside a step in doubt. */
+export function raiseDoubt(
+  record: KeyRecord,
+  { cause, error }: Reason,
+  now: number,
+  attemptId = record.attempt?.id ?? '',
+): KeyRecord {
   const graceEndsAt = Math.max(record.attempt ? graceEndOf(record.attempt) : now, record.doubt?.graceEndsAt ?? 0)
   const doubt: Doubt = { cause, error, attemptId, since: record.doubt?.since ?? now, graceEndsAt }
   const step = stepInDoubt(record)?.name
-  return addHistory(keepHeld({ ...record, doubt }), {
-    type: 'unknown',
-    at: now,
-    attemptId,
-    cause,
-    ...(error && { error }),
-    ...(step !== undefined && { step }),
-  })
+  return addHistory(
+    { ...record, doubt },
+    {
+      type: 'unknown',
+      at: now,
+      attemptId,
+      cause,
+      ...(error && { error }),
+      ...(step !== undefined && { step }),
+    },
+  )
 }
 
 /** Holds the key for the doubt that it already has. */
-export function keepHeld(record: KeyRecord): KeyRecord {
+function keepHeld(record: KeyRecord): KeyRecord {
   return { ...record, state: 'unknown', expiresAt: record.claimedAt + OPEN_LIFETIME }
+}
+
+/** Sets when a defined operation that has stopped is resumed, or puts it before a person if it keeps failing. */
+export function backOff(record: KeyRecord, reason: Reason, now: number): KeyRecord {
+  const retries = record.attempt?.terms.retries
+  if (!retries || reason.cause === 'queued') return record
+  const times = record.followUp?.times ?? 0
+  const failures = times + record.restarts
+  if (record.state === 'paused' && failures + 1 >= retries.maxAttempts) {
+    return hold(record, { cause: 'keeps-failing', error: reason.error }, now)
+  }
+  // After a first crash, the lease has been wait enough.
+  const isFirstCrash = reason.cause === 'lease-lapsed' && times === 0
+  const pauseMs = isFirstCrash ? 0 : Math.min(retries.backoffMs * 2 ** failures, retries.maxBackoffMs)
+  return { ...record, followUp: { times, notBefore: notPastGrace(record, now + pauseMs, now) } }
+}
+
+/** No pause runs past the end of the grace period, because from then on a reconciler's "not executed" counts. */
+export function notPastGrace({ doubt }: KeyRecord, wanted: number, now: number): number {
+  return doubt && now < doubt.graceEndsAt ? Math.min(wanted, doubt.graceEndsAt) : wanted
 }
 
 export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
@@ -100,11 +144,11 @@ export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
     const routine = history.findIndex((past) => !('by' in past) && past.type !== 'contradiction')
     history.splice(routine >= 0 && routine < LONGEST_HISTORY ? routine : 0, 1)
   }
-  return { ...record, history }
+  return { ...record, history, isEventful: true }
 }
 
-function hadEffect(step: StepRecord): boolean {
-  return step.state === 'done' || step.hadEffect === true
+function hadEffect(effect: Effect): boolean {
+  return effect.state === 'done' || effect.hadEffect
 }
 
 function closingExpiry({ state, attempt, expiresAt }: KeyRecord, now: number): number {

@@ -6,6 +6,7 @@
  *
  * The chunks are written first. Only the reference has their key, so they are noise before it is written, and again
  * once it is erased. The vault seals a reference like any other payload, so a change of secret leaves the chunks alone.
+ * It puts `254 | length 4 | id 16` before it in the clear, so that any process can renew the chunks or drop them.
  */
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
 import { asBuffer } from '../bytes.js'
@@ -15,6 +16,7 @@ import type { KeyId } from './store.js'
 
 /** No other payload starts with this byte. */
 const REFERENCE = 255
+const LABEL = 254
 const AT = { length: 1, id: 5, key: 21, beginning: 53 } as const
 /** Enough for a response's status. */
 const BEGINNING_BYTES = 3
@@ -23,9 +25,13 @@ const CHUNK_BYTES = 256 * 1024
 
 const CHUNK_TENANT = noteTenant('chunk')
 
-export interface Reference {
+/** Which chunks a payload has. */
+export interface Extent {
   readonly length: number
   readonly id: string
+}
+
+export interface Reference extends Extent {
   readonly key: Uint8Array
   readonly beginning: Uint8Array
 }
@@ -59,7 +65,21 @@ export function readReference(payload: Uint8Array): Reference {
   }
 }
 
-export function chunksOf({ id, length }: Reference): Chunk[] {
+/** What goes before this payload once it is encrypted. Empty unless it is a reference. */
+export function labelFor(plain: Uint8Array): Buffer {
+  return isReference(plain) ? Buffer.concat([Buffer.of(LABEL), plain.subarray(AT.length, AT.key)]) : Buffer.alloc(0)
+}
+
+export function withoutLabel(stored: Uint8Array): Uint8Array {
+  return stored[0] === LABEL ? stored.subarray(AT.key) : stored
+}
+
+/** Undefined for a payload that is whole in its record. */
+export function extentOf(stored: Uint8Array): Extent | undefined {
+  return stored[0] === LABEL || isReference(stored) ? readReference(stored) : undefined
+}
+
+export function chunksOf({ id, length }: Extent): Chunk[] {
   return Array.from({ length: Math.ceil(length / CHUNK_BYTES) }, (_, index) => ({
     id: { tenant: CHUNK_TENANT, key: `${id}.${index}` },
     start: index * CHUNK_BYTES,

@@ -2,27 +2,26 @@
  * A record as the body of a row. Format 3:
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
- *     service | newline | attempt (JSON) | newline | details (JSON) | newline | method and path | NUL |
- *     input | each step's value | payload
+ *     service | newline | attempt (JSON) | newline | effects (JSON) | newline | details (JSON) | newline |
+ *     method and path | NUL | input | each step's value | payload
  *
- * Most completed keys have neither an attempt nor details. No part of the text holds a newline or a NUL.
- * Format 2 has the same layout, and format 1 the same head.
+ * Most completed keys have no attempt, effects or details. No part of the text holds a newline or a NUL.
  */
 import { crc32 } from 'node:zlib'
+import { upgradeRecord } from '../../upgrade/record.js'
 import { asBuffer, uuidOf, writeHex } from '../bytes.js'
+import { afterLeap, afterLoss } from '../model/incidents.js'
 import { brokenInvariant } from '../model/invariants.js'
-import { afterLeap } from '../model/leaps.js'
-import { afterLoss } from '../model/losses.js'
 import {
   type AttemptRecord,
-  isContradicted,
+  EFFECT_STATES,
+  type Effect,
+  type ErrorKind,
   type KeyRecord,
   type Rules,
   STATES,
-  type StepRecord,
   type Terms,
 } from '../model/record.js'
-import { decodeTextV1 } from './codec-v1.js'
 import { UnreadableRecordError } from './errors.js'
 import type { Row } from './store.js'
 
@@ -38,24 +37,34 @@ type PackedAttempt = [
   id: string,
   /** Null for the moment of the write, so that the store dates a claim and the claimant's clock never counts. */
   startedAt: number | null,
-  continues: number,
-  ended: number,
+  flags: number,
   kind: Terms['kind'],
   route: string,
-  mode: Terms['mode'],
   leaseMs: number,
   timeoutMs: number,
   graceMs: number,
   retentionMs: number,
-  repeatableMs: number,
   secretId: string,
   queue: string,
   retries: Terms['retries'] | null,
 ]
 
-/** The members that most records leave at their defaults. Bytes are given by their length, and follow the text. */
-interface Details extends Partial<Omit<KeyRecord, 'steps' | 'input'>> {
-  readonly steps?: readonly (Omit<StepRecord, 'value'> & { readonly value?: number | undefined })[]
+/** Bytes are given by their length, and follow the text. */
+type PackedEffect = [
+  name: string,
+  state: number,
+  /** Null for one start, by the record's own attempt. */
+  starts: readonly string[] | null,
+  flags: number,
+  repeatableMs: number,
+  firstStartedAt?: number | undefined | null,
+  value?: number,
+  inputHash?: string | undefined | null,
+  error?: ErrorKind | undefined | null,
+]
+
+/** The members that most records leave at their defaults. */
+interface Details extends Partial<Omit<KeyRecord, 'input'>> {
   readonly input?: number
 }
 
@@ -64,8 +73,9 @@ export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   const broken = brokenInvariant(record)
   if (broken) throw new UnreadableRecordError(`unavez refused to write a record that breaks its rule: ${broken}`)
   const attempt = record.attempt ? JSON.stringify(packAttempt(record.attempt, isClaim)) : ''
-  const text = `${record.service}\n${attempt}\n${detailsText(record)}\n${record.request ?? ''}\0`
-  const blobs = [record.input, ...record.steps.map(({ value }) => value), record.payload]
+  const effects = record.effects.length > 0 ? JSON.stringify(record.effects.map((one) => packEffect(one, record))) : ''
+  const text = `${record.service}\n${attempt}\n${effects}\n${detailsText(record)}\n${record.request ?? ''}\0`
+  const blobs = [record.input, ...record.effects.map(({ value }) => value), record.payload]
 
   let at = AT.text + Buffer.byteLength(text)
   const body = Buffer.allocUnsafe(blobs.reduce((size, blob) => size + (blob?.length ?? 0), at))
@@ -119,11 +129,13 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
   }
   const textEnd = body.indexOf(0, AT.text)
   const text = body.toString('utf8', AT.text, textEnd)
-  const [service = '', attempt, detailsText, request] = format === 1 ? [] : text.split('\n')
+  const [service = '', attemptText, effectsText, detailsText, request] = format === FORMAT ? text.split('\n') : []
+  const attempt = attemptText ? unpackAttempt(JSON.parse(attemptText), row.writtenAt) : undefined
+  const effects: PackedEffect[] = effectsText ? JSON.parse(effectsText) : []
   const details: Details = detailsText ? JSON.parse(detailsText) : {}
 
   let at = textEnd + 1
-  const take = (length: number | undefined): Uint8Array | undefined => {
+  const take = (length = body.length - at): Uint8Array | undefined => {
     if (!length) return undefined
     at += length
     return body.subarray(at - length, at)
@@ -140,43 +152,31 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     earlierRequests: details.earlierRequests ?? [],
     startedOver: details.startedOver ?? [],
     pinned: details.pinned ?? false,
-    attempt: attempt ? unpackAttempt(JSON.parse(attempt), row.writtenAt) : undefined,
+    attempt,
     doubt: details.doubt,
-    overlap: details.overlap,
     effectReported: details.effectReported ?? false,
     verdicts: details.verdicts ?? [],
     followUp: details.followUp,
     restarts: details.restarts ?? 0,
-    input: take(details.input),
-    steps: details.steps?.map((step) => ({ ...step, value: take(step.value) })) ?? [],
-    hadEffect: details.hadEffect,
+    input: take(details.input ?? 0),
+    effects: effects.map((packed) => unpackEffect(packed, attempt, take)),
+    hadEffect: details.hadEffect ?? false,
     lostRun: details.lostRun,
-    payload: take(body.length - at),
+    payload: format === FORMAT ? take() : undefined,
     labels: details.labels ?? {},
     request: request || undefined,
     history: details.history ?? [],
+    isEventful: details.isEventful ?? false,
     revision: row.revision,
     claimedAt: row.claimedAt,
     writtenAt: row.writtenAt,
     expiresAt: row.expiresAt,
   }
-  if (format === FORMAT) return record
-  return withKnownEffects(format === 1 ? { ...record, ...decodeTextV1(text, state, row.claimedAt) } : record)
-}
-
-/** Earlier formats told of these effects only in the history and the doubt. */
-function withKnownEffects(record: KeyRecord): KeyRecord {
-  const { state, history, doubt, steps } = record
-  if (doubt?.cause === 'value-not-stored') {
-    return { ...record, steps: steps.map((step) => (step.state === 'in-doubt' ? { ...step, hadEffect: true } : step)) }
-  }
-  const last = history.findLast(({ type }) => type === 'verdict' || type === 'freed')
-  const wasExecuted = isContradicted(record) || (last?.type === 'verdict' && last.outcome === 'executed')
-  return state === 'completed' && wasExecuted ? { ...record, hadEffect: true } : record
+  return format === FORMAT ? record : upgradeRecord(format, record, text, take)
 }
 
 function detailsText(record: KeyRecord): string {
-  const { rules, earlierRequests, verdicts, steps, labels, history } = record
+  const { rules, earlierRequests, verdicts, labels, history } = record
   const details: { -readonly [Name in keyof Details]: Details[Name] } = {}
   if (rules && (rules.naming || rules.ignore.length > 0 || rules.headers)) details.rules = rules
   if (!record.keepsId) details.keepsId = false
@@ -184,7 +184,6 @@ function detailsText(record: KeyRecord): string {
   if (record.startedOver.length > 0) details.startedOver = record.startedOver
   if (record.pinned) details.pinned = true
   if (record.doubt) details.doubt = record.doubt
-  if (record.overlap) details.overlap = record.overlap
   if (record.effectReported) details.effectReported = true
   if (verdicts.length > 0) details.verdicts = verdicts
   if (record.followUp) details.followUp = record.followUp
@@ -192,9 +191,9 @@ function detailsText(record: KeyRecord): string {
   if (record.hadEffect) details.hadEffect = true
   if (record.lostRun) details.lostRun = record.lostRun
   if (record.input) details.input = record.input.length
-  if (steps.length > 0) details.steps = steps.map((step) => ({ ...step, value: step.value?.length }))
   if (Object.keys(labels).length > 0) details.labels = labels
   if (history.length > 0) details.history = history
+  if (record.isEventful) details.isEventful = true
   return Object.keys(details).length > 0 ? JSON.stringify(details) : ''
 }
 
@@ -202,16 +201,13 @@ function packAttempt({ id, startedAt, continues, ended, terms }: AttemptRecord, 
   return [
     id,
     isClaim ? null : startedAt,
-    Number(continues),
-    Number(ended),
+    packFlags(continues, ended, terms.resumable, terms.observed),
     terms.kind,
     terms.route,
-    terms.mode,
     terms.leaseMs,
     terms.timeoutMs,
     terms.graceMs,
     terms.retentionMs,
-    terms.repeatableMs,
     terms.secretId,
     terms.queue,
     terms.retries ?? null,
@@ -219,14 +215,60 @@ function packAttempt({ id, startedAt, continues, ended, terms }: AttemptRecord, 
 }
 
 function unpackAttempt(packed: PackedAttempt, writtenAt: number): AttemptRecord {
-  const [id, startedAt, continues, ended, kind, route, mode, ...rest] = packed
-  const [leaseMs, timeoutMs, graceMs, retentionMs, repeatableMs, secretId, queue, retries] = rest
-  const timing = { leaseMs, timeoutMs, graceMs, retentionMs, repeatableMs }
+  const [id, startedAt, flags, kind, route, leaseMs, timeoutMs, graceMs, retentionMs, secretId, queue, retries] = packed
+  const [continues, ended, resumable, observed] = unpackFlags(flags)
+  const timing = { leaseMs, timeoutMs, graceMs, retentionMs }
   return {
     id,
-    terms: { kind, route, mode, ...timing, secretId, queue, retries: retries ?? undefined },
+    terms: { kind, route, resumable, observed, ...timing, secretId, queue, retries: retries ?? undefined },
     startedAt: startedAt ?? writtenAt,
-    continues: continues === 1,
-    ended: ended === 1,
+    continues,
+    ended,
   }
+}
+
+function packEffect(effect: Effect, { attempt }: KeyRecord): PackedEffect {
+  const { name, starts, repeatableMs, firstStartedAt, value, inputHash, error } = effect
+  const state = EFFECT_STATES.indexOf(effect.state)
+  const others = starts.length === 1 && starts[0] === attempt?.id ? null : starts
+  const flags = packFlags(
+    effect.transactional,
+    effect.hasReconciler,
+    effect.wasFreed,
+    effect.wasRejected,
+    effect.hadEffect,
+  )
+  if (name === '') return [name, state, others, flags, repeatableMs]
+  return [name, state, others, flags, repeatableMs, firstStartedAt, value?.length ?? 0, inputHash, error]
+}
+
+function unpackEffect(
+  [name, state, starts, flags, repeatableMs, firstStartedAt, value = 0, inputHash, error]: PackedEffect,
+  attempt: AttemptRecord | undefined,
+  take: (length: number) => Uint8Array | undefined,
+): Effect {
+  const [transactional, hasReconciler, wasFreed, wasRejected, hadEffect] = unpackFlags(flags)
+  return {
+    name,
+    state: EFFECT_STATES[state] ?? 'in-doubt',
+    starts: starts ?? [attempt?.id ?? ''],
+    firstStartedAt: firstStartedAt ?? undefined,
+    inputHash: inputHash ?? undefined,
+    transactional,
+    repeatableMs,
+    hasReconciler,
+    wasFreed,
+    wasRejected,
+    hadEffect,
+    value: take(value),
+    error: error ?? undefined,
+  }
+}
+
+function packFlags(...flags: boolean[]): number {
+  return flags.reduce((bits, flag, at) => bits | (Number(flag) << at), 0)
+}
+
+function unpackFlags(bits: number): [boolean, boolean, boolean, boolean, boolean] {
+  return [(bits & 1) > 0, (bits & 2) > 0, (bits & 4) > 0, (bits & 8) > 0, (bits & 16) > 0]
 }

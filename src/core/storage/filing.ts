@@ -1,7 +1,7 @@
 /** Where a store files a record, so that it is found without reading the others. */
 import { crc32 } from 'node:zlib'
-import { hasUnhandledContradiction } from '../model/contradictions.js'
 import { dueAt } from '../model/follow-up.js'
+import { hasUnhandledContradiction } from '../model/overrides.js'
 import type { KeyRecord } from '../model/record.js'
 import { tallyOf } from '../standing.js'
 import { decodeRecord, isFormat1 } from './codec.js'

@@ -204,7 +204,7 @@ export class Records<Client = unknown> {
       isClaim,
     }
     const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)
-    // Steps' values and an input stay in their record. A transaction has a connection to itself.
+    // A record that an older format wrote may be this large. A transaction has a connection to itself.
     const isPaced = row.body.length > 2 * LARGE_BYTES && via === this.store
     const result = await (isPaced ? this.inTurn(row.tenant, row.body.length, send) : send())
     const { now } = result

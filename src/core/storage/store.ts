@@ -1,8 +1,7 @@
-/** What names a key: the same key under two tenants is two keys. */
-export interface KeyId {
-  readonly tenant: string
-  readonly key: string
-}
+import type { ClockLeap } from '../model/incidents.js'
+import type { KeyId } from '../model/record.js'
+
+export type { ClockLeap, KeyId }
 
 /** A key as a store holds it. Times are Unix milliseconds on the store's clock. */
 export interface Row extends KeyId {
@@ -20,12 +19,6 @@ export interface Row extends KeyId {
   readonly leap?: ClockLeap | undefined
   /** Set on an open row that was last written before a loss was accepted, and so may be out of date. It is not stored. */
   readonly lossAcceptedAt?: number | undefined
-}
-
-/** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
-export interface ClockLeap {
-  readonly from: number
-  readonly to: number
 }
 
 /** A row to write. */

@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto'
 import { asBuffer } from '../bytes.js'
 import type { KeyRecord } from '../model/record.js'
+import { labelFor, withoutLabel } from './chunks.js'
 import { UnreadableRecordError } from './errors.js'
 
 /** The first byte of a payload says how it is written. This value is the vault's, and no plain payload starts with it. */
@@ -36,6 +37,10 @@ export class Vault {
     this.secretId = this.#secrets.keys().next().value ?? ''
   }
 
+  has(secretId: string): boolean {
+    return this.#secrets.has(secretId)
+  }
+
   /** Throws unless this vault could read what a service with that secret stores. */
   require(secretId: string): Buffer {
     const secret = this.#secrets.get(secretId)
@@ -53,10 +58,12 @@ export class Vault {
       bindingOf(record, place),
     )
     const text = [cipher.update(payload), cipher.final()]
-    return Buffer.concat([Buffer.of(ENCRYPTED), Buffer.from(secretId, 'hex'), salt, cipher.getAuthTag(), ...text])
+    const head = [labelFor(payload), Buffer.of(ENCRYPTED), Buffer.from(secretId, 'hex')]
+    return Buffer.concat([...head, salt, cipher.getAuthTag(), ...text])
   }
 
-  open(record: Bound, place: Place, stored: Uint8Array): Uint8Array {
+  open(record: Bound, place: Place, labelled: Uint8Array): Uint8Array {
+    const stored = withoutLabel(labelled)
     const secretId = secretIdOf(stored)
     if (!secretId) return stored
     const secret = this.require(secretId)
@@ -72,7 +79,8 @@ export class Vault {
 }
 
 /** Empty for a payload that is not encrypted. */
-export function secretIdOf(stored: Uint8Array): string {
+export function secretIdOf(labelled: Uint8Array): string {
+  const stored = withoutLabel(labelled)
   return stored[0] === ENCRYPTED ? asBuffer(stored).toString('hex', AT.id, AT.salt) : ''
 }
 

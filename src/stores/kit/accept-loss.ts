@@ -70,7 +70,7 @@ export function unfinishedOperations(count: number): string {
 
 async function countUnfinished(records: Records): Promise<number> {
   let count = 0
-  for await (const { record } of openKeys(records)) if (record?.attempt?.terms.mode === 'steps') count++
+  for await (const { record } of openKeys(records)) if (record?.attempt?.terms.resumable) count++
   return count
 }
 

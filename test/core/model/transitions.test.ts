@@ -1,27 +1,31 @@
 /** The model alone: random sequences of everything that can happen to one key, with no engine and no store. */
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
-import { claim, current, obstacleTo } from '../../../src/core/model/claims.js'
+import { claim, current, join, mayJoin, obstacleTo } from '../../../src/core/model/claims.js'
+import { recordResult, wholeWork } from '../../../src/core/model/effects.js'
 import { finish } from '../../../src/core/model/endings.js'
 import { brokenInvariant } from '../../../src/core/model/invariants.js'
-import { forceFree, markTaken } from '../../../src/core/model/overrides.js'
-import { isMarkedTaken, isRunBy, stepInDoubt } from '../../../src/core/model/record.js'
-import { finishStep, nextMove, startStep } from '../../../src/core/model/steps.js'
-import { erase, objectionTo, settle } from '../../../src/core/model/verdicts.js'
+import { erase, forceFree, markTaken } from '../../../src/core/model/overrides.js'
+import { isMarkedTaken, isRunBy, stepInDoubt, stepsOf } from '../../../src/core/model/record.js'
+import { nextMove, startStep } from '../../../src/core/model/steps.js'
+import { objectionTo, settle } from '../../../src/core/model/verdicts.js'
 import { decodeRecord, encodeRecord } from '../../../src/core/storage/codec.js'
 
 const seeded = { seed: 20_270_101, numRuns: Number(process.env.FUZZ_RUNS ?? 1500) }
 const uuid = (number) => `${String(number).padStart(8, '0')}-0000-4000-8000-000000000000`
 const SIGNED = { by: 'ana', reason: 'asked' }
 const TIMING = { leaseMs: 30, timeoutMs: 100, graceMs: 100, retentionMs: 1e9 }
-const termsOf = (mode, repeatableMs = 0) => ({
-  kind: 'once',
-  route: 'r',
-  mode,
-  ...TIMING,
-  repeatableMs,
-  secretId: '',
-  queue: '',
+const planOf = (way, repeatableMs = 0) => ({
+  terms: {
+    kind: 'once',
+    route: 'r',
+    resumable: way === 'steps',
+    observed: way === 'observed',
+    ...TIMING,
+    secretId: '',
+    queue: '',
+  },
+  effect: way === 'steps' ? undefined : wholeWork(way === 'transaction', repeatableMs),
 })
 
 /** One key, and every owner that it has had. Each method is one write, if the model allows it. */
@@ -30,8 +34,8 @@ class Key {
   now = 1000
   owners = []
 
-  constructor(terms) {
-    this.terms = terms
+  constructor(plan) {
+    this.plan = plan
   }
 
   get seen() {
@@ -44,13 +48,20 @@ class Key {
   }
 
   claim(fingerprint = 'a'.repeat(40)) {
-    const { seen, terms, now } = this
+    const { seen, plan, now } = this
     const sameRequest = seen?.fingerprint === fingerprint
-    if (seen && obstacleTo(seen, terms, { fingerprint, sameRequest, sameService: true }, now)) return undefined
+    const obstacle = seen && obstacleTo(seen, plan, { fingerprint, sameRequest, sameService: true }, now)
+    if (obstacle && !(plan.terms.observed && obstacle === seen.state && mayJoin(seen, () => false))) return undefined
     const number = this.owners.length
-    const request = { tenant: 't', key: 'k', service: 's', fingerprint, rules: undefined, labels: {}, terms }
-    this.write(claim(seen, request, sameRequest, { attemptId: `a${number}`, operationId: uuid(number) }, now))
-    this.owners.push({ attemptId: `a${number}`, operationId: this.record.operationId, mode: terms.mode, position: 0 })
+    const request = { tenant: 't', key: 'k', service: 's', fingerprint, rules: undefined, labels: {}, ...plan }
+    const ids = { attemptId: `a${number}`, operationId: uuid(number) }
+    this.write(obstacle ? join(seen, plan.terms, ids.attemptId, now) : claim(seen, request, sameRequest, ids, now))
+    this.owners.push({
+      attemptId: `a${number}`,
+      operationId: this.record.operationId,
+      resumable: plan.terms.resumable,
+      position: 0,
+    })
     return this.owners.at(-1)
   }
 
@@ -92,16 +103,18 @@ const event = fc.oneof(
   fc.record({ type: fc.constantFrom('free', 'free', 'mark'), status: fc.constantFrom(201, 404, 404) }),
 )
 const history = fc.tuple(
-  fc.constantFrom(termsOf('whole'), termsOf('whole', 150), termsOf('steps')),
+  fc.constantFrom(planOf('whole'), planOf('whole', 150), planOf('steps'), planOf('observed')),
   fc.array(event, { minLength: 5, maxLength: 40, size: 'max' }),
 )
 
 /** Starts the owner's next step, or reports the one that it has started. */
 function takeStep(key, owner, outcome) {
   if (owner.running) {
-    const result = { name: owner.running, outcome, value: Buffer.from(`\x02"${owner.attemptId}"`) }
+    const name = owner.running
+    const payload = outcome === 'unknown' ? undefined : Buffer.from(`\x02"${owner.attemptId}"`)
+    const result = { outcome, payload, reason: { cause: 'throw' } }
     Object.assign(owner, { running: undefined, position: owner.position + 1, isHalted: outcome !== 'executed' })
-    return () => key.write(finishStep(key.seen, owner, result, key.now))
+    return () => key.write(recordResult(key.seen, owner, name, result, key.now))
   }
   if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
   const terms = {
@@ -137,9 +150,9 @@ function apply(key, event) {
     )
   else if (event.type === 'verdict') key.settle(event.outcome, event.force)
   else if (event.type === 'erase')
-    key.write(key.seen.state === 'running' ? undefined : erase(key.seen, 'ana', 'asked', key.now))
+    key.write(key.seen.state === 'running' ? undefined : erase(key.seen, SIGNED, key.now))
   else if (!owner || owner.hasEnded) return undefined
-  else if (event.type === 'step') return owner.mode === 'steps' ? takeStep(key, owner, event.outcome) : undefined
+  else if (event.type === 'step') return owner.resumable ? takeStep(key, owner, event.outcome) : undefined
   else if (event.type === 'timeout') key.finish(owner, { outcome: 'unknown', reason: { cause: 'timeout' } })
   else {
     owner.hasEnded = true
@@ -155,8 +168,8 @@ function apply(key, event) {
 
 /** `check` sees the record before and after each event. */
 function forAllHistories(check) {
-  const property = fc.property(history, ([terms, events]) => {
-    const key = new Key(terms)
+  const property = fc.property(history, ([plan, events]) => {
+    const key = new Key(plan)
     for (const event of events) {
       const before = key.seen
       const write = apply(key, event)
@@ -215,14 +228,14 @@ describe('whatever happens to a key', () => {
   test('it is freed only by a word of no effect, unless it has steps and none has run', () => {
     forAllHistories(({ before, after, event }) => {
       if (!before || before.state === 'released' || after.state !== 'released' || event.type === 'free') return
-      const hadRun = before.attempt.terms.mode !== 'steps' || before.steps.some(({ state }) => state !== 'no-effect')
+      const hadRun = !before.attempt.terms.resumable || before.effects.some(({ state }) => state !== 'no-effect')
       if (hadRun) expect(event.outcome).toBe('not-executed')
     })
   })
 
   test('once work has reported its effect, only force frees the key', () => {
     forAllHistories(({ after, event, key, write }) => {
-      if (write && event.type === 'end' && event.outcome === 'executed' && key.terms.mode === 'whole') key.isPaid = true
+      if (write && event.type === 'end' && event.outcome === 'executed' && !key.plan.terms.resumable) key.isPaid = true
       // To force free is to say that the answer which was reported was a stray one.
       if (event.force || event.type === 'free') key.isPaid = false
       if (key.isPaid) expect(after.state).not.toBe('released')
@@ -232,15 +245,15 @@ describe('whatever happens to a key', () => {
   test('a finished step keeps its value until the key completes', () => {
     forAllHistories(({ before, after }) => {
       if (!before || after.state === 'completed') return
-      const done = before.steps.filter(({ state }) => state === 'done')
-      expect(after.steps).toEqual(expect.arrayContaining(done))
+      const done = before.effects.filter(({ state }) => state === 'done')
+      expect(after.effects).toEqual(expect.arrayContaining(done))
     })
   })
 
   test('it does not complete while a step is running or in doubt', () => {
     forAllHistories(({ before, after }) => {
       if (!before || after.state !== 'completed') return
-      expect(before.steps.filter(({ state }) => state === 'running' || state === 'in-doubt')).toEqual([])
+      expect(stepsOf(before).filter(({ state }) => state === 'running' || state === 'in-doubt')).toEqual([])
     })
   })
 
@@ -253,12 +266,12 @@ describe('whatever happens to a key', () => {
   })
 
   test('its history decides nothing', () => {
-    const property = fc.property(history, ([terms, events]) => {
-      const [whole, blank] = [new Key(terms), new Key(terms)]
+    const property = fc.property(history, ([plan, events]) => {
+      const [whole, blank] = [new Key(plan), new Key(plan)]
       for (const event of events) {
         for (const key of [whole, blank]) apply(key, event)?.()
         blank.record &&= { ...blank.record, history: [] }
-        const facts = ({ seen }) => seen && { ...seen, history: [], expiresAt: 0 }
+        const facts = ({ seen }) => seen && { ...seen, history: [] }
         expect(facts(blank)).toEqual(facts(whole))
       }
     })
@@ -270,15 +283,15 @@ test.each([
   ['whole', 'unknown'],
   ['transaction', 'released'],
   ['steps', 'released'],
-])('a lease in the mode %s lapses into %s, and not a moment sooner', (mode, state) => {
-  const key = new Key(termsOf(mode))
+])('the lease of %s work lapses into %s, and not a moment sooner', (mode, state) => {
+  const key = new Key(planOf(mode))
   key.claim()
   const stateAt = (elapsed) => current({ record: key.record, now: key.now + elapsed }).state
   expect({ before: stateAt(29), after: stateAt(30) }).toEqual({ before: 'running', after: state })
 })
 
 test('"not executed" counts from the end of the grace period, by when it was asked', () => {
-  const key = new Key(termsOf('whole'))
+  const key = new Key(planOf('whole'))
   key.claim()
   key.now += 1000
   const askedAfter = (elapsed) => objectionTo(key.seen, { ...key.verdict('not-executed'), askedAt: 1000 + elapsed })
@@ -286,7 +299,7 @@ test('"not executed" counts from the end of the grace period, by when it was ask
 })
 
 test('an operation that has started over gets a new id, though a late result held its key until a verdict', () => {
-  const key = new Key(termsOf('steps'))
+  const key = new Key(planOf('steps'))
   const frozen = key.claim()
   takeStep(key, frozen)
   key.now += 1000
@@ -303,7 +316,7 @@ test('an operation that has started over gets a new id, though a late result hel
 })
 
 test('a record that breaks an invariant is neither written nor believed', () => {
-  const key = new Key(termsOf('whole'))
+  const key = new Key(planOf('whole'))
   key.claim()
   expect(() => encodeRecord({ ...key.record, state: 'unknown' })).toThrow(/an unknown key has a doubt/)
   expect(() => decodeRecord({ ...key.record, expiresAt: 0, body: encodeRecord(key.record) })).toThrow(
