@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto'
-import type { Engine } from '../src/core/engine/engine.js'
-import { caughtUpRow } from '../src/core/storage/catch-up.js'
+import type { Engine } from '../src/engine/engine.js'
+import { caughtUpRow } from '../src/engine/storage/catch-up.js'
 import { packResponse } from '../src/http/response.js'
 import type { RowWrite, Store, StoredResponse } from '../src/index.js'
 import { pay, TENANT } from './payment.js'
 
 /** The built engine, with the source's types: those of the package leave out its internals. */
-const built: typeof import('../src/core/engine/engine.js') = await import(`${'../dist/core/engine/engine.js'}`)
+const built: typeof import('../src/engine/engine.js') = await import(`${'../dist/engine/engine.js'}`)
 const { openMemory, openStore }: typeof import('../src/index.js') = await import(`${'../dist/index.js'}`)
 
 const RESPONSE: StoredResponse = {

@@ -7,7 +7,7 @@ import { idempotent } from '../dist/adapters/fetch.js'
 import { createGuard, openStore } from '../dist/index.js'
 import { CLI, cleanUp, scratchFolder } from '../harness/processes.js'
 import { startStore } from '../harness/stores.js'
-import { inParallel } from '../src/keys/parallel.js'
+import { inParallel } from '../src/ops/keys/parallel.js'
 import { TENANT } from './payment.js'
 import type { Verdict } from './rounds.js'
 

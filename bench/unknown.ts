@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto'
 import { createKeys, createOnce, openMemory, openStore, type RowWrite, type Store } from '../dist/index.js'
-import { createMetrics } from '../dist/operator/index.js'
+import { createMetrics } from '../dist/ops/console/index.js'
 import { cleanUp } from '../harness/processes.js'
 import { startStore } from '../harness/stores.js'
-import { systemRuntime } from '../src/core/runtime.js'
+import { systemRuntime } from '../src/engine/runtime.js'
 import { TENANT } from './payment.js'
 import type { Verdict } from './rounds.js'
 

@@ -8,7 +8,7 @@ import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 export const ROOT = join(import.meta.dirname, '..')
-export const CLI = join(ROOT, 'dist/cli/main.js')
+export const CLI = join(ROOT, 'dist/ops/commands/main.js')
 
 const alive = new Set<Process>()
 const folders: string[] = []

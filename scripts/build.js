@@ -11,7 +11,7 @@ execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '-p', 'tsconf
 await embedPage()
 await includeZod()
 await buildCommonJs()
-chmodSync('dist/cli/main.js', 0o755)
+chmodSync('dist/ops/commands/main.js', 0o755)
 writeFileSync('dist/.built', '')
 
 function builtModules() {
@@ -21,7 +21,7 @@ function builtModules() {
 
 /** A bundle has no folder to read the console's files from. */
 async function embedPage() {
-  const [folder, module] = ['operator/page', 'dist/operator/page-files.js']
+  const [folder, module] = ['ops/console/page', 'dist/ops/console/page-files.js']
   cpSync(`src/${folder}`, `dist/${folder}`, { recursive: true, filter: (path) => !path.endsWith('.ts') })
   const { pageFiles } = await import(pathToFileURL(module))
   writeFileSync(module, `export const pageFiles = () => (${JSON.stringify(pageFiles(), null, 2)})\n`)
@@ -47,7 +47,7 @@ async function includeZod() {
  */
 async function buildCommonJs() {
   await build({
-    entryPoints: builtModules().filter((module) => !/^dist\/(cli|gateway|check)\//.test(module)),
+    entryPoints: builtModules().filter((module) => !/^dist\/(ops\/(commands|check)|gateway)\//.test(module)),
     outbase: 'dist',
     outdir: 'dist/cjs',
     format: 'cjs',

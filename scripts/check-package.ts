@@ -80,7 +80,7 @@ await check('The newest version of each peer installs beside it, and works on No
 
 if (!process.getBuiltinModule('node:sqlite')) {
   await check(`On ${OWN_NODE}, an install that compiled nothing says what to do`, () => {
-    const init = ['node_modules/unavez/dist/cli/main.js', 'store', 'init', '--store', 'sqlite:other.db']
+    const init = ['node_modules/unavez/dist/ops/commands/main.js', 'store', 'init', '--store', 'sqlite:other.db']
     assert.throws(() => modern.run(process.execPath, ...init), /npm install-scripts approve better-sqlite3/)
   })
 }

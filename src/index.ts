@@ -1,8 +1,10 @@
-export type { Duration } from './core/duration.js'
-export type { Limits } from './core/engine/settings.js'
-export type { Logger, UnavezEvent } from './core/events.js'
-export type { KeyInfo, StepInfo } from './core/key-info.js'
-export type { HistoryEntry, Outcome, State } from './core/model/record.js'
+export type { Duration } from './engine/duration.js'
+export type { Logger, UnavezEvent } from './engine/events.js'
+export type { KeyInfo, StepInfo } from './engine/key-info.js'
+export type { DefinedCallOptions, DefinedOperation, DefineOptions } from './engine/once/define.js'
+export { OnceError } from './engine/once/errors.js'
+export { createOnce, type Once, type OnceCallOptions, type OnceOptions } from './engine/once/once.js'
+export type { Limits } from './engine/settings.js'
 export type {
   KeyId,
   Reading,
@@ -14,29 +16,7 @@ export type {
   Transaction,
   TransactionUse,
   WriteResult,
-} from './core/storage/store.js'
-export { createGuard, type Guard, type GuardOptions, type KeyQuestion } from './http/guard.js'
-export type { Mode } from './http/modes.js'
-export { type Profile, type ProfileName, profiles } from './http/profiles.js'
-export type { RequestKey } from './http/request-key.js'
-export type { ResponseInput, StoredResponse } from './http/response.js'
-export {
-  createKeys,
-  type KeyChange,
-  type KeyFilter,
-  type KeyPage,
-  type Keys,
-  type KeyVerdict,
-  type TenantErasure,
-  type Verdict,
-} from './keys/keys.js'
-export type { Report, ReportFilter } from './keys/report.js'
-export type { DefinedCallOptions, DefinedOperation, DefineOptions } from './once/define.js'
-export { OnceError } from './once/errors.js'
-export { createOnce, type Once, type OnceCallOptions, type OnceOptions } from './once/once.js'
-export type { DurableStore, OpenOptions, StoreStatus } from './stores/kit/index.js'
-export { openMemory } from './stores/memory/index.js'
-export { openStore } from './stores/open.js'
+} from './engine/storage/store.js'
 export type {
   InTransaction,
   Operation,
@@ -48,7 +28,27 @@ export type {
   TransactionStepContext,
   TransactionStepOptions,
   ValueVerdict,
-} from './work/operation.js'
-export type { ClassifyError, WorkPolicy } from './work/policy.js'
-export { StepError } from './work/steps.js'
-export type { Stored } from './work/values.js'
+} from './engine/work/operation.js'
+export type { ClassifyError, WorkPolicy } from './engine/work/policy.js'
+export { StepError } from './engine/work/steps.js'
+export type { Stored } from './engine/work/values.js'
+export { createGuard, type Guard, type GuardOptions, type KeyQuestion } from './http/guard.js'
+export type { Mode } from './http/modes.js'
+export { type Profile, type ProfileName, profiles } from './http/profiles.js'
+export type { RequestKey } from './http/request-key.js'
+export type { ResponseInput, StoredResponse } from './http/response.js'
+export type { HistoryEntry, Outcome, State } from './model/record.js'
+export {
+  createKeys,
+  type KeyChange,
+  type KeyFilter,
+  type KeyPage,
+  type Keys,
+  type KeyVerdict,
+  type TenantErasure,
+  type Verdict,
+} from './ops/keys/keys.js'
+export type { Report, ReportFilter } from './ops/keys/report.js'
+export type { DurableStore, OpenOptions, StoreStatus } from './stores/kit/index.js'
+export { openMemory } from './stores/memory/index.js'
+export { openStore } from './stores/open.js'

@@ -4,7 +4,7 @@ import type { Mutation } from '../mutation.js'
 export const mutations: Mutation[] = [
   {
     name: 'a re-run after a lapsed lease',
-    file: 'core/model/effects.ts',
+    file: 'model/effects.ts',
     right: 'if (last.transactional)',
     wrong: "if (last.transactional || reason.cause === 'lease-lapsed')",
   },
@@ -22,13 +22,13 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'no fencing',
-    file: 'core/storage/records.ts',
+    file: 'engine/storage/records.ts',
     right: 'via.swap(row, expected)',
     wrong: 'this.store.get(row).then((latest) => via.swap(row, latest.row?.revision ?? 0))',
   },
   {
     name: 'answering before the commit',
-    file: 'core/engine/executor.ts',
+    file: 'engine/running/executor.ts',
     right: 'const saved = await this.journal.save(this.transitionFor(name, wanted), sealed?.saveChunks)',
     wrong: `const saving = this.journal.save(this.transitionFor(name, wanted), sealed?.saveChunks)
       const saved = this.terms.resumable ? await saving : undefined`,
@@ -43,13 +43,13 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a verdict before the grace period',
-    file: 'core/model/verdicts.ts',
+    file: 'model/verdicts.ts',
     right: 'verdict.askedAt < doubt.graceEndsAt',
     wrong: 'false',
   },
   {
     name: 'a new operation id after a verdict',
-    file: 'core/model/claims.ts',
+    file: 'model/claims.ts',
     right: 'own?.operationId ?? ids.operationId',
     wrong: 'own && !previous?.pinned ? own.operationId : ids.operationId',
   },
@@ -62,19 +62,19 @@ export const mutations: Mutation[] = [
   },
   {
     name: "a route's repeat past the window",
-    file: 'core/model/record.ts',
+    file: 'model/record.ts',
     right: 'effect.firstStartedAt ?? record.claimedAt',
     wrong: 'effect.firstStartedAt ?? record.expiresAt',
   },
   {
     name: 'no look under the former name',
-    file: 'core/engine/aliases.ts',
+    file: 'engine/claiming/aliases.ts',
     right: 'goesFirst(record, own) &&',
     wrong: 'false &&',
   },
   {
     name: "no look at a rotated credential's key",
-    file: 'core/engine/rotation.ts',
+    file: 'engine/claiming/rotation.ts',
     right: "rivals.every(({ holder }) => areTwoCallers(claim, holder)) ? undefined : 'taken'",
     wrong: 'undefined',
   },

@@ -4,19 +4,19 @@ import type { Mutation } from '../mutation.js'
 export const mutations: Mutation[] = [
   {
     name: 'a start that is not durable',
-    file: 'core/engine/step-runner.ts',
+    file: 'engine/running/step-runner.ts',
     right: 'if (await this.start(terms, next.move)) return await this.perform(work)',
     wrong: 'void this.start(terms, next.move).catch(() => {}); return await this.perform(work)',
   },
   {
     name: 'a status that erases finished steps',
-    file: 'core/model/endings.ts',
+    file: 'model/endings.ts',
     right: 'ending.startsOver &&',
     wrong: "(ending.startsOver || ending.reason?.cause.startsWith('status-')) &&",
   },
   {
     name: 'a caught doubt',
-    file: 'core/engine/step-runner.ts',
+    file: 'engine/running/step-runner.ts',
     right: 'const { result, saved, sealed } = await executor.end(name, wanted)',
     wrong: `const caught: Result = wanted.outcome === 'unknown' ? { ...wanted, outcome: 'not-executed' } : wanted
       const { result, saved, sealed } = await executor.end(name, caught)`,
@@ -24,26 +24,26 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a repeat past the window',
-    file: 'core/model/record.ts',
+    file: 'model/record.ts',
     right: 'effect.firstStartedAt ?? record.claimedAt',
     wrong: 'effect.firstStartedAt ? now : record.claimedAt',
   },
   {
     name: 'one id for two steps',
-    file: 'core/step-id.ts',
+    file: 'engine/step-id.ts',
     right: 'Buffer.from(name)',
     wrong: "Buffer.from('step')",
     caughtAs: 'false value',
   },
   {
     name: 'changed code that starts its own steps',
-    file: 'core/model/steps.ts',
+    file: 'model/steps.ts',
     right: "return { move: 'mismatch', step }",
     wrong: "return { move: 'start' }",
   },
   {
     name: 'a final answer that passes over a step',
-    file: 'core/engine/step-runner.ts',
+    file: 'engine/running/step-runner.ts',
     right: "if (passedOver && ending.outcome === 'executed')",
     wrong: "if (passedOver?.state === 'running')",
     caughtAs: 'false answer',

@@ -1,6 +1,7 @@
 /** A handler with steps. It follows its plan, and while faults strike it does all that a careless handler might. */
+
+import type { ValueVerdict } from '../../src/engine/work/operation.js'
 import type { PlainOperation, StepContext, StepOptions, TransactionStepContext } from '../../src/index.js'
-import type { ValueVerdict } from '../../src/work/operation.js'
 import type { Effect, Job } from './auditor.js'
 import type { Defer } from './database.js'
 import type { Plan, PlannedStep } from './plan.js'

@@ -1,8 +1,14 @@
-import type { KeyRecord } from '../../src/core/model/record.js'
-import { decodeRecord } from '../../src/core/storage/codec.js'
-import { isNoteTenant } from '../../src/core/storage/notes.js'
-import { nameOf, type RowWrite, type Store, type Transaction, type WriteResult } from '../../src/core/storage/store.js'
+import { decodeRecord } from '../../src/engine/storage/codec.js'
+import { isNoteTenant } from '../../src/engine/storage/notes.js'
+import {
+  nameOf,
+  type RowWrite,
+  type Store,
+  type Transaction,
+  type WriteResult,
+} from '../../src/engine/storage/store.js'
 import type { PlainOperation } from '../../src/index.js'
+import type { KeyRecord } from '../../src/model/record.js'
 import { openMemory } from '../../src/stores/memory/index.js'
 import { type Machine, TIMING, type World } from './world.js'
 

@@ -1,5 +1,5 @@
 import { Random } from '../../harness/random.js'
-import type { Runtime } from '../../src/core/runtime.js'
+import type { Runtime } from '../../src/engine/runtime.js'
 import { Clock } from './clock.js'
 
 /** Short, so that leases lapse and grace periods end within one run. */

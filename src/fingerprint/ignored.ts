@@ -1,5 +1,5 @@
 /** The fields that may change between retries, which the fingerprint leaves out. */
-import type { Rules } from '../core/model/record.js'
+import type { Rules } from '../model/record.js'
 
 /** The members to leave out, by name. `true` ends a path, and the name `*` stands for every member or item. */
 export class Ignored {

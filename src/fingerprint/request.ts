@@ -1,5 +1,5 @@
-import { asBuffer } from '../core/bytes.js'
-import type { Rules } from '../core/model/record.js'
+import { asBuffer } from '../model/bytes.js'
+import type { Rules } from '../model/record.js'
 import { spellJson, spellValue } from './canonical.js'
 import { canonicalForm, canonicalParts } from './forms.js'
 import { fingerprintOf, sha256 } from './hash.js'

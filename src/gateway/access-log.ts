@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { isIP } from 'node:net'
-import type { Logger } from '../core/events.js'
+import type { Logger } from '../engine/events.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import type { Guard } from '../http/guard.js'
 import { methodAndPath } from '../http/method-and-path.js'

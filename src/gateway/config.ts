@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { parseDocument, type YAMLError } from 'yaml'
 import type { z } from 'zod'
-import { messageOf } from '../core/events.js'
+import { messageOf } from '../engine/events.js'
 import { textOf } from '../fingerprint/json-text.js'
 import { SETTING_NAMES, type Settings, settingsSchema } from './settings.js'
 

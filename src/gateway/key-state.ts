@@ -1,6 +1,6 @@
 /** `GET /.well-known/idempotency-keys/KEY`, which the gateway answers itself. */
 import type { IncomingMessage } from 'node:http'
-import { UnreadableRecordError } from '../core/storage/errors.js'
+import { UnreadableRecordError } from '../engine/storage/errors.js'
 import type { Guard } from '../http/guard.js'
 import { parseKey } from '../http/key.js'
 import { NoTenantError, OtherServiceError } from '../http/key-state.js'

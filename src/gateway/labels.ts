@@ -1,4 +1,4 @@
-import type { LabelsInput } from '../core/labels.js'
+import type { LabelsInput } from '../engine/labels.js'
 import { checkJson } from '../fingerprint/canonical.js'
 import { inForm } from '../fingerprint/fields.js'
 import { findSource, textOf } from '../fingerprint/json-text.js'

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import type { Logger } from '../core/events.js'
+import type { Logger } from '../engine/events.js'
 import type { Guard } from '../http/guard.js'
 import { chunkPacer } from '../http/intake.js'
 import type { Mode } from '../http/modes.js'

@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http'
-import { type Logger, messageOf } from '../core/events.js'
+import { type Logger, messageOf } from '../engine/events.js'
 import type { Profile } from '../http/profiles.js'
 import { type Refusal, renderRefusal } from '../http/refusals.js'
 import type { ResponseHeaders, StoredResponse } from '../http/response.js'

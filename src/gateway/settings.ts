@@ -1,6 +1,6 @@
 import { z } from 'zod'
-import { messageOf } from '../core/events.js'
-import { Vault } from '../core/storage/vault.js'
+import { messageOf } from '../engine/events.js'
+import { Vault } from '../engine/storage/vault.js'
 import { compileIgnored } from '../fingerprint/ignored.js'
 import { checkKeyField, comparedHeaders } from '../http/policy.js'
 import { type ProfileName, profiles } from '../http/profiles.js'

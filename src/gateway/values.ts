@@ -1,6 +1,6 @@
 /** The kinds of value that a setting can have. */
 import { z } from 'zod'
-import { toMilliseconds } from '../core/duration.js'
+import { toMilliseconds } from '../engine/duration.js'
 
 /** A schema whose every failure says what to write. */
 export function written<T>(advice: string, read: (value: string) => T | undefined): z.ZodType<T> {

@@ -1,4 +1,4 @@
-import type { Outcome } from '../core/model/record.js'
+import type { Outcome } from '../model/record.js'
 import { outcomeOfStatus, type Profile } from './profiles.js'
 
 /** Who made a response. An adapter hands this to the flow with each one, because only the handler's word is proof. */

@@ -1,8 +1,8 @@
 /** Which record answers a request. It is its key's, unless the request follows a redirect or once reused the key. */
-import type { Decision } from '../core/engine/decider.js'
-import type { Engine } from '../core/engine/engine.js'
-import { preparation, type WorkRequest } from '../core/engine/request.js'
-import type { KeyRecord } from '../core/model/record.js'
+import type { Decision } from '../engine/claiming/decider.js'
+import { preparation, type WorkRequest } from '../engine/claiming/request.js'
+import type { Engine } from '../engine/engine.js'
+import type { KeyRecord } from '../model/record.js'
 import { derivedKey, type Hosts, isRedirect, keyAfterRedirects, MOST_HOPS } from './redirects.js'
 
 export async function decide<Client>(

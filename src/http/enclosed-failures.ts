@@ -1,7 +1,7 @@
 /** GraphQL and tRPC catch what a mutation throws, and report it inside a 200 or a 207. */
 
-import { asBuffer } from '../core/bytes.js'
-import type { Outcome } from '../core/model/record.js'
+import { asBuffer } from '../model/bytes.js'
+import type { Outcome } from '../model/record.js'
 import { codingsIn, decode } from './codings.js'
 import { outcomeOfStatus, type Profile } from './profiles.js'
 import type { StoredResponse } from './response.js'

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http'
-import type { KeyId } from '../core/storage/store.js'
-import type { HeaderOf } from '../work/naming.js'
+import type { HeaderOf } from '../engine/claiming/tenant-names.js'
+import type { KeyId } from '../engine/storage/store.js'
 import type { Holder } from './budget.js'
 
 /** The request that is being answered. */

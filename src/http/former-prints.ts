@@ -1,8 +1,8 @@
-import type { Rules } from '../core/model/record.js'
+import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { hasSameFields, ignoredUnder } from '../fingerprint/ignored.js'
 import { atOnce, type Paced } from '../fingerprint/paced.js'
 import { fingerprinter, type HashedRequest, headersText } from '../fingerprint/request.js'
-import type { HeaderOf } from '../work/naming.js'
+import type { Rules } from '../model/record.js'
 import type { Received } from './reading.js'
 
 /** The fingerprints that a request would have had under a stored record's rules. */

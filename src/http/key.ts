@@ -1,5 +1,5 @@
 import { parseItem } from 'structured-headers'
-import { isStorableName } from '../core/storage/store.js'
+import { isStorableName } from '../engine/storage/store.js'
 import type { Profile } from './profiles.js'
 
 /** Undefined for a malformed key. */

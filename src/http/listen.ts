@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import type { Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
-import { messageOf } from '../core/events.js'
+import { messageOf } from '../engine/events.js'
 
 /** Returns the server's URL. */
 export async function listen(server: Server, port: number, host: string): Promise<string> {

@@ -1,4 +1,4 @@
-import type { TransactionOperation } from '../work/operation.js'
+import type { TransactionOperation } from '../engine/work/operation.js'
 
 /** A request that is let through. Its handler runs as for a safe method, and nothing watches its response. */
 export class Pass<Client = unknown> {

@@ -1,5 +1,5 @@
-import type { Outcome } from '../core/model/record.js'
-import { checkOptionNames } from '../core/options.js'
+import { checkOptionNames } from '../engine/options.js'
+import type { Outcome } from '../model/record.js'
 
 /** One API's idempotency rules. Write your own by spreading a built-in one. */
 export interface Profile {

@@ -2,12 +2,13 @@
  * A 307 or 308 asks the caller to send the same request, with the same key, somewhere else. It may come after work, so
  * it completes its key like any other answer. The request that follows it is guarded under a key of its own.
  */
-import type { Engine } from '../core/engine/engine.js'
-import { DERIVED, isSameRequest, preparation, type WorkRequest } from '../core/engine/request.js'
-import type { KeyRecord } from '../core/model/record.js'
-import { UnreadableRecordError } from '../core/storage/errors.js'
+
+import { DERIVED, isSameRequest, preparation, type WorkRequest } from '../engine/claiming/request.js'
+import type { HeaderOf } from '../engine/claiming/tenant-names.js'
+import type { Engine } from '../engine/engine.js'
+import { UnreadableRecordError } from '../engine/storage/errors.js'
 import { sha256 } from '../fingerprint/hash.js'
-import type { HeaderOf } from '../work/naming.js'
+import type { KeyRecord } from '../model/record.js'
 import { MARKS, type StoredResponse, statusIn, unpackResponse } from './response.js'
 
 /** Stands for the request's own host when a relative `Location` is read. */

@@ -1,7 +1,7 @@
+import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { checkJson } from '../fingerprint/canonical.js'
 import { type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
 import { atOnce, type Paced, STRETCH } from '../fingerprint/paced.js'
-import type { HeaderOf } from '../work/naming.js'
 import type { Hold } from './budget.js'
 import { accepts, codingsIn } from './codings.js'
 import type { Memory } from './memory.js'

@@ -1,6 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
-import { asBuffer } from '../core/bytes.js'
-import { UnreadableRecordError } from '../core/storage/errors.js'
+import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { asBuffer } from '../model/bytes.js'
 
 /** Names are lower case. */
 export type ResponseHeaders = Readonly<Record<string, string | string[]>>

@@ -1,4 +1,4 @@
-import { isStorableName } from '../core/storage/store.js'
+import { isStorableName } from '../engine/storage/store.js'
 import type { StoredResponse } from './response.js'
 
 export type TenantName = string | number | bigint | null | undefined

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { type Runtime, systemRuntime } from '../core/runtime.js'
+import { type Runtime, systemRuntime } from '../engine/runtime.js'
 
 interface Timer {
   readonly at: number

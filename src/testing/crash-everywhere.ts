@@ -1,6 +1,6 @@
-import { current } from '../core/model/claims.js'
-import { graceEndOf, type KeyRecord, type State } from '../core/model/record.js'
-import { checkOptionNames } from '../core/options.js'
+import { checkOptionNames } from '../engine/options.js'
+import { current } from '../model/claims.js'
+import { graceEndOf, type KeyRecord, type State } from '../model/record.js'
 import type { CrashPoint } from './points.js'
 import { CrashError, type Start, TestApp, type TestAppOptions } from './test-app.js'
 

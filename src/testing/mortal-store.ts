@@ -1,6 +1,6 @@
-import { decodeRecord } from '../core/storage/codec.js'
-import { isNoteTenant } from '../core/storage/notes.js'
-import type { RowWrite, Store, Transaction, WriteResult } from '../core/storage/store.js'
+import { decodeRecord } from '../engine/storage/codec.js'
+import { isNoteTenant } from '../engine/storage/notes.js'
+import type { RowWrite, Store, Transaction, WriteResult } from '../engine/storage/store.js'
 import { boundaryBetween, type CrashPoint } from './points.js'
 
 /** Your stand-in for a transaction of the store's database. The work gets `client` as its `transaction`. */

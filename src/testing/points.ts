@@ -1,4 +1,4 @@
-import { type KeyRecord, stepsOf } from '../core/model/record.js'
+import { type KeyRecord, stepsOf } from '../model/record.js'
 
 /** A write that takes an operation forward. */
 type Boundary = 'claim' | `start of ${string}` | `end of ${string}` | 'outcome'

@@ -2,8 +2,8 @@
  * Reads a record of format 1, which version 0.1.0 wrote, or of format 2, which version 0.2.0 wrote. All formats have the
  * same head. Each older one is turned into the next, and the record is written in today's at its next change.
  */
-import { unstarted, wholeWork } from '../core/model/effects.js'
-import { isContradicted } from '../core/model/overrides.js'
+import { unstarted, wholeWork } from '../model/effects.js'
+import { isContradicted } from '../model/overrides.js'
 import {
   type Doubt,
   type Effect,
@@ -13,7 +13,7 @@ import {
   type Rules,
   type Terms,
   UNLISTED,
-} from '../core/model/record.js'
+} from '../model/record.js'
 
 type Timing = [leaseMs: number, timeoutMs: number, graceMs: number, retentionMs: number]
 

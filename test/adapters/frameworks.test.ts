@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { gunzipSync } from 'node:zlib'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { createAdapterSuite } from '../../src/adapter-suite/index.js'
+import { createAdapterSuite } from '../../src/adapters/suite/index.js'
 import { frameworks } from '../support/frameworks.js'
 import { post } from '../support/http.js'
 import { LONG } from '../support/long.js'

@@ -5,9 +5,9 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'vitest'
 import { scratchFolder } from '../../harness/processes.js'
-import { readForgottenKeys, readVerdicts, worksheetOf } from '../../src/cli/keys-file.js'
-import { textCell, textIn } from '../../src/cli/keys-sheet.js'
-import { isStorableName } from '../../src/core/storage/store.js'
+import { isStorableName } from '../../src/engine/storage/store.js'
+import { readForgottenKeys, readVerdicts, worksheetOf } from '../../src/ops/commands/keys-file.js'
+import { textCell, textIn } from '../../src/ops/commands/keys-sheet.js'
 import { holds, name, outcomeOf, pieces, text } from '../support/fuzz.js'
 
 const FILE = join(scratchFolder(), 'keys.csv')

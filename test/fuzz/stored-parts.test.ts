@@ -9,10 +9,10 @@ import {
   isReference,
   readReference,
   referenceTo,
-} from '../../src/core/storage/chunks.js'
-import { UnreadableRecordError } from '../../src/core/storage/errors.js'
-import { entryOf, isMarking, markingIn } from '../../src/core/storage/markings.js'
-import { decodeNote, encodeNote } from '../../src/core/storage/notes.js'
+} from '../../src/engine/storage/chunks.js'
+import { UnreadableRecordError } from '../../src/engine/storage/errors.js'
+import { entryOf, isMarking, markingIn } from '../../src/engine/storage/markings.js'
+import { decodeNote, encodeNote } from '../../src/engine/storage/notes.js'
 import { COUNT_NAMES, Sheet } from '../../src/http/report/sheet.js'
 import { packResponse, statusIn, unpackResponse } from '../../src/http/response.js'
 import { packId, packKey, unpackId, unpackKey } from '../../src/stores/kit/packed-key.js'

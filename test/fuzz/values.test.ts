@@ -2,10 +2,10 @@
 import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { toTime } from '../../src/keys/circumstances.js'
-import { jsonOfValue, payloadOfJson } from '../../src/keys/value-json.js'
-import { typedResponse } from '../../src/operator/typed-response.js'
-import { decodeValue, encodeValue, TAG } from '../../src/work/values.js'
+import { decodeValue, encodeValue, TAG } from '../../src/engine/work/values.js'
+import { typedResponse } from '../../src/ops/console/typed-response.js'
+import { toTime } from '../../src/ops/keys/circumstances.js'
+import { jsonOfValue, payloadOfJson } from '../../src/ops/keys/value-json.js'
 import { damaged, holds, jsonOf, outcomeOf, pieces, text } from '../support/fuzz.js'
 
 const NAMES = ['a', '', TAG, 'content', '__proto__', 'toJSON', 'constructor', '0']

@@ -12,7 +12,7 @@ import { idempotent } from '../../src/adapters/node.js'
 import { readResponse } from '../../src/client/reading.js'
 import { chunkPacer } from '../../src/http/intake.js'
 import { createGuard, createKeys, openMemory } from '../../src/index.js'
-import { createMetrics } from '../../src/operator/index.js'
+import { createMetrics } from '../../src/ops/console/index.js'
 import { guarded } from '../support/guarded.js'
 import { latch, post, serve, silent } from '../support/http.js'
 

@@ -1,8 +1,8 @@
 import { describe, expect, test, vi } from 'vitest'
-import { createParts } from '../../src/core/engine/parts.js'
+import { createParts } from '../../src/engine/parts.js'
 import { reportedRoute } from '../../src/http/report/route-name.js'
 import { openMemory } from '../../src/index.js'
-import { eraseFromReport } from '../../src/keys/report.js'
+import { eraseFromReport } from '../../src/ops/keys/report.js'
 import { guarded } from '../support/guarded.js'
 
 const DAY = 86_400_000

@@ -1,6 +1,6 @@
 import { expect } from 'vitest'
 import { createOnce } from '../../src/index.js'
-import { startAdmin } from '../../src/operator/index.js'
+import { startAdmin } from '../../src/ops/console/index.js'
 import { silent } from '../support/http.js'
 
 const token = 'a-token-for-these-tests'

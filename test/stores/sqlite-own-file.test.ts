@@ -30,7 +30,8 @@ test('a file that has gained a table is refused, and the commands in the error m
   const { message } = await openStore(url).catch((error) => error)
   const commands = [...message.matchAll(/^ +npx unavez (.*)$/gm)].map(([, command]) => command)
   expect(commands.map((command) => command.split(' ')[1])).toEqual(['pause', 'copy'])
-  for (const command of commands) await run('sh', ['-c', `"${process.execPath}" ${ROOT}/dist/cli/main.js ${command}`])
+  for (const command of commands)
+    await run('sh', ['-c', `"${process.execPath}" ${ROOT}/dist/ops/commands/main.js ${command}`])
 
   const moved = await opened(`sqlite:${join(folder, 'app-keys.db')}`, { create: false })
   expect((await moved.get(row('paid'))).row).toBeDefined()
@@ -106,7 +107,7 @@ test("the refusal costs the application none of its writes through another SQLit
        tries.push(code + ' with ' + readdirSync('/dev/fd').length + ' files open')
      }
      // A command that finds no lock on the file takes its WAL away.
-     execFileSync(process.execPath, ['${ROOT}/dist/cli/main.js', 'store', 'status', '--store', '${url}'])
+     execFileSync(process.execPath, ['${ROOT}/dist/ops/commands/main.js', 'store', 'status', '--store', '${url}'])
      own.exec('insert into orders values (4)')
      process.stdout.write(JSON.stringify(tries), () => process.kill(process.pid, 'SIGKILL'))`,
   )

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest'
 // The page is compiled, so its server comes from the build.
-import { startAdmin } from '../../dist/operator/index.js'
+import { startAdmin } from '../../dist/ops/console/index.js'
 import { openMemory } from '../../src/index.js'
 import { launchBrowser } from './browser.js'
 import { guarded } from './guarded.js'

@@ -1,6 +1,6 @@
 import { onTestFinished } from 'vitest'
 import { idempotent } from '../../src/adapters/fetch.js'
-import { isNoteTenant } from '../../src/core/storage/notes.js'
+import { isNoteTenant } from '../../src/engine/storage/notes.js'
 import { createGuard, createKeys, openMemory } from '../../src/index.js'
 import { silent } from './http.js'
 

@@ -1,4 +1,6 @@
 // `unavez/adapter`: all that an adapter needs. Our own adapters import nothing else of unavez.
+
+export type { InTransaction } from '../../engine/work/operation.js'
 export { type Author, deliberateStatusOf, HANDLER } from '../../http/author.js'
 export { Collector } from '../../http/collector.js'
 export type { Guard } from '../../http/guard.js'
@@ -7,7 +9,6 @@ export { Pass } from '../../http/pass.js'
 export type { StoredResponse } from '../../http/response.js'
 export type { BodyReading, GuardedRequest } from '../../http/route.js'
 export { type Delivery, Run } from '../../http/run.js'
-export type { InTransaction } from '../../work/operation.js'
 export { AppGuard, type AppOptions } from './app-guard.js'
 export { beforeReplay, isDeclared, refusalOf } from './before-replay.js'
 export { finishFetch, fromFetchRequest, toFetchResponse } from './fetch-flow.js'

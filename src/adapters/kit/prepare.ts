@@ -1,4 +1,4 @@
-import type { LabelsInput } from '../../core/labels.js'
+import type { LabelsInput } from '../../engine/labels.js'
 import { checkJson } from '../../fingerprint/canonical.js'
 import { parseJson, textOf } from '../../fingerprint/json-text.js'
 import { type Paced, STRETCH } from '../../fingerprint/paced.js'

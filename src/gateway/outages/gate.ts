@@ -1,4 +1,4 @@
-import type { Logger } from '../../core/events.js'
+import type { Logger } from '../../engine/events.js'
 import type { Guard } from '../../http/guard.js'
 import { methodAndPath } from '../../http/method-and-path.js'
 import { routingOf } from '../headers.js'

@@ -1,5 +1,5 @@
 import { type Dispatcher, request } from 'undici'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import type { HeaderMap } from '../headers.js'
 import type { Upstream } from '../upstream.js'
 

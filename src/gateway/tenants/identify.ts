@@ -1,4 +1,4 @@
-import { type Logger, messageOf } from '../../core/events.js'
+import { type Logger, messageOf } from '../../engine/events.js'
 import type { Caller } from '../../http/tenant.js'
 import type { HeaderMap } from '../headers.js'
 import { GATEWAY_REFUSALS } from '../refusals.js'

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify } from 'jose'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { AUTH_TIMEOUT_MS, type Identify, singleHeader, unauthorized } from './identity.js'
 
 const CHALLENGE = { 'www-authenticate': 'Bearer' }

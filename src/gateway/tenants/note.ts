@@ -1,6 +1,6 @@
-import { systemRuntime, within } from '../../core/runtime.js'
-import { decodeNote, encodeNote, NOTE_LIFETIME, noteTenant } from '../../core/storage/notes.js'
-import type { Store } from '../../core/storage/store.js'
+import { systemRuntime, within } from '../../engine/runtime.js'
+import { decodeNote, encodeNote, NOTE_LIFETIME, noteTenant } from '../../engine/storage/notes.js'
+import type { Store } from '../../engine/storage/store.js'
 import type { Naming } from './namings.js'
 import type { Survey } from './survey.js'
 

@@ -1,9 +1,9 @@
 /** At start-up: makes sure that the gateway's tenant settings can find every key that its service has made. */
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Logger } from '../../core/events.js'
-import { shellWord } from '../../core/shell-word.js'
-import { decodeRecord } from '../../core/storage/codec.js'
-import type { Row, Store } from '../../core/storage/store.js'
+import type { Logger } from '../../engine/events.js'
+import { shellWord } from '../../engine/shell-word.js'
+import { decodeRecord } from '../../engine/storage/codec.js'
+import type { Row, Store } from '../../engine/storage/store.js'
 import type { Guard } from '../../http/guard.js'
 import type { Settings } from '../settings.js'
 import { type Naming, NamingRules, TURN_MS } from './namings.js'

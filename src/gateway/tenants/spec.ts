@@ -1,4 +1,4 @@
-import { isStorableName } from '../../core/storage/store.js'
+import { isStorableName } from '../../engine/storage/store.js'
 import { HEADER_NAME, httpUrl } from '../values.js'
 
 /** A way to tell whose key it is, with everything that decides the tenants' names. */

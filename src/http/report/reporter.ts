@@ -1,6 +1,6 @@
-import type { Parts } from '../../core/engine/parts.js'
-import type { Finding } from '../../core/events.js'
-import type { KeyId } from '../../core/storage/store.js'
+import type { Finding } from '../../engine/events.js'
+import type { Parts } from '../../engine/parts.js'
+import type { KeyId } from '../../engine/storage/store.js'
 import { type Contents, type CountName, DAY, DAYS_KEPT, Sheet, type Subject, sheetId, sheetOf } from './sheet.js'
 
 const SAVE_EVERY_MS = 1000

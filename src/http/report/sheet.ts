@@ -1,8 +1,8 @@
 /** The report's counts, as they are kept in memory and in notes. Each day has a fixed number of sheets of bounded size. */
 import { crc32 } from 'node:zlib'
-import type { Finding } from '../../core/events.js'
-import { noteTenant } from '../../core/storage/notes.js'
-import type { KeyId } from '../../core/storage/store.js'
+import type { Finding } from '../../engine/events.js'
+import { noteTenant } from '../../engine/storage/notes.js'
+import type { KeyId } from '../../engine/storage/store.js'
 
 export const DAY = 86_400_000
 export const DAYS_KEPT = 30

@@ -1,7 +1,7 @@
 /** A person's word that a stopped store may serve again, with whatever it has forgotten. */
 import { randomUUID } from 'node:crypto'
-import type { Records } from '../../core/storage/records.js'
-import { remedyFor } from '../../core/storage/store.js'
+import type { Records } from '../../engine/storage/records.js'
+import { remedyFor } from '../../engine/storage/store.js'
 import { holdAfter, leapAtStart, localTime } from './clock.js'
 import type { Driver } from './driver.js'
 import { openKeys } from './open-keys.js'

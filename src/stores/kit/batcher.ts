@@ -1,4 +1,4 @@
-import type { Store, WriteResult } from '../../core/storage/store.js'
+import type { Store, WriteResult } from '../../engine/storage/store.js'
 import { type Call, LATER, MOST_BYTES, SERVER_TIMEOUT_MS } from './driver.js'
 
 /** A read is answered like a write that lost. */

@@ -1,6 +1,6 @@
 /** What to make of a store's clock that has moved further than the time that has passed. */
 import { uptime } from 'node:os'
-import type { ClockLeap, Row } from '../../core/storage/store.js'
+import type { ClockLeap, Row } from '../../engine/storage/store.js'
 
 const DAY = 86_400_000
 /** A step below this is an ordinary correction. */

@@ -4,7 +4,7 @@
  */
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { caughtUpRow } from '../../core/storage/catch-up.js'
+import { caughtUpRow } from '../../engine/storage/catch-up.js'
 import { isNear } from './clock.js'
 import type { DurableStore } from './durable-store.js'
 import { Mirror, type Tally } from './mirror.js'

@@ -1,5 +1,5 @@
 /** What a durable store has to provide. `storeOn` adds group commit and the watch for lost writes and clock leaps. */
-import type { KeyId, RowPage, RowQuery, RowWrite, TallyCount, WriteResult } from '../../core/storage/store.js'
+import type { KeyId, RowPage, RowQuery, RowWrite, TallyCount, WriteResult } from '../../engine/storage/store.js'
 
 /** How long a store waits on its server. It is under the engine's own deadline, so errors name their cause. */
 export const SERVER_TIMEOUT_MS = 3000

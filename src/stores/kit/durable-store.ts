@@ -1,7 +1,7 @@
-import { Events } from '../../core/events.js'
-import { systemRuntime } from '../../core/runtime.js'
-import { isNoteTenant } from '../../core/storage/notes.js'
-import { Records } from '../../core/storage/records.js'
+import { Events } from '../../engine/events.js'
+import { systemRuntime } from '../../engine/runtime.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import { Records } from '../../engine/storage/records.js'
 import {
   type Row,
   type RowPage,
@@ -9,7 +9,7 @@ import {
   type Store,
   StoreStoppedError,
   type WriteResult,
-} from '../../core/storage/store.js'
+} from '../../engine/storage/store.js'
 import { type AcceptedLoss, acceptLoss, type LossAcceptance } from './accept-loss.js'
 import { type Answer, Batcher, batched } from './batcher.js'
 import { held, inForce } from './clock.js'

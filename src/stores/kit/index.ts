@@ -10,7 +10,7 @@ export type {
   Transaction,
   TransactionUse,
   WriteResult,
-} from '../../core/storage/store.js'
+} from '../../engine/storage/store.js'
 export type { AcceptedLoss, LossAcceptance } from './accept-loss.js'
 export {
   type Batch,

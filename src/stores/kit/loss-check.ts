@@ -1,4 +1,4 @@
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { type Batch, type Call, type Committed, type Driver, isWritten } from './driver.js'
 import { NoStoreError } from './opening.js'
 import { ownId } from './own-rows.js'

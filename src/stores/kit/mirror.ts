@@ -1,8 +1,8 @@
 /** Makes one store's rows the same as another's, a page at a time. */
-import { CATCH_UP_TENANT } from '../../core/storage/catch-up.js'
-import { copyOf } from '../../core/storage/filing.js'
-import { isNoteTenant } from '../../core/storage/notes.js'
-import type { Row } from '../../core/storage/store.js'
+import { CATCH_UP_TENANT } from '../../engine/storage/catch-up.js'
+import { copyOf } from '../../engine/storage/filing.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import type { Row } from '../../engine/storage/store.js'
 import { OWN_TENANT } from './own-rows.js'
 import type { Unwatched } from './unwatched.js'
 

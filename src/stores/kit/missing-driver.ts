@@ -1,4 +1,4 @@
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 
 /**
  * The error for a driver that users install only if they need it. Load such a driver with `await import()` directly

@@ -1,8 +1,8 @@
-import type { Snapshot } from '../../core/model/record.js'
-import { UnreadableRecordError } from '../../core/storage/errors.js'
-import { isNoteTenant } from '../../core/storage/notes.js'
-import type { Records } from '../../core/storage/records.js'
-import type { RowQuery } from '../../core/storage/store.js'
+import { UnreadableRecordError } from '../../engine/storage/errors.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import type { Records } from '../../engine/storage/records.js'
+import type { RowQuery } from '../../engine/storage/store.js'
+import type { Snapshot } from '../../model/record.js'
 
 const PAGE = 200
 

@@ -1,4 +1,4 @@
-import { type Logger, messageOf } from '../../core/events.js'
+import { type Logger, messageOf } from '../../engine/events.js'
 
 export interface OpenOptions {
   /** Whether to create a store where there is none. Default: false, since in an empty store every retry pays again. */

@@ -1,6 +1,6 @@
 /** The notes that the kit keeps for itself. They lie among the keys, so whatever loses keys loses them too. */
-import { noteTenant } from '../../core/storage/notes.js'
-import type { KeyId, Reading, RowWrite } from '../../core/storage/store.js'
+import { noteTenant } from '../../engine/storage/notes.js'
+import type { KeyId, Reading, RowWrite } from '../../engine/storage/store.js'
 import { type Call, type Driver, LATER } from './driver.js'
 
 export const OWN_TENANT = noteTenant('store')

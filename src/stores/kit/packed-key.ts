@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto'
-import { uuidOf, writeHex } from '../../core/bytes.js'
-import type { KeyId } from '../../core/storage/store.js'
+import type { KeyId } from '../../engine/storage/store.js'
+import { uuidOf, writeHex } from '../../model/bytes.js'
 
 const UUID = /^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
 

@@ -1,4 +1,4 @@
-import type { KeyId, Row, RowPage } from '../../core/storage/store.js'
+import type { KeyId, Row, RowPage } from '../../engine/storage/store.js'
 
 /** Where a row stands in a listing. `at` is the time that the listing is ordered by: the claim's, or the due time. */
 interface Position extends KeyId {

@@ -1,9 +1,9 @@
 /** A planned stop, which loses nothing. It has two stages: first no work starts, and then nothing is written. */
 import { setTimeout as sleep } from 'node:timers/promises'
-import { current } from '../../core/model/claims.js'
-import type { KeyRecord, Snapshot } from '../../core/model/record.js'
-import type { Records } from '../../core/storage/records.js'
-import { remedyFor } from '../../core/storage/store.js'
+import type { Records } from '../../engine/storage/records.js'
+import { remedyFor } from '../../engine/storage/store.js'
+import { current } from '../../model/claims.js'
+import type { KeyRecord, Snapshot } from '../../model/record.js'
 import { BEAT_MS } from './heartbeat.js'
 import { openKeys } from './open-keys.js'
 import { hasOtherOrigin } from './origin.js'

@@ -3,7 +3,7 @@
  * writes that can still win. No lock is held between the two, so each write must check its row again.
  */
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type KeyId, nameOf, type Row, type RowWrite } from '../../core/storage/store.js'
+import { type KeyId, nameOf, type Row, type RowWrite } from '../../engine/storage/store.js'
 import {
   type Batch,
   type Call,

@@ -1,5 +1,5 @@
 /** What SQL stores have in common: the columns, and how they are listed. */
-import type { Row, RowPage, RowQuery } from '../../core/storage/store.js'
+import type { Row, RowPage, RowQuery } from '../../engine/storage/store.js'
 import { packKey, packQueue, unpackKey } from './packed-key.js'
 import { pageOf, positionOf } from './paging.js'
 

@@ -1,7 +1,7 @@
 /** A store's identity, and whether it is stopped: a row of JSON, with a copy in each partition. */
 import { randomInt, randomUUID } from 'node:crypto'
-import { asBuffer } from '../../core/bytes.js'
-import type { KeyId, Reading, Row, RowWrite, StopCause } from '../../core/storage/store.js'
+import type { KeyId, Reading, Row, RowWrite, StopCause } from '../../engine/storage/store.js'
+import { asBuffer } from '../../model/bytes.js'
 import type { Hold } from './clock.js'
 import type { Driver } from './driver.js'
 import { callUnwatched, OWN_TENANT, ownId, partitionsOf, replace } from './own-rows.js'

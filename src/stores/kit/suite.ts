@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { randomInt, randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { KeyId, Row, RowQuery, RowWrite, Store } from '../../core/storage/store.js'
+import type { KeyId, Row, RowQuery, RowWrite, Store } from '../../engine/storage/store.js'
 
 export interface StoreCase {
   readonly name: string

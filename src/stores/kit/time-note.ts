@@ -1,4 +1,4 @@
-import type { KeyId, Reading } from '../../core/storage/store.js'
+import type { KeyId, Reading } from '../../engine/storage/store.js'
 import { TOLERANCE_MS } from './clock.js'
 import type { Driver } from './driver.js'
 import { callUnwatched, ownId, replace } from './own-rows.js'

@@ -1,7 +1,7 @@
 /** What any SQL store needs so that the user's own transaction can carry a row. */
-import { messageOf } from '../../core/events.js'
-import { systemRuntime, within } from '../../core/runtime.js'
-import type { RowWrite, Transaction, TransactionUse, WriteResult } from '../../core/storage/store.js'
+import { messageOf } from '../../engine/events.js'
+import { systemRuntime, within } from '../../engine/runtime.js'
+import type { RowWrite, Transaction, TransactionUse, WriteResult } from '../../engine/storage/store.js'
 import { Seats } from './seats.js'
 
 /** How long a rollback is waited for. It queues behind the work's last query, which may never end. */

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { type KeyId, StoreStoppedError } from '../../core/storage/store.js'
+import { type KeyId, StoreStoppedError } from '../../engine/storage/store.js'
 import { type Anchor, type Hold, holdAfter, isNear, type Leap, leapAtStart, leapSince, localTime } from './clock.js'
 import type { Call, Committed, Driver } from './driver.js'
 import { LossCheck } from './loss-check.js'

@@ -6,7 +6,7 @@ import {
   type RowWrite,
   type Store,
   type WriteResult,
-} from '../../core/storage/store.js'
+} from '../../engine/storage/store.js'
 import { type Listed, pageOf, positionOf } from '../kit/index.js'
 
 interface MemoryOptions {

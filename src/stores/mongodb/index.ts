@@ -1,6 +1,6 @@
-import '../../core/bundled-require.js'
+import '../../engine/bundled-require.js'
 import type { IndexDescription, MongoClient } from 'mongodb'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import {
   cannotOpen,
   checkSchemaVersion,

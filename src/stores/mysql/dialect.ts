@@ -1,5 +1,5 @@
 /** The statements that the store runs in the user's transaction. They send and select only text. */
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import {
   type Committed,
   commitInRounds,

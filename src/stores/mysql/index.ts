@@ -1,4 +1,4 @@
-import '../../core/bundled-require.js'
+import '../../engine/bundled-require.js'
 import type { Pool, PoolOptions } from 'mysql2/promise'
 import {
   cannotOpen,

@@ -1,5 +1,5 @@
 /** The table's rows, and the two rounds of a batch. Names and bodies travel as bytes, so no collation compares them. */
-import { asBuffer } from '../../core/bytes.js'
+import { asBuffer } from '../../model/bytes.js'
 import { type Change, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
 
 /** Sends a statement, and gives its rows. */

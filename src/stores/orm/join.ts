@@ -1,4 +1,4 @@
-import { checkOptionNames } from '../../core/options.js'
+import { checkOptionNames } from '../../engine/options.js'
 import {
   type DurableStore,
   type Lender,

@@ -1,4 +1,4 @@
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { codeOf } from './connections.js'
 
 const UNKNOWN_AUTHORITY = /^(SELF_SIGNED_CERT_IN_CHAIN|DEPTH_ZERO_SELF_SIGNED_CERT|UNABLE_TO_(GET_ISSUER|VERIFY_LEAF))/

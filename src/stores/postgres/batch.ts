@@ -1,4 +1,4 @@
-import { nameOf } from '../../core/storage/store.js'
+import { nameOf } from '../../engine/storage/store.js'
 import { type Batch, type Call, type Committed, LATER, packKey, packQueue, rowOf, type SqlRow } from '../kit/index.js'
 import { bigintArray, booleanArray, byteaArray } from './arrays.js'
 import { type Connections, codeOf, OWN_TYPES } from './connections.js'

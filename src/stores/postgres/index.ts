@@ -1,6 +1,6 @@
-import '../../core/bundled-require.js'
+import '../../engine/bundled-require.js'
 import pg from 'pg'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import {
   cannotOpen,
   type DurableStore,

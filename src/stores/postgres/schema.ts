@@ -1,5 +1,5 @@
 import type { PoolClient, QueryResultRow } from 'pg'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { checkSchemaVersion, NoStoreError } from '../kit/index.js'
 import { OWN_TYPES } from './connections.js'
 import { VERSION_1 } from './version-1.js'

@@ -1,4 +1,4 @@
-import '../../core/bundled-require.js'
+import '../../engine/bundled-require.js'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { cannotOpen, type Driver, type DurableStore, mayCreate, reporterFor, storeOn } from '../kit/index.js'
 import { applyBatch } from './batch.js'

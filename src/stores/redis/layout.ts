@@ -18,7 +18,7 @@
  * No row has a TTL, since Redis would then delete it by a clock that nobody has checked.
  */
 import { crc32 } from 'node:zlib'
-import { nameOf } from '../../core/storage/store.js'
+import { nameOf } from '../../engine/storage/store.js'
 import { type KeyId, packKey, type Row, unpackKey } from '../kit/index.js'
 
 export const BUCKETS = 128

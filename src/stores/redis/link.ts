@@ -1,8 +1,8 @@
 import { isIP } from 'node:net'
 import type { SecureContextOptions } from 'node:tls'
 import { createClient, createCluster, ErrorReply, RESP_TYPES, type RedisClientOptions } from '@redis/client'
-import { messageOf } from '../../core/events.js'
-import { systemRuntime, within } from '../../core/runtime.js'
+import { messageOf } from '../../engine/events.js'
+import { systemRuntime, within } from '../../engine/runtime.js'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 import { bucketGroups } from './layout.js'
 

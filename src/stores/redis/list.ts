@@ -1,4 +1,4 @@
-import { isNoteTenant } from '../../core/storage/notes.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
 import {
   decodeCursor,
   encodeCursor,

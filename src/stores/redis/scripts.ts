@@ -1,6 +1,6 @@
 /** The Lua that works on the layout. Each script runs as one atomic, durable step. */
 import { hash } from 'node:crypto'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { MOST_BYTES } from '../kit/index.js'
 import type { Command, Link } from './link.js'
 

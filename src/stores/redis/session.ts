@@ -1,5 +1,5 @@
 import { DisconnectsClientError, ErrorReply } from '@redis/client'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 import { connect, hello, inTime, type Link, type Send, type Server, type Tls } from './link.js'
 

@@ -1,6 +1,6 @@
 /** Copies the WAL into the store's file, in place of SQLite's own automatic checkpoints. */
 import { statSync } from 'node:fs'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import { CheckpointThread } from './checkpoint-thread.js'
 import { type Connection, DURABLE, isBusy, type Library, prepareTransactions, prepareValue } from './connection.js'
 

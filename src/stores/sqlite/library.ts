@@ -1,6 +1,6 @@
 /** Chooses between the runtime's own SQLite and better-sqlite3, which Node 20 needs. Both read and write the same files. */
 import { createRequire } from 'node:module'
-import { messageOf } from '../../core/events.js'
+import { messageOf } from '../../engine/events.js'
 import type { Connection, Library } from './connection.js'
 
 type BuiltIn = { DatabaseSync: new (path: string) => Connection }

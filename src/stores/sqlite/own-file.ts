@@ -1,7 +1,7 @@
 /** A store has its file to itself. Two SQLite libraries in one process do not see each other's locks, and lose keys. */
 import { statSync } from 'node:fs'
 import { join, parse } from 'node:path'
-import { shellWord } from '../../core/shell-word.js'
+import { shellWord } from '../../engine/shell-word.js'
 import { mayCreate, NoStoreError, type OpenOptions } from '../kit/index.js'
 import type { Connection, Library } from './connection.js'
 import { hasStore } from './schema.js'

@@ -1,4 +1,4 @@
-import { asBuffer } from '../../core/bytes.js'
+import { asBuffer } from '../../model/bytes.js'
 import {
   type Batch,
   type Call,

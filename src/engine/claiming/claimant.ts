@@ -1,0 +1,181 @@
+import {
+  claim,
+  current,
+  discard,
+  join,
+  mayJoin,
+  type Obstacle,
+  obstacleTo,
+  type Plan,
+  withdraw,
+} from '../../model/claims.js'
+import { isDue, takeTurn } from '../../model/follow-up.js'
+import { isOpen, isRunBy, type KeyRecord, type Snapshot } from '../../model/record.js'
+import type { Parts } from '../parts.js'
+import { reportContradiction } from '../running/journal.js'
+import { sleep } from '../runtime.js'
+import { UnreadableRecordError } from '../storage/errors.js'
+import { INPUT, type Sealed } from '../storage/payloads.js'
+import { StoreStoppedError } from '../storage/store.js'
+import { isSameRequest, preparation, type WorkRequest } from './request.js'
+import type { Service } from './service.js'
+
+export interface Claimed {
+  readonly kind: 'claimed'
+  readonly record: KeyRecord
+  /** On this process's clock. The store dated the claim no sooner than this. */
+  readonly sentAt: number
+}
+
+type ClaimResult = Claimed | { readonly kind: Obstacle; readonly record: KeyRecord } | { readonly kind: 'unavailable' }
+
+const MOST_FAILED_WRITES = 3
+/** With this many writes owed to the store, new claims are refused, so that they do not add to them. */
+const LONGEST_BACKLOG = 10_000
+/** Most keys are new, so a claim is written without reading first. A write that loses returns the record. */
+const ASSUMED_ABSENT: Snapshot = { now: 0, record: undefined }
+
+/** Writes claims, and takes back the ones that may have been written though the store did not say so in time. */
+export class Claimant {
+  /** Attempts whose claim may have been written, and whose work never ran. */
+  private readonly abandoned = new Set<string>()
+  private closed = false
+
+  constructor(
+    private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'payloads' | 'backlog'>,
+    private readonly service: Service,
+  ) {}
+
+  close(): void {
+    this.closed = true
+  }
+
+  /** Claims the key, or returns what stands in the way. `known` is the key as it was just seen. */
+  async claim(request: WorkRequest, plan: Plan, known = ASSUMED_ABSENT): Promise<ClaimResult> {
+    const { runtime, settings, records, backlog } = this.parts
+    const attemptId = runtime.uuid()
+    const startedAt = runtime.now()
+    const deadline =
+      startedAt + settings.storeTimeoutMs - Math.min(request.waitedMs ?? 0, 0.9 * settings.storeTimeoutMs)
+    /** The revisions over which a write of ours failed, and so may yet land. */
+    const failedOver: (number | undefined)[] = []
+    let seen = known
+    let previous: KeyRecord | undefined
+    let draft: KeyRecord | undefined
+    let saveChunks: Sealed['saveChunks']
+
+    while (runtime.now() < deadline && failedOver.length < MOST_FAILED_WRITES) {
+      if (seen.record && isRunBy(seen.record, attemptId)) {
+        // Our write landed but was not acknowledged. It may not have reached the replicas, so it is written again.
+        draft = seen.record
+      } else {
+        if (seen.record?.attempt?.id === attemptId) break
+        previous = this.withoutAbandoned(seen)
+        const preparing = preparation(request, previous)
+        if (preparing) await preparing
+        const sameRequest = previous !== undefined && isSameRequest(request, previous)
+        const sameService = previous !== undefined && this.service.owns(previous)
+        const kinship = { fingerprint: request.fingerprint, sameRequest, sameService }
+        const obstacle = previous && obstacleTo(previous, plan, kinship, seen.now)
+        if (previous && obstacle && !joins(request, previous, obstacle)) return { kind: obstacle, record: previous }
+        if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
+        if (isBackground(request) && !(previous && isDue(previous, seen.now))) return { kind: 'unavailable' }
+        const isShut = request.mayClaim === false || (this.closed && !request.observed)
+        if (isShut || backlog.size >= LONGEST_BACKLOG) break
+        if (previous && obstacle) draft = join(previous, plan.terms, attemptId, seen.now)
+        else ({ draft, saveChunks } = this.draft(previous, request, plan, sameRequest, attemptId, seen.now))
+      }
+
+      try {
+        if (saveChunks) await saveChunks()
+        const result = await records.claim(draft, seen, deadline - runtime.now())
+        seen = result
+        if (!result.written || !result.record) continue
+        // A claim that comes back late is given up, because by now it may have been settled and claimed anew.
+        if (runtime.now() >= deadline) break
+        return { kind: 'claimed', record: result.record, sentAt: startedAt }
+      } catch (error) {
+        if (error instanceof UnreadableRecordError) throw error
+        // A stopped store has written nothing, so there is nothing to withdraw.
+        if (error instanceof StoreStoppedError && failedOver.length === 0) return { kind: 'unavailable' }
+        failedOver.push(seen.record?.revision)
+        if (runtime.now() < deadline) await sleep(runtime, 20 * failedOver.length)
+      }
+    }
+    if (draft) this.abandon(draft, attemptId, failedOver)
+    return { kind: 'unavailable' }
+  }
+
+  private draft(
+    previous: KeyRecord | undefined,
+    request: WorkRequest,
+    plan: Plan,
+    sameRequest: boolean,
+    attemptId: string,
+    now: number,
+  ): { draft: KeyRecord; saveChunks?: Sealed['saveChunks'] } {
+    const { runtime, payloads } = this.parts
+    const { tenant, key, fingerprint, rules, labels, methodAndPath, defined } = request
+    const wanted = {
+      tenant,
+      key,
+      service: this.service.name,
+      fingerprint,
+      rules,
+      labels,
+      methodAndPath,
+      terms: plan.terms,
+      effect: plan.effect,
+    }
+    const operationId = request.observed?.operationId ?? runtime.uuid()
+    const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
+    const draft = isBackground(request) ? takeTurn(record, now) : record
+    if (previous?.input && previous.operationId !== record.operationId) {
+      // An input is sealed for one operation id, which a start-over changes.
+      return { draft: { ...draft, input: payloads.reseal(previous, record, INPUT, previous.input) } }
+    }
+    if (record.input || !defined?.input) return { draft }
+    const { payload, saveChunks } = payloads.seal(record, INPUT, defined.input)
+    return { draft: { ...draft, input: payload }, saveChunks }
+  }
+
+  /** Withdraws a claim that may have been written, and fences one that is still on its way. */
+  private abandon(draft: KeyRecord, attemptId: string, failedOver: readonly (number | undefined)[]): void {
+    const { records, backlog, events } = this.parts
+    const undo = (seen: Snapshot): KeyRecord | undefined => {
+      // Any row stops a late insert, and any new revision stops a late swap.
+      const record = seen.record ? current(seen) : redate(draft, seen.now)
+      const withdrawn = record && (seen.record ? withdraw : discard)(record, attemptId, seen.now)
+      return withdrawn ?? (failedOver.includes(seen.record?.revision) ? (record ?? seen.record) : undefined)
+    }
+    this.abandoned.add(attemptId)
+    void backlog
+      .add(async () => records.update(await records.read(draft), undo))
+      .then((result) => {
+        this.abandoned.delete(attemptId)
+        reportContradiction(events, result?.record, attemptId)
+      })
+  }
+
+  /** A retry need not wait for the backlog to withdraw what this process knows never ran. */
+  private withoutAbandoned(seen: Snapshot): KeyRecord | undefined {
+    const record = current(seen)
+    if (!record?.attempt || !this.abandoned.has(record.attempt.id)) return record
+    return withdraw(record, record.attempt.id, seen.now) ?? record
+  }
+}
+
+/** In observe mode a duplicate runs, so its claim joins the attempts that are in its way. */
+function joins({ observed }: WorkRequest, record: KeyRecord, obstacle: Obstacle): boolean {
+  return observed !== undefined && obstacle === record.state && mayJoin(record, observed.isRejection)
+}
+
+function isBackground({ defined }: WorkRequest): boolean {
+  return defined !== undefined && defined.input === undefined
+}
+
+/** A draft of a new key has no dates of its own until the store has written it. */
+function redate(draft: KeyRecord, now: number): KeyRecord {
+  const attempt = draft.attempt && { ...draft.attempt, startedAt: now }
+  return { ...draft, attempt, claimedAt: now, expiresAt: now + draft.expiresAt - draft.claimedAt }
+}

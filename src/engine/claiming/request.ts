@@ -1,0 +1,95 @@
+import {
+  type EffectTerms,
+  isMarkedTaken,
+  type KeyRecord,
+  type Labels,
+  type Retries,
+  type Rules,
+  type Terms,
+} from '../../model/record.js'
+import type { KeyId } from '../storage/store.js'
+
+/** The terms that a route or a call chooses. The engine adds its own. */
+export type WorkTerms = Pick<Terms, 'resumable' | 'timeoutMs' | 'graceMs' | 'retentionMs'> &
+  Pick<EffectTerms, 'transactional' | 'repeatableMs'>
+
+/** Where else a caller's key may be, given every naming that the service has used. */
+export type AliasesUnder = (namings: readonly string[]) => readonly Alias[]
+
+/** A request to run some work under a key, whether it came by HTTP or through `once`. */
+export interface WorkRequest extends KeyId {
+  readonly fingerprint: string
+  readonly rules: Rules | undefined
+  /** The fingerprints that this request would have had under other rules, or in version 0.1.0. */
+  fingerprintsUnder?(rules: Rules | undefined): readonly string[]
+  /** Where those take long, this works them out ahead, without holding up other requests. */
+  readonly prepareFor?: ((rules: Rules | undefined) => Promise<void>) | undefined
+  readonly aliasesUnder?: AliasesUnder
+  /** Set where a tenant can be a credential that rotates. The account is the part of the tenant that is not. */
+  readonly rotation?: { readonly isLasting: boolean; accountUnder(naming: string): string } | undefined
+  /** The key as the caller sent it, if the request is stored under another. */
+  readonly sentKey?: string
+  readonly labels: Labels
+  readonly route: string
+  readonly methodAndPath?: string
+  /** How long the request has waited for the store already. Its claim gets that much less, so that a 503 still comes in time. */
+  readonly waitedMs?: number
+  /** Whether a duplicate waits for the running attempt. */
+  readonly wait: boolean
+  /** False for a request that only starts an operation, and leaves a paused or unknown one as it is. */
+  readonly mayContinue?: boolean
+  /** False while no work can run. The key is only read, and a request that could have claimed it is `unavailable`. */
+  readonly mayClaim?: boolean
+  readonly terms: WorkTerms
+  readonly defined?: Defined | undefined
+  readonly observed?: Observed | undefined
+}
+
+/** What observe mode adds to a request, whose work runs whatever its claim finds. */
+interface Observed {
+  /** The work may have started under this id before the claim is written. */
+  readonly operationId: string
+  /** Whether this completed key's response is an error. */
+  isRejection(record: KeyRecord): boolean
+}
+
+/** What a defined operation adds to its request. */
+export interface Defined {
+  readonly name: string
+  readonly retries: Retries
+  /** Stored with the first claim. Background work has none, and claims only a key that is due. */
+  readonly input: Uint8Array | undefined
+}
+
+/** Another name that the request's tenant has, or had. */
+export interface Alias {
+  readonly tenant: string
+  /** A record under that name is this caller's only if it was made under this naming. */
+  readonly naming: string
+  /** False if that name stood for more accounts, or fewer. A different request there is then somebody else's. */
+  readonly isSameAccount: boolean
+}
+
+/** Joins the key that a caller sent to the rest of a key that is derived from it. No built-in profile allows an arrow. */
+export const DERIVED = ' → '
+
+export function sentKeyOf(key: string): string {
+  return key.split(DERIVED, 1)[0] as string
+}
+
+/** What to wait for before `isSameRequest`, if anything. */
+export function preparation(
+  request: WorkRequest,
+  stored: { fingerprint: string; rules: Rules | undefined } | undefined,
+): Promise<void> | undefined {
+  return stored && stored.fingerprint !== request.fingerprint ? request.prepareFor?.(stored.rules) : undefined
+}
+
+export function isSameRequest(
+  request: WorkRequest,
+  stored: { fingerprint: string; rules: Rules | undefined },
+): boolean {
+  // A key that was marked as taken may have been any request's.
+  if (request.fingerprint === stored.fingerprint || isMarkedTaken(stored)) return true
+  return request.fingerprintsUnder?.(stored.rules).includes(stored.fingerprint) ?? false
+}

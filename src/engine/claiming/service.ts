@@ -1,0 +1,53 @@
+import type { KeyRecord, Terms } from '../../model/record.js'
+import { checkName } from '../options.js'
+import type { EngineOptions } from '../settings.js'
+
+/** What a service is called when the user gives it no name. */
+const DEFAULT_NAMES = ['http', 'once', 'gateway']
+
+/** Who this engine is, among the services that share its store. */
+export class Service {
+  readonly name: string
+  /** Its name, and then its former ones. */
+  readonly names: readonly string[]
+  readonly namespace: string | undefined
+
+  constructor(kind: Terms['kind'], options: Pick<EngineOptions, 'name' | 'formerNames' | 'namespace'>) {
+    const { name = kind, formerNames = [], namespace } = options
+    if (!Array.isArray(formerNames)) throw new TypeError("formerNames is not a list: write formerNames: ['old-name']")
+    if (namespace !== undefined && options.name === undefined) {
+      throw new TypeError(
+        `namespace needs a name, because services with none are taken for one, and find each other's keys. Give this service its own. If it has keys already, add formerNames: ['${kind}']`,
+      )
+    }
+    this.name = checkName('name', name)
+    this.names = [...new Set([this.name, ...formerNames.map((former) => checkName('each of formerNames', former))])]
+    this.namespace = namespace === undefined ? undefined : checkName('namespace', namespace)
+  }
+
+  /** Version 0.1.0 did not tell services apart, so a key that it made is anybody's. */
+  owns(record: KeyRecord): boolean {
+    return !record.rules || this.names.includes(record.service)
+  }
+
+  /**
+   * Whether a key outside this service's namespace is surely not one that it made before it had the namespace.
+   * A key of a service with no name may be, because a service often gets its name and its namespace together.
+   */
+  disowns(record: KeyRecord): boolean {
+    return this.namespace !== undefined && !this.owns(record) && !DEFAULT_NAMES.includes(record.service)
+  }
+
+  /**
+   * Whether this service's reconciler may take up a key that was claimed with none. Any service with no name may have
+   * made a key under a default name. Version 0.1.0 gave such keys to the reconciler of that name, so its keys still go there.
+   */
+  adopts({ service, rules }: KeyRecord): boolean {
+    return this.names.includes(service) && !(rules && DEFAULT_NAMES.includes(service))
+  }
+
+  /** The queues of one kind of background work. Keys are put in the first, and may still be in the others. */
+  queuesFor(work: string): [string, ...string[]] {
+    return this.names.map((name) => `${name}\n${work}`) as [string, ...string[]]
+  }
+}

@@ -1,0 +1,172 @@
+import { current } from '../model/claims.js'
+import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
+import { askHook, type Reconcile, Reconciler } from './background/reconciler.js'
+import { Resumer } from './background/resumer.js'
+import { Sweeper } from './background/sweeper.js'
+import { Decider, type Decision, traceClaim } from './claiming/decider.js'
+import { Namings } from './claiming/namings.js'
+import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './claiming/request.js'
+import { accountIn, mark } from './claiming/rotation.js'
+import { Service } from './claiming/service.js'
+import type { Events } from './events.js'
+import { createParts, type Parts } from './parts.js'
+import { Attempt, type Recorder } from './running/attempt.js'
+import { within } from './runtime.js'
+import type { EngineOptions, Settings } from './settings.js'
+import type { Payloads } from './storage/payloads.js'
+import type { KeyId, Row } from './storage/store.js'
+import { startSpan } from './tracing.js'
+
+interface EngineSetup {
+  readonly kind: Terms['kind']
+  readonly reconcile: Reconcile | undefined
+  /** The namings that every request looks under anyway, so that they need no note. */
+  readonly usualNamings: readonly string[]
+}
+
+/** One service's engine: what the flows ask of the state machine, and its background work. */
+export class Engine<Client = unknown> {
+  readonly service: Service
+  readonly payloads: Payloads
+  private readonly parts: Parts<Client>
+  private readonly decider: Decider<Client>
+  private readonly namings: Namings
+  private readonly sweeper: Sweeper
+  private readonly reconciler: Reconciler | undefined
+  private readonly ownsStore: boolean
+  private closed: Promise<void> | undefined
+
+  constructor(setup: EngineSetup, options: EngineOptions<Client>) {
+    if (setup.reconcile && options.name === undefined) {
+      throw new TypeError(
+        `reconcile needs a name, so that it is never asked about another service's keys. To keep the keys that you have, write name: '${setup.kind}'`,
+      )
+    }
+    this.service = new Service(setup.kind, options)
+    this.parts = createParts(options)
+    this.ownsStore = typeof options.store === 'function'
+    this.payloads = this.parts.payloads
+    this.namings = new Namings(this.parts, this.service)
+    this.sweeper = new Sweeper(this.parts)
+    this.reconciler = setup.reconcile && new Reconciler(this.parts, this.service, this.sweeper, setup.reconcile)
+    this.decider = new Decider(this.parts, this.service, this.namings, this.sweeper, {
+      ...setup,
+      reconcilerQueue: this.reconciler?.queue,
+    })
+  }
+
+  get events(): Events {
+    return this.parts.events
+  }
+
+  get limits(): Settings['limits'] {
+    return this.parts.settings.limits
+  }
+
+  get hasReconciler(): boolean {
+    return this.reconciler !== undefined
+  }
+
+  get hasTransactions(): boolean {
+    return this.parts.records.hasTransactions
+  }
+
+  /** For what the flows keep in the store beside their attempts. */
+  get tools(): Pick<Parts<Client>, 'settings' | 'runtime' | 'events' | 'records'> {
+    return this.parts
+  }
+
+  /** What is under way in this process. All are zero once it is quiet. */
+  get load(): { readonly attempts: number; readonly waiters: number; readonly unsaved: number } {
+    const { busy, waiters } = this.decider
+    return { attempts: busy, waiters: waiters.size, unsaved: this.parts.backlog.size }
+  }
+
+  decide(request: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
+    const span = startSpan('unavez claim')
+    const deciding = this.decider.claimOrWait(request, known)
+    return span ? traceClaim(span, request, deciding) : deciding
+  }
+
+  /** An attempt for work that runs whatever its key says. */
+  unguarded(
+    id: KeyId & { readonly operationId: string },
+    route: string,
+    terms: WorkTerms,
+    recorder?: Recorder,
+  ): Attempt<Client> {
+    return Attempt.unguarded(this.parts, id, this.decider.planFor({ route, terms }).terms, recorder)
+  }
+
+  /** The key as it stands. Undefined if there is none. Rejects if the store fails. */
+  peek(id: KeyId): Promise<KeyRecord | undefined> {
+    return this.parts.records.read(id).then(current)
+  }
+
+  /** Calls the user's `lookup`, within its time. */
+  lookUp<Answer>(record: KeyRecord, ask: () => Promise<Answer>): Promise<Answer | undefined> {
+    return askHook(this.parts, 'lookup', record, ask)
+  }
+
+  /** From now on, `run` gets an attempt on each key of this defined operation that is due. */
+  resumeInBackground(
+    defined: Omit<Defined, 'input'>,
+    terms: WorkTerms,
+    concurrency: number,
+    aliasesOf: (record: KeyRecord) => AliasesUnder,
+    run: (attempt: Attempt<Client>) => Promise<unknown>,
+  ): Resumer<Client> {
+    const { records, settings } = this.parts
+    const claim = async (id: KeyId): Promise<Attempt<Client> | undefined> => {
+      const seen = await records.read(id)
+      if (!seen.record) return undefined
+      const { fingerprint, rules, labels } = seen.record
+      const aliasesUnder = aliasesOf(seen.record)
+      const request = { ...id, fingerprint, rules, aliasesUnder, labels, route: defined.name, wait: false, terms }
+      const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
+      return decision.kind === 'run' ? decision.attempt : undefined
+    }
+    const queues = this.service.queuesFor(`resume ${defined.name}`)
+    return new Resumer(this.sweeper, settings.sweepIntervalMs, { queues, mostForATenant: concurrency, claim, run })
+  }
+
+  /** Every naming that this service has used, but for the usual ones. Rejects if the store fails. */
+  allNamings(): Promise<readonly string[]> {
+    return this.namings.all(undefined)
+  }
+
+  /** Tells every process of this service that keys were once made under this naming. */
+  rememberNaming(naming: string): Promise<void> {
+    return this.namings.add(naming)
+  }
+
+  /** Gives a stored key the marker that it would have got, had it been claimed with a rotating credential. */
+  async markRotating(row: Row, now: number, naming: string): Promise<void> {
+    const record = current({ now, record: this.parts.records.decode(row) })
+    if (record && (record.state !== 'released' || record.pinned)) {
+      await this.namings.addMarking(record.rules ?? { naming })
+      const own = { ...record, writtenAt: now }
+      await mark(this.parts.records, { own, sentKey: own.key, isLasting: false, aliases: [] }, accountIn(own))
+    }
+  }
+
+  /** Refuses new work, and resolves when the running attempts have ended or timed out. `lastWrites` follows those. */
+  close(lastWrites?: () => Promise<void>): Promise<void> {
+    this.closed ??= this.drain(lastWrites)
+    return this.closed
+  }
+
+  private async drain(lastWrites: (() => Promise<void>) | undefined): Promise<void> {
+    const { runtime, settings, backlog, events, records } = this.parts
+    const idle = this.decider.close()
+    const swept = this.sweeper.stop()
+    await idle
+    if (lastWrites) await lastWrites()
+    await within(runtime, settings.leaseMs, 'The store', backlog.drained()).catch(() =>
+      events.fault('shutdown', `${backlog.size} writes could not be saved; their keys will read as unknown`),
+    )
+    backlog.stop()
+    await swept
+    if (this.ownsStore) await records.close()
+  }
+}

@@ -1,0 +1,274 @@
+/**
+ * A record as the body of a row. Format 3:
+ *
+ *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
+ *     service | newline | attempt (JSON) | newline | effects (JSON) | newline | details (JSON) | newline |
+ *     method and path | NUL | input | each step's value | payload
+ *
+ * Most completed keys have no attempt, effects or details. No part of the text holds a newline or a NUL.
+ */
+import { crc32 } from 'node:zlib'
+import { asBuffer, uuidOf, writeHex } from '../../model/bytes.js'
+import { afterLeap, afterLoss } from '../../model/incidents.js'
+import { brokenInvariant } from '../../model/invariants.js'
+import {
+  type AttemptRecord,
+  EFFECT_STATES,
+  type Effect,
+  type ErrorKind,
+  type KeyRecord,
+  type Rules,
+  STATES,
+  type Terms,
+} from '../../model/record.js'
+import { upgradeRecord } from '../../upgrade/record.js'
+import { UnreadableRecordError } from './errors.js'
+import type { Row } from './store.js'
+
+const FORMAT = 3
+const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
+
+/** Method 1 is that of version 0.1.0, which did not store its rules. A record keeps the method that it was hashed by. */
+const METHOD = { withoutRules: 1, withRules: 2 } as const
+const PLAIN_RULES: Rules = { naming: '', ignore: [] }
+
+/** Positional, since every claim writes one. */
+type PackedAttempt = [
+  id: string,
+  /** Null for the moment of the write, so that the store dates a claim and the claimant's clock never counts. */
+  startedAt: number | null,
+  flags: number,
+  kind: Terms['kind'],
+  route: string,
+  leaseMs: number,
+  timeoutMs: number,
+  graceMs: number,
+  retentionMs: number,
+  secretId: string,
+  queue: string,
+  retries: Terms['retries'] | null,
+]
+
+/** Bytes are given by their length, and follow the text. */
+type PackedEffect = [
+  name: string,
+  state: number,
+  /** Null for one start, by the record's own attempt. */
+  starts: readonly string[] | null,
+  flags: number,
+  repeatableMs: number,
+  firstStartedAt?: number | undefined | null,
+  value?: number,
+  inputHash?: string | undefined | null,
+  error?: ErrorKind | undefined | null,
+]
+
+/** The members that most records leave at their defaults. */
+interface Details extends Partial<Omit<KeyRecord, 'input'>> {
+  readonly input?: number
+}
+
+/** With `isClaim`, the attempt starts at the moment of this write. */
+export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
+  const broken = brokenInvariant(record)
+  if (broken) throw new UnreadableRecordError(`unavez refused to write a record that breaks its rule: ${broken}`)
+  const attempt = record.attempt ? JSON.stringify(packAttempt(record.attempt, isClaim)) : ''
+  const effects = record.effects.length > 0 ? JSON.stringify(record.effects.map((one) => packEffect(one, record))) : ''
+  const text = `${record.service}\n${attempt}\n${effects}\n${detailsText(record)}\n${record.request ?? ''}\0`
+  const blobs = [record.input, ...record.effects.map(({ value }) => value), record.payload]
+
+  let at = AT.text + Buffer.byteLength(text)
+  const body = Buffer.allocUnsafe(blobs.reduce((size, blob) => size + (blob?.length ?? 0), at))
+  body[AT.format] = FORMAT
+  body[AT.state] = STATES.indexOf(record.state)
+  body[AT.method] = record.rules ? METHOD.withRules : METHOD.withoutRules
+  writeHex(body, AT.fingerprint, record.fingerprint)
+  writeHex(body, AT.operationId, record.operationId)
+  body.write(text, AT.text)
+  for (const blob of blobs) {
+    if (blob) body.set(blob, at)
+    at += blob?.length ?? 0
+  }
+  body.writeUInt32BE(crc32(body.subarray(AT.format)))
+  return body
+}
+
+/** Whether version 0.1.0 wrote this row. */
+export function isFormat1(row: Row): boolean {
+  return row.body[AT.format] === 1
+}
+
+export function decodeRecord(row: Row): KeyRecord {
+  const body = asBuffer(row.body)
+  if (body.length < AT.text || body.readUInt32BE(0) !== crc32(body.subarray(AT.format))) {
+    throw new UnreadableRecordError('The stored record is damaged: its checksum does not match')
+  }
+  let record: KeyRecord | undefined
+  let broken: string | undefined
+  try {
+    record = parse(row, body)
+    broken = record && brokenInvariant(record)
+  } catch {
+    throw new UnreadableRecordError('The stored record is damaged: its details cannot be read')
+  }
+  if (!record) throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
+  if (broken) throw new UnreadableRecordError(`The stored record is damaged: it breaks the rule that ${broken}`)
+  if (row.leap) record = afterLeap(record, row.leap)
+  return row.lossAcceptedAt === undefined ? record : afterLoss(record, row.lossAcceptedAt)
+}
+
+/** Undefined for a format that this version does not know. */
+function parse(row: Row, body: Buffer): KeyRecord | undefined {
+  const [format, state, method] = [body[AT.format], STATES[body.readUInt8(AT.state)], body[AT.method]]
+  if (
+    !state ||
+    (format !== 1 && format !== 2 && format !== FORMAT) ||
+    (method !== METHOD.withoutRules && method !== METHOD.withRules)
+  ) {
+    return undefined
+  }
+  const textEnd = body.indexOf(0, AT.text)
+  const text = body.toString('utf8', AT.text, textEnd)
+  const [service = '', attemptText, effectsText, detailsText, request] = format === FORMAT ? text.split('\n') : []
+  const attempt = attemptText ? unpackAttempt(JSON.parse(attemptText), row.writtenAt) : undefined
+  const effects: PackedEffect[] = effectsText ? JSON.parse(effectsText) : []
+  const details: Details = detailsText ? JSON.parse(detailsText) : {}
+
+  let at = textEnd + 1
+  const take = (length = body.length - at): Uint8Array | undefined => {
+    if (!length) return undefined
+    at += length
+    return body.subarray(at - length, at)
+  }
+  const record: KeyRecord = {
+    tenant: row.tenant,
+    key: row.key,
+    state,
+    service,
+    fingerprint: body.toString('hex', AT.fingerprint, AT.operationId),
+    rules: method === METHOD.withRules ? (details.rules ?? PLAIN_RULES) : undefined,
+    operationId: uuidOf(body.toString('hex', AT.operationId, AT.text)),
+    keepsId: details.keepsId ?? true,
+    earlierRequests: details.earlierRequests ?? [],
+    startedOver: details.startedOver ?? [],
+    pinned: details.pinned ?? false,
+    attempt,
+    doubt: details.doubt,
+    effectReported: details.effectReported ?? false,
+    verdicts: details.verdicts ?? [],
+    followUp: details.followUp,
+    restarts: details.restarts ?? 0,
+    input: take(details.input ?? 0),
+    effects: effects.map((packed) => unpackEffect(packed, attempt, take)),
+    hadEffect: details.hadEffect ?? false,
+    lostRun: details.lostRun,
+    payload: format === FORMAT ? take() : undefined,
+    labels: details.labels ?? {},
+    request: request || undefined,
+    history: details.history ?? [],
+    isEventful: details.isEventful ?? false,
+    revision: row.revision,
+    claimedAt: row.claimedAt,
+    writtenAt: row.writtenAt,
+    expiresAt: row.expiresAt,
+  }
+  return format === FORMAT ? record : upgradeRecord(format, record, text, take)
+}
+
+function detailsText(record: KeyRecord): string {
+  const { rules, earlierRequests, verdicts, labels, history } = record
+  const details: { -readonly [Name in keyof Details]: Details[Name] } = {}
+  if (rules && (rules.naming || rules.ignore.length > 0 || rules.headers)) details.rules = rules
+  if (!record.keepsId) details.keepsId = false
+  if (earlierRequests.length > 0) details.earlierRequests = earlierRequests
+  if (record.startedOver.length > 0) details.startedOver = record.startedOver
+  if (record.pinned) details.pinned = true
+  if (record.doubt) details.doubt = record.doubt
+  if (record.effectReported) details.effectReported = true
+  if (verdicts.length > 0) details.verdicts = verdicts
+  if (record.followUp) details.followUp = record.followUp
+  if (record.restarts > 0) details.restarts = record.restarts
+  if (record.hadEffect) details.hadEffect = true
+  if (record.lostRun) details.lostRun = record.lostRun
+  if (record.input) details.input = record.input.length
+  if (Object.keys(labels).length > 0) details.labels = labels
+  if (history.length > 0) details.history = history
+  if (record.isEventful) details.isEventful = true
+  return Object.keys(details).length > 0 ? JSON.stringify(details) : ''
+}
+
+function packAttempt({ id, startedAt, continues, ended, terms }: AttemptRecord, isClaim: boolean): PackedAttempt {
+  return [
+    id,
+    isClaim ? null : startedAt,
+    packFlags(continues, ended, terms.resumable, terms.observed),
+    terms.kind,
+    terms.route,
+    terms.leaseMs,
+    terms.timeoutMs,
+    terms.graceMs,
+    terms.retentionMs,
+    terms.secretId,
+    terms.queue,
+    terms.retries ?? null,
+  ]
+}
+
+function unpackAttempt(packed: PackedAttempt, writtenAt: number): AttemptRecord {
+  const [id, startedAt, flags, kind, route, leaseMs, timeoutMs, graceMs, retentionMs, secretId, queue, retries] = packed
+  const [continues, ended, resumable, observed] = unpackFlags(flags)
+  const timing = { leaseMs, timeoutMs, graceMs, retentionMs }
+  return {
+    id,
+    terms: { kind, route, resumable, observed, ...timing, secretId, queue, retries: retries ?? undefined },
+    startedAt: startedAt ?? writtenAt,
+    continues,
+    ended,
+  }
+}
+
+function packEffect(effect: Effect, { attempt }: KeyRecord): PackedEffect {
+  const { name, starts, repeatableMs, firstStartedAt, value, inputHash, error } = effect
+  const state = EFFECT_STATES.indexOf(effect.state)
+  const others = starts.length === 1 && starts[0] === attempt?.id ? null : starts
+  const flags = packFlags(
+    effect.transactional,
+    effect.hasReconciler,
+    effect.wasFreed,
+    effect.wasRejected,
+    effect.hadEffect,
+  )
+  if (name === '') return [name, state, others, flags, repeatableMs]
+  return [name, state, others, flags, repeatableMs, firstStartedAt, value?.length ?? 0, inputHash, error]
+}
+
+function unpackEffect(
+  [name, state, starts, flags, repeatableMs, firstStartedAt, value = 0, inputHash, error]: PackedEffect,
+  attempt: AttemptRecord | undefined,
+  take: (length: number) => Uint8Array | undefined,
+): Effect {
+  const [transactional, hasReconciler, wasFreed, wasRejected, hadEffect] = unpackFlags(flags)
+  return {
+    name,
+    state: EFFECT_STATES[state] ?? 'in-doubt',
+    starts: starts ?? [attempt?.id ?? ''],
+    firstStartedAt: firstStartedAt ?? undefined,
+    inputHash: inputHash ?? undefined,
+    transactional,
+    repeatableMs,
+    hasReconciler,
+    wasFreed,
+    wasRejected,
+    hadEffect,
+    value: take(value),
+    error: error ?? undefined,
+  }
+}
+
+function packFlags(...flags: boolean[]): number {
+  return flags.reduce((bits, flag, at) => bits | (Number(flag) << at), 0)
+}
+
+function unpackFlags(bits: number): [boolean, boolean, boolean, boolean, boolean] {
+  return [(bits & 1) > 0, (bits & 2) > 0, (bits & 4) > 0, (bits & 8) > 0, (bits & 16) > 0]
+}

@@ -1,0 +1,49 @@
+/** Where a store files a record, so that it is found without reading the others. */
+import { crc32 } from 'node:zlib'
+import { dueAt } from '../../model/follow-up.js'
+import { hasUnhandledContradiction } from '../../model/overrides.js'
+import type { KeyRecord } from '../../model/record.js'
+import { tallyOf } from '../standing.js'
+import { decodeRecord, isFormat1 } from './codec.js'
+import { isNoteTenant } from './notes.js'
+import type { Due, Row, RowWrite } from './store.js'
+
+const UUID_4 = /^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/i
+
+/** Other texts can have the same number, so whoever looks one up checks each record that it brings. */
+export function lookupOf(text: string): number {
+  if (!UUID_4.test(text)) return crc32(text.toLowerCase()) >>> 1
+  // An operation id has its time in the first six of these digits. Any other such UUID has random ones.
+  return Number.parseInt(text.slice(9, 13) + text.slice(15, 17) + text.slice(-2), 16) >>> 1
+}
+
+export const CONTRADICTED = lookupOf('\0contradicted')
+
+/** A running key has none, which spares each claim a write. Few keys are running, so a search reads them all. */
+export function lookupsOf(record: KeyRecord): number[] | undefined {
+  if (record.state === 'running') return undefined
+  const lookups = [record.operationId, ...Object.values(record.labels)].map(lookupOf)
+  if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
+  return lookups.length === 1 ? lookups : [...new Set(lookups)]
+}
+
+export function dueOf(record: KeyRecord, now: number): Due | undefined {
+  const at = dueAt(record, now)
+  if (at === undefined) return undefined
+  return { queue: record.attempt?.terms.queue ?? '', inMs: Math.max(0, Math.ceil(at - now)) }
+}
+
+/** The write that gives this very row, with its revision and its times, and files it as its record asks. */
+export function copyOf(row: Row, now: number): RowWrite {
+  const { tenant, key, revision, open, body, claimedAt, writtenAt, expiresAt } = row
+  const copy = { tenant, key, revision, open, body, claimedAt, writtenAt, lifetime: expiresAt - claimedAt }
+  // The open keys of 0.1.0 are found among the running ones, until their next write.
+  if (isNoteTenant(tenant) || (open && isFormat1(row))) return copy
+  try {
+    const record = decodeRecord(row)
+    return { ...copy, tally: tallyOf(record), due: dueOf(record, now), lookups: lookupsOf(record) }
+  } catch {
+    // A damaged record keeps its key taken, wherever it is.
+    return copy
+  }
+}

@@ -1,0 +1,258 @@
+import { isOpen, type KeyRecord, type Snapshot } from '../../model/record.js'
+import type { Events, StoreCall } from '../events.js'
+import { type Runtime, within } from '../runtime.js'
+import { tallyOf } from '../standing.js'
+import { asWritten } from './as-written.js'
+import { decodeRecord, encodeRecord } from './codec.js'
+import { NoTransactionsError } from './errors.js'
+import { copyOf, dueOf, lookupsOf } from './filing.js'
+import type { LazyStore } from './lazy-store.js'
+import { decodeNote, encodeNote } from './notes.js'
+import {
+  isRefusedByPause,
+  type KeyId,
+  type Row,
+  type RowPage,
+  type RowQuery,
+  type RowWrite,
+  type Store,
+  type TallyCount,
+  type Transaction,
+  type WriteResult,
+} from './store.js'
+import { Turns } from './turns.js'
+
+/** A result of more bytes than this is kept out of its record. */
+export const LARGE_BYTES = 32 * 1024
+/** A chunk is written once, so it needs no revision of its own. */
+const CHUNK_REVISION = 1
+
+export interface Written extends Snapshot {
+  readonly written: boolean
+}
+
+/** Returns the record to write in place of the one that was seen, or undefined for no change. */
+type Change = (seen: Snapshot) => KeyRecord | undefined
+
+interface NoteSnapshot<Value> {
+  readonly now: number
+  /** Undefined if there is no note. One that has expired counts until it is purged, since it may yet be renewed. */
+  readonly value: Value | undefined
+  readonly revision: number | undefined
+}
+
+/** A store, in terms of records and notes: encoded, timed, and with a deadline on every call. */
+export class Records<Client = unknown> {
+  hasWritten = false
+  private readonly turns = new Turns()
+
+  constructor(
+    private readonly store: Store<Client> | LazyStore<Client>,
+    private readonly runtime: Runtime,
+    private readonly events: Events,
+    private readonly timeoutMs: number,
+  ) {}
+
+  get hasTransactions(): boolean {
+    return this.store.begin !== undefined
+  }
+
+  /** False while a lazy store has not opened. */
+  get isOpen(): boolean {
+    return !('giveUpUnlessOpen' in this.store) || this.store.isOpen()
+  }
+
+  async read(id: KeyId): Promise<Snapshot> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return { now, record: row && this.decode(row) }
+  }
+
+  list(query: RowQuery): Promise<RowPage> {
+    return this.call('list', this.store.list(query))
+  }
+
+  /** Undefined for a store that keeps no tallies. */
+  async countTallies(times: readonly number[]): Promise<readonly TallyCount[] | undefined> {
+    return this.store.countTallies && this.call('list', this.store.countTallies(times))
+  }
+
+  purge(limit: number): Promise<number> {
+    return this.call('purge', this.store.purge(limit))
+  }
+
+  /** Writes a claim in place of what was seen. The store dates it, so the claimant's clock never counts. */
+  claim(next: KeyRecord, seen: Snapshot, timeoutMs: number): Promise<Written> {
+    return this.write(next, seen, true, this.store, timeoutMs)
+  }
+
+  /**
+   * Applies `change` by compare-and-swap, again on whatever won, until it is written or has nothing to change.
+   * `via` is a transaction to write in.
+   */
+  async update(seen: Snapshot, change: Change, via: Pick<Store, 'swap'> = this.store): Promise<Written> {
+    let latest = seen
+    for (;;) {
+      const next = change(latest)
+      if (!next) return { now: latest.now, record: latest.record, written: false }
+      const result = await this.write(next, latest, false, via, this.timeoutMs)
+      if (result.written) return result
+      latest = result
+    }
+  }
+
+  async begin(): Promise<Transaction<Client>> {
+    if (!this.store.begin) throw new NoTransactionsError()
+    const begun = this.store.begin()
+    try {
+      return await this.call('begin', begun)
+    } catch (error) {
+      // A transaction that opens after we have given up would keep its connection for good.
+      begun.then((late) => late.rollback()).catch(() => {})
+      throw error
+    }
+  }
+
+  commit(transaction: Transaction<Client>): Promise<void> {
+    return this.call('commit', transaction.commit())
+  }
+
+  async readNote<Value>(id: KeyId): Promise<NoteSnapshot<Value>> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return noteIn(row, now)
+  }
+
+  /** Writes a note if it still has the revision `expected`. A write that loses returns the note that is there. */
+  async writeNote<Value>(
+    id: KeyId,
+    value: Value,
+    lifetime: number,
+    expected: number | undefined,
+  ): Promise<NoteSnapshot<Value> & { readonly written: boolean }> {
+    const { tenant, key } = id
+    const revision = this.runtime.revision()
+    const row = { tenant, key, revision, open: false, body: encodeNote(value), claimedAt: undefined, lifetime }
+    const result = await this.send(row, expected, this.store, this.timeoutMs)
+    if (result.written) return { written: true, now: result.now, value, revision }
+    return { ...noteIn<Value>(result.row, result.now), written: result.row?.revision === revision }
+  }
+
+  /** Makes calls that carry so many bytes when it is this tenant's turn. Their deadlines count from then. */
+  inTurn<Result>(tenant: string, bytes: number, calls: () => Promise<Result>): Promise<Result> {
+    return this.turns.take(tenant, bytes, calls)
+  }
+
+  async readChunk(id: KeyId): Promise<Uint8Array | undefined> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    return row && row.expiresAt > now ? row.body : undefined
+  }
+
+  /** An insert that loses has lost to an earlier copy of itself. */
+  async writeChunk(id: KeyId, body: Uint8Array, lifetime: number): Promise<void> {
+    const row = { ...id, revision: CHUNK_REVISION, open: false, body, claimedAt: undefined, lifetime }
+    await this.call('insert', this.store.insert(row))
+  }
+
+  async dropChunk(id: KeyId): Promise<void> {
+    const row = { ...id, revision: 0, open: false, body: encodeNote(0), claimedAt: undefined, lifetime: 0 }
+    await this.call('swap', this.store.swap(row, CHUNK_REVISION))
+  }
+
+  /** If the row is there and would expire before `least`, makes it last `until` then. */
+  async extend(id: KeyId, least: number, until: number): Promise<void> {
+    const { now, row } = await this.call('get', this.store.get(id))
+    if (!row || row.open || row.expiresAt >= least) return
+    await this.refile({ ...row, expiresAt: until }, now)
+  }
+
+  /** Writes a row as it is, so that the store files it. It loses to any other write, which files the row itself. */
+  async refile(row: Row, now: number): Promise<void> {
+    await this.call('swap', this.store.swap(copyOf(row, now), row.revision))
+  }
+
+  decode(row: Row): KeyRecord {
+    try {
+      return decodeRecord(row)
+    } catch (error) {
+      this.events.fault('record', error, row)
+      throw error
+    }
+  }
+
+  close(): Promise<void> {
+    return this.store.close()
+  }
+
+  private async write(
+    next: KeyRecord,
+    seen: Snapshot,
+    isClaim: boolean,
+    via: Pick<Store, 'swap'>,
+    timeoutMs: number,
+  ): Promise<Written> {
+    const isFirstClaim = isClaim && next.claimedAt === next.attempt?.startedAt
+    const row: RowWrite = {
+      tenant: next.tenant,
+      key: next.key,
+      revision: this.runtime.revision(),
+      open: isOpen(next),
+      body: this.encode(next, isClaim),
+      claimedAt: isFirstClaim ? undefined : next.claimedAt,
+      lifetime: next.expiresAt - next.claimedAt,
+      tally: tallyOf(next),
+      due: dueOf(next, seen.now),
+      lookups: lookupsOf(next),
+      isClaim,
+    }
+    const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)
+    // A record that an older format wrote may be this large. A transaction has a connection to itself.
+    const isPaced = row.body.length > 2 * LARGE_BYTES && via === this.store
+    const result = await (isPaced ? this.inTurn(row.tenant, row.body.length, send) : send())
+    const { now } = result
+    // Finding our own revision means that an earlier copy of this very write got through.
+    if (!result.written) {
+      return { now, record: result.row && this.decode(result.row), written: result.row?.revision === row.revision }
+    }
+    this.hasWritten = true
+    return { now, written: true, record: asWritten(next, row, isClaim, now) }
+  }
+
+  private encode(record: KeyRecord, isClaim: boolean): Buffer {
+    try {
+      return encodeRecord(record, isClaim)
+    } catch (error) {
+      this.events.fault('record', error, record)
+      throw error
+    }
+  }
+
+  private send(
+    row: RowWrite,
+    expected: number | undefined,
+    via: Pick<Store, 'swap'>,
+    timeoutMs: number,
+  ): Promise<WriteResult> {
+    if (expected === undefined) return this.call('insert', this.store.insert(row), timeoutMs)
+    return this.call('swap', via.swap(row, expected), timeoutMs)
+  }
+
+  private call<T>(call: StoreCall, started: Promise<T>, timeoutMs = this.timeoutMs): Promise<T> {
+    const { runtime, events } = this
+    const startedAt = runtime.now()
+    return within(runtime, timeoutMs, 'The store', started).then(
+      (result) => {
+        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: true })
+        return result
+      },
+      (error: unknown) => {
+        if (error instanceof NoTransactionsError) throw error
+        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: false })
+        if (!isRefusedByPause(error)) events.fault('store', error)
+        throw error
+      },
+    )
+  }
+}
+
+function noteIn<Value>(row: Row | undefined, now: number): NoteSnapshot<Value> {
+  return { now, value: row && decodeNote<Value>(row.body), revision: row?.revision }
+}

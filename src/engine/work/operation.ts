@@ -1,0 +1,95 @@
+import type { Outcome } from '../../model/record.js'
+import type { Duration } from '../duration.js'
+import type { ClassifyError } from './policy.js'
+import type { Stored } from './values.js'
+
+/** What the work of a step gets. An operation has the same members. */
+export interface StepContext {
+  /** A UUID to give the provider as its idempotency key. It is the same each time that this work runs. */
+  readonly id: string
+  /** Aborts at the attempt's timeout. A caller who hangs up does not abort it. */
+  readonly signal: AbortSignal
+  /** Overrules what the result, or a throw, would mean. Say `not-executed` only with proof of no effect. */
+  setOutcome(outcome: Outcome): void
+}
+
+/** What a step with `transaction: true` gets. */
+export interface TransactionStepContext<Client> extends StepContext {
+  /** What is written through it commits with the result, or not at all. */
+  readonly transaction: Client
+}
+
+/** What guarded work knows of its run, where it has no transaction of its own. `Client` is that of its steps. */
+export interface PlainOperation<Client = unknown> extends StepContext {
+  readonly tenant: string
+  readonly key: string
+  /** Needs `resumable: true`. */
+  readonly step: Step<Client>
+  /**
+   * Forgets every step, so that the next run starts afresh, with new ids. Call it after the last step, once later steps
+   * have undone the earlier ones.
+   */
+  startOver(): void
+}
+
+/** What work with `transaction: true` gets. */
+export interface TransactionOperation<Client> extends PlainOperation<Client>, TransactionStepContext<Client> {}
+
+/** Any operation or, given the type of a transaction, one that has it. */
+export type Operation<Client = unknown> = unknown extends Client ? PlainOperation<Client> : TransactionOperation<Client>
+
+declare const IN_TRANSACTION: unique symbol
+
+/** Marks the type of a request whose route has `transaction: true`. No request has this member. */
+export interface InTransaction {
+  readonly [IN_TRANSACTION]: true
+}
+
+/**
+ * Runs one effect at most once, and records its value. When the handler runs again, a finished step gives that value
+ * without running.
+ *
+ * @example
+ * const charge = await step('charge', ({ id }) => cards.charge(total, id), { reconcile: ({ id }) => findCharge(id) })
+ */
+export interface Step<Client = unknown> {
+  <Value>(
+    name: string,
+    work: (step: TransactionStepContext<Client>) => Awaitable<Value>,
+    options: TransactionStepOptions,
+  ): Promise<Stored<Value>>
+  <Value>(
+    name: string,
+    work: (step: StepContext) => Awaitable<Value>,
+    // The compiler checks the options once before it has looked into the work, while `Value` is still unknown.
+    options?: unknown extends Value ? StepOptions : StepOptions<NoInfer<Value>>,
+  ): Promise<Stored<Value>>
+}
+
+export interface TransactionStepOptions extends StepOptions {
+  readonly transaction: true
+}
+
+/** With no `Value`, they suit any step. */
+// biome-ignore lint/suspicious/noExplicitAny: a reconciler of `unknown` would suit no step
+export interface StepOptions<Value = any> {
+  /** Asks the provider about this step, when a run finds it in doubt. Undefined is "can't tell". */
+  readonly reconcile?: ((step: { readonly id: string }) => Awaitable<ValueVerdict<Value> | undefined>) | undefined
+  /** The provider deduplicates by `id` for this long. Within that time, this step runs again if it is in doubt. */
+  readonly repeatable?: Duration | undefined
+  /** Its only effect is what it writes through `transaction`, which commits with its value. */
+  readonly transaction?: boolean | undefined
+  readonly classifyError?: ClassifyError | undefined
+  /** Is hashed. A run that brings another input to this step is stopped. */
+  readonly input?: unknown
+}
+
+type Awaitable<Value> = Value | Promise<Value>
+
+/** A reconciler's answer about work that gives a value. "Not executed" counts only after the grace period. */
+export type ValueVerdict<Value = unknown> = { readonly reason?: string | undefined } & (
+  | ({ readonly outcome: 'executed' } & (undefined extends Value
+      ? { readonly value?: Value | Stored<Value> }
+      : { readonly value: Value | Stored<Value> }))
+  | { readonly outcome: 'not-executed' | 'unknown' }
+)

@@ -1,0 +1,156 @@
+import type { Result } from '../../model/effects.js'
+import type { Reason } from '../../model/record.js'
+import { type Events, type FaultSource, kindOf } from '../events.js'
+import type { Attempt } from '../running/attempt.js'
+import { Declaration, provesNoEffect } from './declaration.js'
+import type { Step, StepOptions, TransactionOperation, TransactionStepContext } from './operation.js'
+import type { ClassifyError } from './policy.js'
+import { Steps } from './steps.js'
+
+/** The user's code as it runs under one attempt: the operation that it is given, and what it says through that. */
+export class Work<Client = unknown> {
+  readonly operation: TransactionOperation<Client>
+  readonly declaration = new Declaration()
+  private aborter: AbortController | undefined
+  private steps: Steps<Client> | undefined
+  private hasStartedOver = false
+
+  constructor(
+    readonly attempt: Attempt<Client>,
+    private readonly events: Events,
+    private readonly classifyError: ClassifyError | undefined,
+  ) {
+    this.operation = new PublicOperation(this)
+  }
+
+  /** Made when it is first asked for, since most work never asks. */
+  get signal(): AbortSignal {
+    if (!this.aborter) {
+      const aborter = new AbortController()
+      this.aborter = aborter
+      // Work that runs unguarded has all the time that it had with no guard.
+      if (!this.attempt.isGuarded) return aborter.signal
+      this.attempt.onTimeout(() => aborter.abort(new DOMException('The attempt timed out', 'TimeoutError')))
+    }
+    return this.aborter.signal
+  }
+
+  /** Whether the step in doubt has an option that may settle it on a later run. */
+  get maySettle(): boolean {
+    return this.steps?.maySettle ?? false
+  }
+
+  readonly step: Step<Client> = async <Value>(
+    name: string,
+    work: (step: TransactionStepContext<Client>) => Value | Promise<Value>,
+    options?: StepOptions<Value>,
+  ) => {
+    const runner = this.attempt.steps
+    if (!runner) {
+      throw new TypeError(
+        'step() needs resumable: true on its route or call, and every effect inside a step. ' +
+          'Without it, this error holds the key like any other: settle it as the runbook says',
+      )
+    }
+    if (this.attempt.hasEnded)
+      this.fault('steps', `The step "${name}" did not run, because it came after the final answer`)
+    this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
+    if (this.hasStartedOver) throw this.refuseStartOver(runner, `before the step "${name}"`)
+    try {
+      return await this.steps.run(name, work, options)
+    } finally {
+      // That word cannot be about a step that had not ended, which has a `setOutcome` of its own.
+      if (this.declaration.outcome === 'not-executed') this.declaration.outcome = undefined
+    }
+  }
+
+  readonly startOver = (): void => {
+    const runner = this.attempt.steps
+    if (!runner) {
+      throw new TypeError("startOver() needs resumable: true. Work with no steps says setOutcome('not-executed')")
+    }
+    if (runner.underWay !== undefined) throw this.refuseStartOver(runner, `while the step "${runner.underWay}" ran`)
+    this.hasStartedOver = true
+    this.declaration.set('not-executed')
+  }
+
+  /** It stops the run, even if the handler catches the error. */
+  private refuseStartOver(runner: NonNullable<typeof this.attempt.steps>, when: string): TypeError {
+    const message = `startOver() was called ${when}. It forgets every step, so call it only after the last step has ended`
+    runner.haltWith('misuse', message, { cause: 'throw', error: { name: 'TypeError' } })
+    return new TypeError(message)
+  }
+
+  /** The ending of work that says that it had no effect. */
+  endingOfNoEffect(reason: Reason | undefined): Result & { outcome: 'not-executed' } {
+    if (this.declaration.outcome === 'not-executed' && !this.hasStartedOver && this.steps?.hasFinishedOne) {
+      this.events.advise(
+        "setOutcome('not-executed') forgets no finished step, so the key is paused, and a retry goes on from there. " +
+          'If later steps have undone the earlier ones, and the next run is to start afresh, call operation.startOver().',
+      )
+    }
+    return {
+      outcome: 'not-executed',
+      reason,
+      startsOver: this.hasStartedOver && this.declaration.outcome === 'not-executed',
+    }
+  }
+
+  fault(source: FaultSource, error: unknown): void {
+    this.events.fault(source, error, this.attempt.claimed)
+  }
+
+  provesNoEffect(error: unknown): boolean {
+    return provesNoEffect(this.classifyError, error, this.events, this.attempt.claimed)
+  }
+
+  /** What the work has said of itself, as an ending. `payload` is its result, if it has one. */
+  declaredEnding(payload: Uint8Array | undefined, failure?: Reason): Result | undefined {
+    const { outcome } = this.declaration
+    if (outcome === 'executed') return { outcome, payload }
+    if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
+    return outcome && this.endingOfNoEffect(failure)
+  }
+
+  /** The ending of work that gave no result. */
+  endingOfFailure(cause: Reason['cause'], error: unknown): Result {
+    const reason = { cause, error: error === undefined ? undefined : kindOf(error) }
+    const outcome = error !== undefined && this.provesNoEffect(error) ? 'not-executed' : 'unknown'
+    return this.declaredEnding(undefined, reason) ?? { outcome, reason }
+  }
+}
+
+/** It has nothing but its public members, so that logging it shows no secret. */
+class PublicOperation<Client> implements TransactionOperation<Client> {
+  readonly id: string
+  readonly tenant: string
+  readonly key: string
+  readonly setOutcome: Declaration['set']
+  readonly step: Step<Client>
+  readonly startOver: () => void
+  readonly #work: Work<Client>
+
+  constructor(work: Work<Client>) {
+    const { claimed } = work.attempt
+    this.id = claimed.operationId
+    this.tenant = claimed.tenant
+    this.key = claimed.key
+    this.setOutcome = work.declaration.set
+    this.step = work.step
+    this.startOver = work.startOver
+    this.#work = work
+  }
+
+  get signal(): AbortSignal {
+    return this.#work.signal
+  }
+
+  get transaction(): Client {
+    const { transaction, steps } = this.#work.attempt
+    if (transaction) return transaction.client
+    const where = steps
+      ? 'on a step, and use the one that the step gets'
+      : 'on its route or call, with a PostgreSQL or MySQL store'
+    throw new TypeError(`This operation has no transaction: set transaction: true ${where}`)
+  }
+}

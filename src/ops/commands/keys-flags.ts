@@ -1,0 +1,123 @@
+/** The flags that several `keys` commands share, and the keys that they choose. */
+import { userInfo } from 'node:os'
+import type { Command } from 'commander'
+import { toMilliseconds } from '../../engine/duration.js'
+import type { KeyInfo } from '../../engine/key-info.js'
+import type { KeyId } from '../../engine/storage/store.js'
+import { keyJson } from '../console/present.js'
+import { refusalText } from '../console/settle.js'
+import { pagesOf } from '../console/summary.js'
+import { toTime } from '../keys/circumstances.js'
+import type { KeyChange, KeyFilter, Keys, Signature } from '../keys/keys.js'
+import { SPELLING, type VerdictFlags } from './keys-verdict.js'
+import { collect } from './options.js'
+import { printable, printableJson } from './terminal.js'
+
+interface FilterFlags {
+  readonly tenant?: string
+  readonly cause?: string[]
+  readonly route?: string
+  readonly label?: string[]
+  readonly since?: string
+  readonly until?: string
+  readonly olderThan?: string
+  readonly newerThan?: string
+}
+
+export interface Flags extends FilterFlags, VerdictFlags {
+  readonly store: string
+  readonly json?: true
+  readonly by?: string
+  readonly reason: string
+  readonly all?: true
+  readonly fromCsv?: string
+  readonly dryRun?: true
+  readonly yes?: true
+  readonly retention?: string
+}
+
+const FILTERS = ['cause', 'route', 'label', 'since', 'until', 'olderThan', 'newerThan'] as const
+
+export function addFilterOptions(command: Command): Command {
+  return command
+    .option('--cause <cause>', "held for this cause, as in timeout or 'status-5*' (repeatable)", collect)
+    .option('--route <route>', "sent to this route or path, as in 'POST /v1/orders/*/pay'")
+    .option('--label <name=value>', 'with this label (repeatable)', collect)
+    .option('--since <time>', 'first claimed then or later, as in 2026-03-01T14:05Z')
+    .option('--until <time>', 'first claimed before then')
+    .option('--older-than <duration>', 'first claimed longer ago, as in 15m')
+    .option('--newer-than <duration>', 'first claimed more recently')
+}
+
+/** A blank flag is refused, because an unset shell variable must not widen a filter. */
+export function filterOf(flags: FilterFlags): KeyFilter {
+  const blank = (['tenant', ...FILTERS] as const).find((name) =>
+    [flags[name]].flat().some((text) => text?.trim() === ''),
+  )
+  if (blank) throw new Error(`${flagFor(blank)} is blank: give it a value, or leave it out`)
+  const { tenant, route, since, until, olderThan, newerThan, label = [] } = flags
+  if (label.some((pair) => !pair.includes('='))) throw new Error('--label needs a value: write name=value')
+  return {
+    tenant,
+    route,
+    cause: flags.cause?.join(','),
+    labels: Object.fromEntries(label.map((pair) => pair.split(/=(.*)/s, 2))),
+    since: since && toTime('--since', since),
+    until: until && toTime('--until', until),
+    olderThan: olderThan && toMilliseconds('--older-than', olderThan, 0),
+    newerThan: newerThan && toMilliseconds('--newer-than', newerThan, 0),
+  }
+}
+
+export function hasFilter(flags: Flags): boolean {
+  return flags.tenant !== undefined || FILTERS.some((name) => flags[name] !== undefined)
+}
+
+/** A flag that would be ignored may be the one that its user relies on. */
+export function refuseFilters(flags: Flags, beside: string, others: readonly (keyof Flags)[]): void {
+  const given = [...FILTERS, ...others].find((name) => flags[name] !== undefined)
+  if (given) throw new Error(`${flagFor(given)} cannot be used with ${beside}`)
+}
+
+export function signatureOf({ by, reason }: Flags): Signature {
+  return { by: by ?? process.env.SUDO_USER ?? userInfo().username, reason }
+}
+
+/** A key that cannot be read is reported, and fails the command. */
+export async function* matching(keys: Keys, filter: KeyFilter): AsyncGenerator<KeyInfo> {
+  for await (const page of pagesOf(keys, filter)) {
+    page.unreadable.forEach(reportUnreadable)
+    yield* page.keys
+  }
+}
+
+export async function find(keys: Keys, key: string, tenant: string | undefined): Promise<KeyInfo[]> {
+  if (tenant !== undefined) return [await keys.get({ tenant, key })].filter((found) => found !== undefined)
+  const found: KeyInfo[] = []
+  for await (const each of matching(keys, { key })) found.push(each)
+  return found
+}
+
+/** A change names its tenant, so that it cannot land on another's payment. */
+export async function idOf(keys: Keys, { tenant }: Flags, key: string): Promise<KeyId> {
+  if (tenant !== undefined) return { tenant, key }
+  const tenants = (await find(keys, key, undefined)).map((found) => found.tenant)
+  throw new Error(
+    `Add --tenant. ${tenants.length > 0 ? `This key belongs to: ${tenants.join(', ')}` : 'No tenant has this key.'}`,
+  )
+}
+
+export function reportChange(change: KeyChange, { json, dryRun }: Flags, follows: (key: KeyInfo) => string): void {
+  if (!change.done) throw new Error(refusalText(change, SPELLING))
+  const preface = dryRun ? 'Nothing was changed. Without --dry-run: ' : ''
+  console.log(json ? printableJson(keyJson(change.key), 2) : printable(preface + follows(change.key)))
+}
+
+export function reportUnreadable({ tenant, key }: KeyId): void {
+  console.error(printable(`unavez: the record of key ${key}, tenant ${tenant}, cannot be read`))
+  process.exitCode = 1
+}
+
+function flagFor(name: string): string {
+  return `--${name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`
+}

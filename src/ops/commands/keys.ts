@@ -1,0 +1,107 @@
+import { type Command, Option } from 'commander'
+import { messageOf } from '../../engine/events.js'
+import type { KeyInfo } from '../../engine/key-info.js'
+import { STATES } from '../../model/record.js'
+import { openStore } from '../../stores/open.js'
+import { pagesOf } from '../console/summary.js'
+import { createKeys, type Keys } from '../keys/keys.js'
+import { inParallel } from '../keys/parallel.js'
+import { erase, eraseTenant } from './keys-erase.js'
+import { addFilterOptions, type Flags, reportUnreadable } from './keys-flags.js'
+import { list, show } from './keys-list.js'
+import { free, markHandled, markTaken } from './keys-overrides.js'
+import { resolve } from './keys-resolve.js'
+import { addVerdictOptions } from './keys-verdict.js'
+import { secretsFromEnvironment, storeOption } from './options.js'
+import { printable } from './terminal.js'
+
+type Run = (keys: Keys, flags: Flags, argument: string | undefined) => Promise<void>
+
+export function addKeys(program: Command): void {
+  const group = program.command('keys').description('list, show, settle and erase keys')
+  const onStore = (usage: string, description: string, run: Run): Command =>
+    group
+      .command(usage)
+      .description(description)
+      .addOption(storeOption())
+      .action(async function (this: Command) {
+        const flags = this.opts<Flags>()
+        const store = await openStore(flags.store, { create: false, isCommand: true })
+        // Faults reach the terminal as this command's own errors.
+        const logger = { info() {}, warn() {}, error() {} }
+        const keys = createKeys({ store, secrets: secretsFromEnvironment(), logger })
+        await run(keys, flags, this.args[0]).finally(() => store.close())
+      })
+  const command = (usage: string, description: string, run: Run): Command =>
+    onStore(usage, description, run).option('--tenant <name>', 'whose key it is')
+
+  addFilterOptions(command('list', 'list keys; running, unknown and paused ones come oldest first', list))
+    .addOption(
+      new Option('--state <state>', 'only these; open is running, unknown and paused').choices([...STATES, 'open']),
+    )
+    .option('--key <key>', 'this key, under any tenant')
+    .option('--operation <id>', 'with this operation id')
+    .option('--contradicted', 'whose work may have run twice, and that nobody has marked as handled')
+    .option('--search <text>', "with this text in the key, tenant, operation id, a step's id or a label")
+    .option('--limit <n>', 'default 100 for the table, and all for JSON and CSV')
+    .option('--after <cursor>', 'go on from an earlier page')
+    .option('--json', 'print one JSON array')
+    .addOption(new Option('--csv', 'print CSV, with a column for each label').conflicts('json'))
+    .addOption(
+      new Option('--worksheet', 'print the unknown keys as CSV to fill in for "resolve --from-csv"').conflicts([
+        'json',
+        'csv',
+      ]),
+    )
+  command('show <key>', 'show a key, its steps, its history and its response', show).option('--json', 'print JSON')
+
+  const resolving = command('resolve [key]', 'settle an unknown key or step, or many by a filter or a file', resolve)
+  addVerdictOptions(resolving)
+  addFilterOptions(forMany(signed(resolving)))
+    .option('--all', 'every unknown key')
+    .option('--from-csv <file>', 'a file with the columns tenant, key, outcome, status and body')
+  addFilterOptions(
+    forMany(signed(command('free [key]', 'force free a key that a stray 4xx completed, or many by a filter', free))),
+  ).option('--status <n>', 'the 4xx that completed it; a filter needs this')
+  forMany(signed(command('mark-taken [key]', 'refuse every request with a key that the store forgot', markTaken)))
+    .option('--from-csv <file>', 'a file with the columns tenant and key')
+    .option('--retention <duration>', 'for how long; default 90d')
+  signed(command('mark-handled <key>', 'take a key off the list of contradicted ones; it frees nothing', markHandled))
+
+  signed(command('erase <key>', 'remove the stored response and labels; the key stays taken', erase))
+  forMany(signed(onStore('erase-tenant <name>', "erase all of a tenant's keys; they stay taken", eraseTenant)))
+  command('reencrypt', 'encrypt every stored response, value and input with the first of UNAVEZ_SECRETS', reencrypt)
+}
+
+function signed(command: Command): Command {
+  return command
+    .requiredOption('--reason <text>', "why; it stays in the key's history")
+    .option('--by <name>', 'who; default your user name')
+    .option('--json', 'print the result as JSON')
+}
+
+function forMany(command: Command): Command {
+  return command
+    .option('--dry-run', 'show what would happen, and change nothing')
+    .option('--yes', 'change many keys without asking')
+}
+
+async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {
+  if (secretsFromEnvironment().length === 0)
+    throw new Error('Set UNAVEZ_SECRETS to the new secret, a comma, and the old ones')
+  let [done, left] = [0, 0]
+  const move = async (key: KeyInfo): Promise<void> => {
+    const problem = await keys
+      .reencrypt(key)
+      .then((change) => !change.done && change.refusal === 'running' && 'it is running', messageOf)
+    if (!problem) return void done++
+    left++
+    console.error(printable(`unavez: key ${key.key}, tenant ${key.tenant}: ${problem}`))
+  }
+  for await (const page of pagesOf(keys, { tenant })) {
+    page.unreadable.forEach(reportUnreadable)
+    await inParallel(page.keys, move)
+  }
+  console.log(`${done} keys now use the first secret.`)
+  if (left > 0) throw new Error(`${left} keys do not. Keep the old secrets, and run this again.`)
+}

@@ -1,0 +1,129 @@
+/** A person's verdict, from the command line or the admin API: whether it fits its key, and what follows it. */
+import type { KeyInfo } from '../../engine/key-info.js'
+import type { KeyId } from '../../engine/storage/store.js'
+import type { KnownOutcome } from '../../model/record.js'
+import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
+import type { ResolveOptions } from '../keys/verdict.js'
+import { iso, verdictOn } from './present.js'
+
+/** How one tool spells the parts of a verdict, so that its errors can say what to write. */
+export interface Spelling {
+  step(name: string): string
+  readonly value: string
+  readonly response: string
+  readonly force: string
+}
+
+/**
+ * Unlike `keys.resolve`, it takes a verdict on a step only if the step is named. A person who does not name it may have
+ * asked the provider about the operation's id, which the provider has never seen, and "not found" would then pay twice.
+ */
+export async function settleKey(
+  keys: Keys,
+  id: KeyId,
+  verdict: KeyVerdict,
+  options: ResolveOptions,
+  spelling: Spelling,
+): Promise<KeyChange> {
+  const key = await keys.get(id)
+  if (!key) return { done: false, refusal: 'not-found' }
+  return settleSeen(keys, key, verdict, options, spelling)
+}
+
+/** The same, for a key that has just been read. */
+export async function settleSeen(
+  keys: Keys,
+  key: KeyInfo,
+  verdict: KeyVerdict,
+  options: ResolveOptions,
+  spelling: Spelling,
+): Promise<KeyChange> {
+  const subject = verdictOn(key)
+  if (!subject || (subject === 'result' && verdict.outcome !== 'executed')) {
+    return { done: false, refusal: 'not-unknown', key }
+  }
+  if (options.step !== key.stepInDoubt) return { done: false, refusal: 'another-step', key }
+  if ('json' in verdict && subject !== 'step' && key.attempt?.kind === 'http') {
+    throw new TypeError(`This key belongs to a route, so its retries need a response: give ${spelling.response}`)
+  }
+  return keys.resolve(key, verdict, { ...options, attemptId: options.attemptId ?? key.attempt?.id })
+}
+
+export function refusalText(change: Extract<KeyChange, { done: false }>, spelling: Spelling): string {
+  if (change.refusal === 'not-found') return 'There is no such key for this tenant. It may have expired.'
+  const { key } = change
+  const text = {
+    running: 'This key is still running. Wait for its outcome.',
+    changed: 'This key has changed since you looked. Look at it again.',
+    'not-unknown': whyNoVerdict(key, spelling),
+    'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
+    'another-step': whichStep(key, spelling),
+    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or ${spelling.force} if the provider can no longer act on it. Otherwise it may be paid twice.`,
+    contradicted:
+      key.state === 'completed'
+        ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
+        : `An earlier attempt on this key has reported that it was executed. Settle it as executed, or ${spelling.force}.`,
+    'had-effect': `The step "${key.stepInDoubt}" had its effect, and only its value is missing. Settle it as executed, with ${spelling.value}.`,
+    'not-contradicted': 'This key has no contradiction that is still to be handled.',
+    'not-freeable': whyNotFreed(key),
+    'not-forgotten': `The store has not forgotten this key: it is ${key.markedTaken ? 'marked as taken' : key.state}.`,
+  }[change.refusal]
+  const isOvertaken = !['running', 'too-early', 'contradicted', 'had-effect'].includes(change.refusal)
+  return [text, isOvertaken && latestAct(key)].filter(Boolean).join(' ')
+}
+
+/** Who last changed the key, other than by running its work. */
+export function latestAct({ history }: KeyInfo): string | undefined {
+  const entry = history.findLast((past) => 'by' in past || past.type === 'late-result' || past.type === 'contradiction')
+  if (!entry) return undefined
+  const subject = entry.step === undefined ? 'it' : `the step "${entry.step}"`
+  const outcome = 'outcome' in entry ? entry.outcome.replace('-', ' ') : ''
+  if (!('by' in entry)) return `A late result at ${iso(entry.at)} said that ${subject} was ${outcome}.`
+  const act = {
+    verdict: `settled ${subject} as ${outcome}`,
+    erased: 'erased it',
+    freed: 'freed it',
+    handled: 'marked its contradiction as handled',
+    'marked-taken': 'marked it as taken',
+  }[entry.type]
+  return `At ${iso(entry.at)}, ${entry.by} ${act}, with the reason "${entry.reason}".`
+}
+
+function whyNotFreed({ state, stored, hadEffect }: KeyInfo): string {
+  if (state === 'released') return 'This key is free already.'
+  if (state !== 'completed') return `This key is ${state}, and only a completed key can be force freed.`
+  if (stored === 'nothing') return 'This key stores no response, so nothing shows that a 4xx completed it.'
+  const found = hadEffect
+    ? 'A verdict, a step or the work itself said that this one was executed'
+    : 'This one has another result'
+  return `Only a key that a stray 4xx completed can be force freed. ${found}.`
+}
+
+/** `key` is the key as the verdict has left it. */
+export function whatFollows(key: KeyInfo, outcome: KnownOutcome, step: string | undefined): string {
+  const settled = `Settled ${step === undefined ? '' : `the step "${step}" `}as ${outcome.replace('-', ' ')}.`
+  if (key.state === 'completed') return `${settled} Retries get the stored result.`
+  if (key.state === 'released') return `${settled} The next retry runs the work.`
+  const state = key.state === 'running' ? 'A run is under way, and goes on from there.' : pausedText(key)
+  if (step === undefined) return `${settled} ${state} Finished steps do not run again.`
+  return `${settled} ${state} ${outcome === 'executed' ? 'The code gets this value.' : 'The step runs again, with the same id.'}`
+}
+
+function pausedText({ attempt }: KeyInfo): string {
+  return attempt?.isDefined
+    ? 'The key is paused, and a process that defines its operation resumes it in the background.'
+    : 'The key is paused until its caller retries.'
+}
+
+function whyNoVerdict(key: KeyInfo, spelling: Spelling): string {
+  if (key.state === 'paused') return `Nothing is in doubt, so there is nothing to settle. ${pausedText(key)}`
+  if (verdictOn(key) !== 'result') return `This key is ${key.state}, and only an unknown key can be settled.`
+  const result = key.attempt?.kind === 'once' ? spelling.value : spelling.response
+  return `This key was executed, and only its result is missing. Settle it as executed, with ${result}.`
+}
+
+function whichStep({ steps, stepInDoubt }: KeyInfo, spelling: Spelling): string {
+  const step = steps.find(({ name }) => name === stepInDoubt)
+  if (!step) return 'No step of this key is in doubt. To settle the key as a whole, name no step.'
+  return `Only the step "${step.name}" is in doubt. Ask the provider about its id, ${step.id}, then give ${spelling.step(step.name)}, with ${spelling.value} if it was executed.`
+}

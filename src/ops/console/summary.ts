@@ -1,0 +1,110 @@
+import type { KeyInfo } from '../../engine/key-info.js'
+import { nameOf } from '../../engine/storage/store.js'
+import type { KeyFilter, KeyPage, Keys } from '../keys/keys.js'
+import { StepLabels } from './step-labels.js'
+import { type StoreHealth, storeHealth } from './store-health.js'
+
+/** What resumes a paused key: its caller's retry, or for a defined operation the background. */
+export const RESUMERS = ['retry', 'background'] as const
+export type Resumer = (typeof RESUMERS)[number]
+
+export interface Counts {
+  readonly unknown: number
+  /** Of the oldest unknown key, since its claim. */
+  readonly oldestMs: number
+  /** Each counts the unknown keys from its age up to the next one's. */
+  readonly ages: readonly { readonly label: string; readonly fromMs: number; readonly count: number }[]
+  readonly paused: Readonly<Record<Resumer, { readonly count: number; readonly oldestMs: number }>>
+  /** The longest that a defined operation has been due without being resumed. */
+  readonly overdueMs: number
+  /** Of the unknown and paused keys. */
+  readonly causes: readonly Counted<{ state: string; cause: string }>[]
+  readonly stepsInDoubt: readonly Counted<{ route: string; step: string }>[]
+  readonly unreadable: number
+}
+
+export interface Summary extends Counts {
+  /** A stopped store can still be counted, but it may have forgotten keys. */
+  readonly store: StoreHealth
+}
+
+type Counted<Group> = Group & { count: number }
+
+const MINUTE = 60_000
+const AGES: readonly (readonly [label: string, fromMs: number])[] = [
+  ['< 10 min', 0],
+  ['10–60 min', 10 * MINUTE],
+  ['1–6 h', 60 * MINUTE],
+  ['6–24 h', 360 * MINUTE],
+  ['1–7 d', 1440 * MINUTE],
+  ['> 7 d', 10_080 * MINUTE],
+]
+
+/** The pages of a listing, up to `filter.limit` keys. A store may give a key again on the next page; this does not. */
+export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyFilter): AsyncGenerator<KeyPage> {
+  let { after } = filter
+  let previous = new Set<string>()
+  for (let left = limit; left > 0; ) {
+    const page = await keys.list({ ...filter, after, limit: Math.min(left, 2000) })
+    const fresh = page.keys.filter((key) => !previous.has(nameOf(key)))
+    yield { ...page, keys: fresh }
+    if (page.next === undefined) return
+    previous = new Set(page.keys.map(nameOf))
+    left -= fresh.length
+    after = page.next
+  }
+}
+
+export function resumerOf({ attempt }: KeyInfo): Resumer {
+  return attempt?.isDefined ? 'background' : 'retry'
+}
+
+export async function summarize(keys: Keys): Promise<Summary> {
+  const [counts, store] = await Promise.all([countKeys(keys, new StepLabels()), storeHealth(keys)])
+  return { ...counts, store }
+}
+
+export async function countKeys(keys: Keys, stepLabels: StepLabels): Promise<Counts> {
+  const unknown = { count: 0, oldestMs: 0 }
+  const paused = { retry: { count: 0, oldestMs: 0 }, background: { count: 0, oldestMs: 0 } }
+  const ages = AGES.map(([label, fromMs]) => ({ label, fromMs, count: 0 }))
+  const causes = new Tally<{ state: string; cause: string }>()
+  const steps = new Tally<{ route: string; step: string }>()
+
+  const { groups, overdueMs, unreadable } = await keys.census(AGES.slice(1).map(([, fromMs]) => fromMs))
+  for (const { state, cause, queue, route, step, count, oldestMs, reached } of groups) {
+    // A step stays in doubt while a new run is on its way to it.
+    if (step) steps.add({ route, step: stepLabels.admit(route, step) }, count)
+    if (state === 'running') continue
+
+    const total = state === 'unknown' ? unknown : paused[queue ? 'background' : 'retry']
+    total.count += count
+    total.oldestMs = Math.max(total.oldestMs, oldestMs)
+    causes.add({ state, cause }, count)
+    if (state !== 'unknown') continue
+    for (const [index, age] of ages.entries()) age.count += (reached[index - 1] ?? count) - (reached[index] ?? 0)
+  }
+  return {
+    unknown: unknown.count,
+    oldestMs: unknown.oldestMs,
+    ages,
+    paused,
+    overdueMs,
+    causes: causes.all(),
+    stepsInDoubt: steps.all(),
+    unreadable,
+  }
+}
+
+class Tally<Group extends object> {
+  private readonly groups = new Map<string, Counted<Group>>()
+
+  add(group: Group, count: number): void {
+    const name = JSON.stringify(group)
+    this.groups.set(name, { ...group, count: (this.groups.get(name)?.count ?? 0) + count })
+  }
+
+  all(): Counted<Group>[] {
+    return [...this.groups.values()]
+  }
+}

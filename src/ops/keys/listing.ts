@@ -1,0 +1,135 @@
+import { type Duration, toMilliseconds } from '../../engine/duration.js'
+import { infoOf, type KeyInfo } from '../../engine/key-info.js'
+import { stepIdOf } from '../../engine/step-id.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/pages.js'
+import type { Records } from '../../engine/storage/records.js'
+import type { KeyId } from '../../engine/storage/store.js'
+import { current } from '../../model/claims.js'
+import { hasUnhandledContradiction } from '../../model/overrides.js'
+import { isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
+import { type Circumstances, circumstancesMatcher } from './circumstances.js'
+import { type Source, sourcesFor } from './sources.js'
+
+export interface KeyFilter extends Circumstances {
+  /** `open` is `running`, `unknown` and `paused` together. These come from an index, oldest first. */
+  readonly state?: State | 'open' | undefined
+  readonly tenant?: string | undefined
+  readonly key?: string | undefined
+  /** Labels that a key must have, all of them. This and the next three come from an index too. */
+  readonly labels?: Labels | undefined
+  readonly operationId?: string | undefined
+  /** The whole key; or, in any case, the whole operation id, a label's value, or a label as `name=value`. */
+  readonly exact?: string | undefined
+  /** Only the keys whose work may have run twice: a late result went against a verdict or a rejection. */
+  readonly contradicted?: boolean | undefined
+  /** Text to find, in any case, in the key, tenant, operation id, a step's id or a label's value. It reads every key. */
+  readonly search?: string | undefined
+  /** Since the first claim. */
+  readonly olderThan?: Duration | undefined
+  readonly newerThan?: Duration | undefined
+  /** The `next` of the page before. */
+  readonly after?: string | undefined
+  /** Default 100. */
+  readonly limit?: number | undefined
+}
+
+export interface KeyPage {
+  /** The store's time. */
+  readonly now: number
+  /** A page reads a bounded number of keys, so it may be short, even empty, before the end. */
+  readonly keys: readonly KeyInfo[]
+  /** Keys whose records are damaged. They stay taken. */
+  readonly unreadable: readonly KeyId[]
+  readonly next: string | undefined
+}
+
+const MOST_READ_FOR_A_PAGE = 50_000
+
+export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
+  const { limit = 100 } = filter
+  if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
+  const matches = matcherFor(filter)
+  const sources = await sourcesFor(records, filter)
+  const keys: KeyInfo[] = []
+  const unreadable: KeyId[] = []
+  let place = placeIn(filter.after, sources)
+  let size = Math.min(limit + 1, FIRST_PAGE_SIZE)
+  for (let read = size; ; read += size) {
+    const { source } = place
+    const { now, rows, next } = await records.list({ ...source.query, after: place.after, limit: size })
+    for (const row of rows) {
+      let record: KeyRecord | undefined
+      try {
+        const stored = (row.open || row.expiresAt > now) && !isNoteTenant(row.tenant) ? records.decode(row) : undefined
+        if (stored && source.gives(row, stored)) record = current({ now, record: stored })
+      } catch {
+        unreadable.push({ tenant: row.tenant, key: row.key })
+      }
+      if (record && matches(record, now)) {
+        if (keys.length === limit) return { now, keys, unreadable, next: cursorFor(place) }
+        keys.push(infoOf(record))
+      }
+      place = { source, after: row.cursor }
+    }
+    const following = next === undefined ? sources[sources.indexOf(source) + 1] : source
+    if (!following) return { now, keys, unreadable, next: undefined }
+    place = { source: following, after: next }
+    if (read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next: cursorFor(place) }
+    size = next === undefined ? FIRST_PAGE_SIZE : nextPageSize(size, rows)
+  }
+}
+
+interface Place {
+  readonly source: Source
+  /** The store's cursor in that source. */
+  readonly after: string | undefined
+}
+
+function cursorFor({ source, after = '' }: Place): string {
+  return `${source.name}.${after}`
+}
+
+function placeIn(cursor: string | undefined, sources: readonly Source[]): Place {
+  const source = sources.find(({ name }) => cursor?.startsWith(`${name}.`) ?? true)
+  if (!source) throw new RangeError('after is not the cursor of an earlier page')
+  return { source, after: cursor?.slice(source.name.length + 1) || undefined }
+}
+
+function isIn(state: KeyFilter['state'], record: KeyRecord): boolean {
+  return state === 'open' ? isOpen(record) : !state || record.state === state
+}
+
+function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => boolean {
+  const least = filter.olderThan === undefined ? -Infinity : toMilliseconds('olderThan', filter.olderThan, 0)
+  const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
+  const wanted = Object.entries(filter.labels ?? {})
+  const search = filter.search?.trim().toLowerCase()
+  const operationId = filter.operationId?.trim().toLowerCase()
+  const hasCircumstances = circumstancesMatcher(filter)
+  return (record, now) =>
+    isIn(filter.state, record) &&
+    record.tenant === (filter.tenant ?? record.tenant) &&
+    record.operationId === (operationId ?? record.operationId) &&
+    now - record.claimedAt >= least &&
+    now - record.claimedAt <= most &&
+    hasCircumstances(record) &&
+    wanted.every(([name, value]) => record.labels[name] === value) &&
+    (!filter.contradicted || hasUnhandledContradiction(record)) &&
+    (filter.exact === undefined || isExactly(filter.exact.trim(), record)) &&
+    (!search || mentions(search, record))
+}
+
+function isExactly(text: string, { key, operationId, labels }: KeyRecord): boolean {
+  const wanted = text.toLowerCase()
+  const asPair = wanted.replace(/\s*=\s*/, '=')
+  const isLabel = ([name, value]: [string, string]): boolean =>
+    value.toLowerCase() === wanted || `${name}=${value}`.toLowerCase() === asPair
+  return key === text || operationId === wanted || Object.entries(labels).some(isLabel)
+}
+
+function mentions(search: string, { key, tenant, operationId, labels, effects }: KeyRecord): boolean {
+  const stepIds = effects.map(({ name }) => stepIdOf(operationId, name))
+  const texts = [key, tenant, operationId, ...Object.values(labels), ...stepIds]
+  return texts.some((text) => text.toLowerCase().includes(search))
+}

@@ -1,0 +1,73 @@
+/** Which of the store's listings hold the keys that a filter asks for. No key comes from two of them. */
+
+import { hasCaughtUp } from '../../engine/storage/catch-up.js'
+import { isFormat1 } from '../../engine/storage/codec.js'
+import { CONTRADICTED, lookupOf, lookupsOf } from '../../engine/storage/filing.js'
+import type { Records } from '../../engine/storage/records.js'
+import type { Row, RowQuery } from '../../engine/storage/store.js'
+import type { KeyRecord } from '../../model/record.js'
+
+/** The part of a filter that an index can answer. */
+interface IndexedFilter {
+  readonly state?: string | undefined
+  readonly tenant?: string | undefined
+  readonly key?: string | undefined
+  readonly operationId?: string | undefined
+  readonly exact?: string | undefined
+  readonly labels?: Readonly<Record<string, string>> | undefined
+  readonly contradicted?: boolean | undefined
+  readonly after?: string | undefined
+}
+
+export interface Source {
+  /** Stands in a cursor. */
+  readonly name: string
+  readonly query: Omit<RowQuery, 'limit' | 'after'>
+  /** Whether a key is this source's to give. The record is as it is stored. */
+  gives(row: Row, record: KeyRecord): boolean
+}
+
+export async function sourcesFor(records: Records, filter: IndexedFilter): Promise<Source[]> {
+  const { state, tenant, key, exact } = filter
+  const open = state === 'open' || state === 'running' || state === 'unknown' || state === 'paused'
+  const lookups = lookupsFor(filter)
+  // Open keys are listed oldest first, which only their own index can do.
+  if (lookups.length === 0 || key !== undefined || (open && filter.labels)) {
+    return [{ name: 'all', query: { open, tenant, key, keysOnly: true }, gives: () => true }]
+  }
+  const isNamed = (row: Row): boolean => row.key === exact?.trim()
+  // A listing whose first page was read without the index goes on without it, because its cursor fits only that.
+  const isIndexed = !filter.after?.startsWith('any-') && (await hasCaughtUp(records))
+  const sources: Source[] = [
+    {
+      name: 'running',
+      query: { open: true, untallied: true, tenant },
+      gives: (row, record) => !isFiled(row, record) && !isNamed(row),
+    },
+    ...lookups.map((lookup) => ({
+      name: `${isIndexed ? 'filed' : 'any'}-${lookup}`,
+      query: isIndexed ? { lookup } : { tenant, keysOnly: true },
+      gives: (row: Row, record: KeyRecord) =>
+        isFiled(row, record) && !isNamed(row) && lookups.find((each) => lookupsOf(record)?.includes(each)) === lookup,
+    })),
+  ]
+  const named = exact?.trim()
+  return named
+    ? [...sources, { name: 'named', query: { tenant, key: named, keysOnly: true }, gives: isNamed }]
+    : sources
+}
+
+/** Each key that the filter matches is filed under one of these. */
+function lookupsFor({ operationId, exact, labels = {}, contradicted }: IndexedFilter): number[] {
+  if (operationId !== undefined) return [lookupOf(operationId.trim())]
+  // The text may be a value by itself, or a label written as name=value.
+  if (exact !== undefined) return [...new Set([exact.trim(), exact.slice(exact.indexOf('=') + 1).trim()].map(lookupOf))]
+  // The longest label is the likeliest to be a rare one.
+  const [label] = Object.values(labels).sort((a, b) => b.length - a.length)
+  if (label !== undefined) return [lookupOf(label)]
+  return contradicted ? [CONTRADICTED] : []
+}
+
+function isFiled(row: Row, record: KeyRecord): boolean {
+  return record.state !== 'running' && !(row.open && isFormat1(row))
+}

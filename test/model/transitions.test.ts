@@ -1,0 +1,325 @@
+/** The model alone: random sequences of everything that can happen to one key, with no engine and no store. */
+import fc from 'fast-check'
+import { describe, expect, test } from 'vitest'
+import { decodeRecord, encodeRecord } from '../../src/engine/storage/codec.js'
+import { claim, current, join, mayJoin, obstacleTo } from '../../src/model/claims.js'
+import { recordResult, wholeWork } from '../../src/model/effects.js'
+import { finish } from '../../src/model/endings.js'
+import { brokenInvariant } from '../../src/model/invariants.js'
+import { erase, forceFree, markTaken } from '../../src/model/overrides.js'
+import { isMarkedTaken, isRunBy, stepInDoubt, stepsOf } from '../../src/model/record.js'
+import { nextMove, startStep } from '../../src/model/steps.js'
+import { objectionTo, settle } from '../../src/model/verdicts.js'
+
+const seeded = { seed: 20_270_101, numRuns: Number(process.env.FUZZ_RUNS ?? 1500) }
+const uuid = (number) => `${String(number).padStart(8, '0')}-0000-4000-8000-000000000000`
+const SIGNED = { by: 'ana', reason: 'asked' }
+const TIMING = { leaseMs: 30, timeoutMs: 100, graceMs: 100, retentionMs: 1e9 }
+const planOf = (way, repeatableMs = 0) => ({
+  terms: {
+    kind: 'once',
+    route: 'r',
+    resumable: way === 'steps',
+    observed: way === 'observed',
+    ...TIMING,
+    secretId: '',
+    queue: '',
+  },
+  effect: way === 'steps' ? undefined : wholeWork(way === 'transaction', repeatableMs),
+})
+
+/** One key, and every owner that it has had. Each method is one write, if the model allows it. */
+class Key {
+  record
+  now = 1000
+  owners = []
+
+  constructor(plan) {
+    this.plan = plan
+  }
+
+  get seen() {
+    return current({ record: this.record, now: this.now })
+  }
+
+  write(next) {
+    if (next) this.record = { ...next, writtenAt: this.now }
+    return next !== undefined
+  }
+
+  claim(fingerprint = 'a'.repeat(40)) {
+    const { seen, plan, now } = this
+    const sameRequest = seen?.fingerprint === fingerprint
+    const obstacle = seen && obstacleTo(seen, plan, { fingerprint, sameRequest, sameService: true }, now)
+    if (obstacle && !(plan.terms.observed && obstacle === seen.state && mayJoin(seen, () => false))) return undefined
+    const number = this.owners.length
+    const request = { tenant: 't', key: 'k', service: 's', fingerprint, rules: undefined, labels: {}, ...plan }
+    const ids = { attemptId: `a${number}`, operationId: uuid(number) }
+    this.write(obstacle ? join(seen, plan.terms, ids.attemptId, now) : claim(seen, request, sameRequest, ids, now))
+    this.owners.push({
+      attemptId: `a${number}`,
+      operationId: this.record.operationId,
+      resumable: plan.terms.resumable,
+      position: 0,
+    })
+    return this.owners.at(-1)
+  }
+
+  finish(owner, ending) {
+    return this.write(finish(this.seen, owner, ending, this.now))
+  }
+
+  verdict(outcome, force = false) {
+    const { seen, now } = this
+    const about = { attemptId: seen.doubt?.attemptId ?? '', step: stepInDoubt(seen)?.name, askedAt: now }
+    return { outcome, payload: Buffer.from('\x02"verdict"'), ...about, by: 'ana', reason: 'asked', force }
+  }
+
+  settle(outcome, force?) {
+    return this.write(settle(this.seen, this.verdict(outcome, force), this.now))
+  }
+}
+
+const outcome = fc.constantFrom('executed', 'not-executed', 'unknown')
+const owner = fc.nat(3)
+const event = fc.oneof(
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      type: fc.constant('claim'),
+      fingerprint: fc.constantFrom(...['a', 'a', 'a', 'b'].map((digit) => digit.repeat(40))),
+    }),
+  },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('wait'), ms: fc.constantFrom(1, 31, 201) }) },
+  { weight: 2, arbitrary: fc.record({ type: fc.constant('end'), owner, outcome }) },
+  { weight: 4, arbitrary: fc.record({ type: fc.constant('step'), owner, outcome }) },
+  fc.record({ type: fc.constant('timeout'), owner }),
+  fc.record({
+    type: fc.constant('verdict'),
+    outcome: fc.constantFrom('executed', 'not-executed'),
+    force: fc.boolean(),
+  }),
+  fc.record({ type: fc.constant('erase') }),
+  fc.record({ type: fc.constantFrom('free', 'free', 'mark'), status: fc.constantFrom(201, 404, 404) }),
+)
+const history = fc.tuple(
+  fc.constantFrom(planOf('whole'), planOf('whole', 150), planOf('steps'), planOf('observed')),
+  fc.array(event, { minLength: 5, maxLength: 40, size: 'max' }),
+)
+
+/** Starts the owner's next step, or reports the one that it has started. */
+function takeStep(key, owner, outcome) {
+  if (owner.running) {
+    const name = owner.running
+    const payload = outcome === 'unknown' ? undefined : Buffer.from(`\x02"${owner.attemptId}"`)
+    const result = { outcome, payload, reason: { cause: 'throw' } }
+    Object.assign(owner, { running: undefined, position: owner.position + 1, isHalted: outcome !== 'executed' })
+    return () => key.write(recordResult(key.seen, owner, name, result, key.now))
+  }
+  if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
+  const terms = {
+    name: `s${owner.position}`,
+    transactional: false,
+    repeatableMs: owner.position === 1 ? 150 : 0,
+    hasReconciler: false,
+  }
+  const { move } = nextMove(key.seen, owner.position, terms, key.now)
+  if (move === 'recall') owner.position++
+  if (move === 'start' && key.write(startStep(key.seen, owner.position, terms, owner.attemptId, key.now)))
+    owner.running = terms.name
+  return undefined
+}
+
+/** Returns what makes an owner's write again, as a retry after a lost acknowledgement does. */
+function apply(key, event) {
+  const owner = key.owners.at(-1 - event.owner)
+  if (event.type === 'wait') key.now += event.ms
+  else if (event.type === 'claim') key.claim(event.fingerprint)
+  else if (event.type === 'mark')
+    key.write(
+      markTaken(key.seen, { tenant: 't', key: 'k', operationId: uuid(99), retentionMs: 1e9, ...SIGNED }, key.now),
+    )
+  else if (!key.record) return undefined
+  else if (event.type === 'free')
+    key.write(
+      forceFree(
+        key.seen,
+        { status: key.seen.payload && event.status, attemptId: 'freed', secretId: '', ...SIGNED },
+        key.now,
+      ),
+    )
+  else if (event.type === 'verdict') key.settle(event.outcome, event.force)
+  else if (event.type === 'erase')
+    key.write(key.seen.state === 'running' ? undefined : erase(key.seen, SIGNED, key.now))
+  else if (!owner || owner.hasEnded) return undefined
+  else if (event.type === 'step') return owner.resumable ? takeStep(key, owner, event.outcome) : undefined
+  else if (event.type === 'timeout') key.finish(owner, { outcome: 'unknown', reason: { cause: 'timeout' } })
+  else {
+    owner.hasEnded = true
+    const ending = {
+      outcome: event.outcome,
+      reason: { cause: 'throw' },
+      payload: Buffer.from(`\x02"${owner.attemptId}"`),
+    }
+    return () => key.finish(owner, ending)
+  }
+  return undefined
+}
+
+/** `check` sees the record before and after each event. */
+function forAllHistories(check) {
+  const property = fc.property(history, ([plan, events]) => {
+    const key = new Key(plan)
+    for (const event of events) {
+      const before = key.seen
+      const write = apply(key, event)
+      write?.()
+      if (key.record) check({ before, after: key.seen, event, key, write })
+    }
+  })
+  fc.assert(property, seeded)
+}
+
+describe('whatever happens to a key', () => {
+  test('its record keeps every invariant', () => {
+    forAllHistories(({ after }) => void expect(brokenInvariant(after)).toBeUndefined())
+  })
+
+  test('its record reads back as it was written', () => {
+    const plain = (record) =>
+      JSON.stringify(record, (_name, value) =>
+        value?.constructor === Object
+          ? Object.entries(value)
+              .filter(([, member]) => member !== undefined)
+              .sort()
+          : value,
+      )
+    forAllHistories(({ after }) => {
+      expect(plain(decodeRecord({ ...after, body: encodeRecord(after) }))).toBe(plain(after))
+    })
+  })
+
+  test("an owner's word changes nothing when it is written a second time", () => {
+    forAllHistories(({ write }) => void expect(write?.() ?? false).toBe(false))
+  })
+
+  test('a completed key stays completed unless a 4xx is force freed, with the same payload until it is erased', () => {
+    forAllHistories(({ before, after, event }) => {
+      if (before?.state !== 'completed' || (event.type === 'free' && event.status === 404)) return
+      expect(after.state).toBe('completed')
+      if (before.payload && event.type !== 'erase') expect(after.payload).toBe(before.payload)
+    })
+  })
+
+  test('once a late result has told of a payment, it is not force freed', () => {
+    forAllHistories(({ before, after, event }) => {
+      const isPaid = before?.history.at(-1)?.type === 'contradiction' && before.history.at(-1).outcome === 'executed'
+      if (isPaid && event.type === 'free') expect(after.state).toBe(before.state)
+    })
+  })
+
+  test('once it is marked as taken, nothing claims or frees it', () => {
+    forAllHistories(({ before, after }) => {
+      if (before && isMarkedTaken(before))
+        expect(after).toMatchObject({ state: 'completed', fingerprint: before.fingerprint })
+    })
+  })
+
+  test('it is freed only by a word of no effect, unless it has steps and none has run', () => {
+    forAllHistories(({ before, after, event }) => {
+      if (!before || before.state === 'released' || after.state !== 'released' || event.type === 'free') return
+      const hadRun = !before.attempt.terms.resumable || before.effects.some(({ state }) => state !== 'no-effect')
+      if (hadRun) expect(event.outcome).toBe('not-executed')
+    })
+  })
+
+  test('once work has reported its effect, only force frees the key', () => {
+    forAllHistories(({ after, event, key, write }) => {
+      if (write && event.type === 'end' && event.outcome === 'executed' && !key.plan.terms.resumable) key.isPaid = true
+      // To force free is to say that the answer which was reported was a stray one.
+      if (event.force || event.type === 'free') key.isPaid = false
+      if (key.isPaid) expect(after.state).not.toBe('released')
+    })
+  })
+
+  test('a finished step keeps its value until the key completes', () => {
+    forAllHistories(({ before, after }) => {
+      if (!before || after.state === 'completed') return
+      const done = before.effects.filter(({ state }) => state === 'done')
+      expect(after.effects).toEqual(expect.arrayContaining(done))
+    })
+  })
+
+  test('it does not complete while a step is running or in doubt', () => {
+    forAllHistories(({ before, after }) => {
+      if (!before || after.state !== 'completed') return
+      expect(stepsOf(before).filter(({ state }) => state === 'running' || state === 'in-doubt')).toEqual([])
+    })
+  })
+
+  test('a request keeps its operation id', () => {
+    forAllHistories(({ after, key }) => {
+      key.ids ??= {}
+      key.ids[after.fingerprint] ??= after.operationId
+      expect(after.operationId).toBe(key.ids[after.fingerprint])
+    })
+  })
+
+  test('its history decides nothing', () => {
+    const property = fc.property(history, ([plan, events]) => {
+      const [whole, blank] = [new Key(plan), new Key(plan)]
+      for (const event of events) {
+        for (const key of [whole, blank]) apply(key, event)?.()
+        blank.record &&= { ...blank.record, history: [] }
+        const facts = ({ seen }) => seen && { ...seen, history: [] }
+        expect(facts(blank)).toEqual(facts(whole))
+      }
+    })
+    fc.assert(property, seeded)
+  })
+})
+
+test.each([
+  ['whole', 'unknown'],
+  ['transaction', 'released'],
+  ['steps', 'released'],
+])('the lease of %s work lapses into %s, and not a moment sooner', (mode, state) => {
+  const key = new Key(planOf(mode))
+  key.claim()
+  const stateAt = (elapsed) => current({ record: key.record, now: key.now + elapsed }).state
+  expect({ before: stateAt(29), after: stateAt(30) }).toEqual({ before: 'running', after: state })
+})
+
+test('"not executed" counts from the end of the grace period, by when it was asked', () => {
+  const key = new Key(planOf('whole'))
+  key.claim()
+  key.now += 1000
+  const askedAfter = (elapsed) => objectionTo(key.seen, { ...key.verdict('not-executed'), askedAt: 1000 + elapsed })
+  expect({ early: askedAfter(199), inTime: askedAfter(200) }).toEqual({ early: 'too-early', inTime: undefined })
+})
+
+test('an operation that has started over gets a new id, though a late result held its key until a verdict', () => {
+  const key = new Key(planOf('steps'))
+  const frozen = key.claim()
+  takeStep(key, frozen)
+  key.now += 1000
+  key.settle('not-executed')
+  const second = key.claim()
+  takeStep(key, second)
+  takeStep(key, second, 'executed')()
+  key.finish(second, { outcome: 'not-executed', startsOver: true })
+  takeStep(key, frozen, 'executed')()
+  expect(key.seen.state).toBe('unknown')
+
+  key.settle('not-executed', true)
+  expect(key.claim().operationId).not.toBe(frozen.operationId)
+})
+
+test('a record that breaks an invariant is neither written nor believed', () => {
+  const key = new Key(planOf('whole'))
+  key.claim()
+  expect(() => encodeRecord({ ...key.record, state: 'unknown' })).toThrow(/an unknown key has a doubt/)
+  expect(() => decodeRecord({ ...key.record, expiresAt: 0, body: encodeRecord(key.record) })).toThrow(
+    /expire before its claim/,
+  )
+})

@@ -1,0 +1,57 @@
+import { expect, test } from 'vitest'
+import { idle, nextRefresh, search, shop } from '../../../support/console.js'
+
+async function cells(page, table) {
+  const rows = await page.getByRole('table', { name: table }).locator('tbody tr').all()
+  return Promise.all(rows.map((row) => row.locator('td').allInnerTexts()))
+}
+
+export function report() {
+  test('it shows who sends no key, a bad one or a reused one, and what ran twice', async () => {
+    const { visit, pay, guard, stop } = await shop({ guard: { mode: 'observe' } })
+    const page = await visit()
+    await page.getByRole('link', { name: 'Roll-out' }).click()
+    await page.getByText('Nothing was counted').waitFor()
+
+    const markup = '<img/src=x>'
+    await pay('twice', { status: 201 })
+    await pay('twice')
+    await pay('reused', { order: 'A' })
+    await pay('reused', { order: 'B' })
+    for (const key of [undefined, undefined, 'x'.repeat(300)]) await pay(key, { tenant: markup, path: '/refund' })
+    await pay('good', { tenant: 'careful' })
+    await guard.close()
+    await nextRefresh(page)
+
+    const byCaller = async () => {
+      const rows = await cells(page, 'By tenant and route')
+      const named = rows.map(([who, requests, ranTwice, noKey, badKey, reusedKey]) => [
+        who,
+        { requests, ranTwice, noKey, badKey, reusedKey },
+      ])
+      return Object.fromEntries(named)
+    }
+    const none = { ranTwice: '0', noKey: '0', badKey: '0', reusedKey: '0' }
+    expect(await byCaller()).toEqual({
+      'shop\nPOST /pay': { ...none, requests: '4', ranTwice: '1', reusedKey: '1' },
+      [`${markup}\nPOST /refund`]: { ...none, requests: '3', noKey: '2', badKey: '1' },
+      'careful\nPOST /pay': { ...none, requests: '1' },
+    })
+    const keys = await cells(page, 'Keys that ran twice')
+    expect(Object.fromEntries(keys.map(([key, , fault]) => [key, fault]))).toEqual({
+      twice: 'ran twice',
+      reused: 'reused key',
+    })
+
+    await page.getByRole('link', { name: 'twice' }).click()
+    await page.getByText('exact match').waitFor()
+    await page.goBack()
+    await page.getByRole('heading', { name: 'Roll-out report' }).waitFor()
+    await search(page, 'careful')
+    await idle(page)
+    expect(await page.locator('main').innerText()).toContain('None had a fault')
+    await stop()
+    await nextRefresh(page)
+    expect(await page.locator('main').innerText()).not.toContain('None had a fault')
+  })
+}
