@@ -10,7 +10,17 @@ test('the first hundred seeds pass, and between them meet every kind of fault', 
     for (const name of Object.keys(result.counts)) met.add(name)
   }
   expect(faults).toEqual([])
-  const kinds = ['crashes', 'pauses', 'store faults', 'deploys', 'steps', 'resumptions', 'verdicts', 'expiries']
+  const kinds = [
+    'crashes',
+    'pauses',
+    'store faults',
+    'deploys',
+    'steps',
+    'resumptions',
+    'verdicts',
+    'expiries',
+    'observed runs',
+  ]
   expect([...met]).toEqual(expect.arrayContaining(kinds))
 })
 

@@ -19,6 +19,12 @@ export const mutations: Mutation[] = [
     caughtBy: caughtBy('holds its key while it runs'),
   },
   {
+    name: "a duplicate that takes the place of the key's other runs",
+    file: 'model/claims.ts',
+    right: 'effects: [startEffect(earlier, wholeWork(), attemptId, now)]',
+    wrong: 'effects: [startEffect({ ...earlier, starts: [] }, wholeWork(), attemptId, now)]',
+  },
+  {
     name: 'an observed key freed after one of its steps',
     file: 'engine/running/attempt.ts',
     right: 'saved && heldAs(saved) &&',

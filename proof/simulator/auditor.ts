@@ -12,6 +12,8 @@ export interface Asked extends Job {
   readonly sentAt: number
   /** When its handler returned, if it ran. */
   workEndedAt?: number
+  /** Set if it ran in observe mode. `recordedAt` is when its work began, if its claim had been written by then. */
+  observed?: { readonly since: number; readonly recordedAt: number | undefined }
   answer?: Answer
 }
 
@@ -76,6 +78,36 @@ export function audit(observed: Observed): string[] {
     ...observed.requests.flatMap((asked) => checkAnswer(asked, chains, observed)),
     ...observed.alarms.map((what) => `false alarm: ${what}`),
     ...observed.leftOver.map((what) => `never settled: ${what}`),
+  ]
+}
+
+/** In observe mode every request runs. But once a run is recorded, no guarded request may run because of its effect. */
+export function auditRollout({ requests, effects, alarms, leftOver }: Observed): string[] {
+  const askerOf = ({ requestId }: Effect): Asked | undefined => requests.find(({ id }) => id === requestId)
+  const doubles = effects.flatMap((effect) => {
+    const asked = askerOf(effect)
+    if (!asked || asked.observed) return []
+    const first = effects.find((other) => {
+      const { observed } = askerOf(other) ?? {}
+      const wasKnown = observed ? (observed.recordedAt ?? Infinity) < asked.sentAt : other.id < effect.id
+      return isOfKey([other], effect) && wasKnown
+    })
+    return first ? [`two effects: ${effect.tenant}/${effect.key} has effects ${first.id} and ${effect.id}`] : []
+  })
+  const answers = requests.flatMap((asked) => {
+    const { id, answer, observed } = asked
+    if (!answer) return []
+    const got = `request ${id} got ${answer.status} ${answer.body}`
+    if (observed && (answer.replayed || answer.provisional)) return [`changed answer: ${got}, in observe mode`]
+    const named = effects.find((effect) => `${effect.id}` === effectsIn(answer))
+    const isTrue = named && isOfKey([named], asked) && (!observed || named.requestId === id)
+    return isResult(asked) && !isTrue ? [`false answer: ${got}`] : []
+  })
+  return [
+    ...doubles,
+    ...answers,
+    ...alarms.map((what) => `false alarm: ${what}`),
+    ...leftOver.map((what) => `never settled: ${what}`),
   ]
 }
 

@@ -89,5 +89,5 @@ function mayReuseKeys({ change, work }: World): boolean {
   // Two starts that race under two names can both be acknowledged, and then only one of their inputs runs.
   if (change === 'namespace') return work !== 'defined'
   // Under another account or credential, another request is rightly another caller's.
-  return change !== 'account header' && change !== 'credential'
+  return change !== 'account header' && change !== 'credential' && change !== 'rollout'
 }

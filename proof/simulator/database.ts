@@ -108,10 +108,10 @@ export class Database {
       return { written: true, now: found.now }
     }
     const commit = async (): Promise<void> => {
-      if (ended || !pending) throw new Error('the transaction has ended')
+      if (ended) throw new Error('the transaction has ended')
       end()
       for (const effect of effects) effect()
-      await this.direct.swap(pending.row, pending.expected)
+      if (pending) await this.direct.swap(pending.row, pending.expected)
     }
     return {
       client: (effect) => void effects.push(effect),

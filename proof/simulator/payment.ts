@@ -18,7 +18,7 @@ export async function pay(
   const isRepeatable = world.work === 'repeatable payment'
   const order = { tenant, key, amount, step: 'pay', after: [], requestId: id, reference: operation.id, isRepeatable }
   const startedAt = world.clock.now
-  const claimedAt = database.claimTime(machine, operation)
+  const claimedAt = asked.observed?.since ?? database.claimTime(machine, operation)
   await machine.sleep(world.strikes('provider') ? random.between(0, 5000) : 1)
   if (world.strikes('provider') && random.chance(0.1)) {
     operation.setOutcome('not-executed')
@@ -34,8 +34,9 @@ export async function pay(
 }
 
 /** What the provider's book says now. Whether "not executed" may count yet is the engine's business. */
-export function verdictOn(provider: Provider, { operationId }: KeyInfo, by: string): Verdict {
-  const effect = provider.find(operationId)
+export function verdictOn(provider: Provider, key: KeyInfo, by: string): Verdict {
+  const isOfKey = ({ tenant, key: name }: Effect): boolean => tenant === key.tenant && name === key.key
+  const effect = key.attempt?.wasObserved ? provider.effects.find(isOfKey) : provider.find(key.operationId)
   return effect ? { outcome: 'executed', response: responseFor(effect, by) } : { outcome: 'not-executed' }
 }
 

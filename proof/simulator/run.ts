@@ -1,5 +1,5 @@
 import { createKeys, type Keys } from '../../src/index.js'
-import { type Asked, audit, type Job } from './auditor.js'
+import { type Asked, audit, auditRollout, type Job } from './auditor.js'
 import { Callers, STRAGGLERS_END } from './callers.js'
 import { isSameKey, PAST_RETENTION, untilQuiet } from './expiry.js'
 import { operate } from './operator.js'
@@ -42,7 +42,7 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
   async function judge(isWanted: (job: Job) => boolean, leftOver: readonly string[]): Promise<string[]> {
     const readings = world.work === 'defined' ? await readResults(world, keys) : []
     const verdictsAreTrue = world.mode !== 'operation-id'
-    return audit({
+    return (world.change === 'rollout' ? auditRollout : audit)({
       requests: [...takeOut(callers.requests, isWanted), ...readings.filter(isWanted)],
       effects: takeOut(setup.provider.effects, isWanted),
       values: takeOut(setup.values, isWanted),

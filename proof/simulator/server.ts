@@ -64,8 +64,8 @@ export class Server {
     if (event.type === 'verdict' || event.type === 'contradiction') world.count(`${event.type}s`)
     if (event.type === 'claimed' && event.continues) world.count('resumptions')
     if (event.type === 'fault' && event.source === 'record') alarms.push(event.message)
-    // Only a false verdict can be contradicted.
-    if (event.type === 'contradiction' && world.mode !== 'operation-id') {
+    // Only a false verdict can be contradicted. In a roll-out, "executed" may speak of a run that was never recorded.
+    if (event.type === 'contradiction' && world.mode !== 'operation-id' && world.change !== 'rollout') {
       alarms.push(`a contradiction on ${event.tenant}/${event.key}`)
     }
   }

@@ -29,10 +29,12 @@ export interface Service {
 
 export function routeService(setup: Setup, machine: Machine, release: Release): Service {
   const { world, profile } = setup
+  const isObserving = world.change === 'rollout' && release === 'old'
   const guard = createGuard<Defer>({
     ...sharedOptions(setup, machine, release),
     ...hooksOf(setup, machine),
     profile,
+    mode: isObserving ? 'observe' : 'enforce',
     tenantHeaders: world.change === 'account header' && release === 'new' ? ['account'] : [],
   })
   const route = guard.route({
@@ -41,19 +43,32 @@ export function routeService(setup: Setup, machine: Machine, release: Release): 
     repeatable: world.work === 'repeatable payment' ? WINDOW : undefined,
   })
 
+  /** For each key, how many of its runs here have no claim yet. */
+  const unclaimed = new Map<string, number>()
+  const countUnclaimed = ({ tenant, key }: Pick<Job, 'tenant' | 'key'>, change: number): number => {
+    const count = (unclaimed.get(`${tenant} ${key}`) ?? 0) + change
+    unclaimed.set(`${tenant} ${key}`, count)
+    return count
+  }
+  if (isObserving) guard.subscribe((event) => event.type === 'claimed' && countUnclaimed(event, -1))
+
   async function respond(asked: Asked, { credential }: Manner): Promise<StoredResponse> {
     const { id, tenant, key, amount } = asked
     const headers: Record<string, string> = { [profile.header.toLowerCase()]: key, account: 'main' }
     const isRotating = world.change === 'credential'
     // Where credentials rotate, two tenants who sent the same key and body would be taken for one.
     const body = Buffer.from(JSON.stringify({ amount, payer: isRotating ? tenant : undefined }))
+    const since = world.clock.now
     const run = await route.begin(
       { method: 'POST', url: '/pay', header: (name) => headers[name], body: () => body },
       isRotating ? { tenant: credential, identity: 'rotating' } : { tenant },
       'POST /pay',
     )
-    if (run instanceof Pass) throw new Error('A simulated route lets no request through')
-    if (!(run instanceof Run)) return run
+    if (!(run instanceof Run || run instanceof Pass)) return run
+    if (isObserving) {
+      world.count('observed runs')
+      asked.observed = { since, recordedAt: countUnclaimed(asked, 1) > 0 ? undefined : world.clock.now }
+    }
     world.note(machine.name, () => `runs request ${id}`)
     const work = world.hasSteps
       ? new Checkout(setup, machine, run.operation, { tenant, key, amount }, id).run(setup.plans[release])
@@ -66,6 +81,7 @@ export function routeService(setup: Setup, machine: Machine, release: Release): 
     // The answer of a run with steps counts as saved however long it takes.
     if (!world.hasSteps) asked.workEndedAt = world.clock.now
     const response = toResponse(result)
+    if (run instanceof Pass) return response
     const delivery = await run.finish(response, author)
     return 'instead' in delivery
       ? delivery.instead

@@ -26,8 +26,11 @@ export type Mode = 'grace' | 'operation-id' | 'transaction'
 /** What is guarded. The last three are checkouts of several steps: behind a route, a `once` call or `once.define`. */
 export type Work = 'payment' | 'repeatable payment' | 'route' | 'once' | 'defined'
 
-/** What differs between the old release and the new, which run side by side. With `credential`, callers differ instead. */
-export type Change = 'nothing' | 'steps' | 'namespace' | 'account header' | 'credential'
+/**
+ * What differs between the old release and the new, which run side by side. With `credential`, callers differ
+ * instead. With `rollout`, the old release is in observe mode.
+ */
+export type Change = 'nothing' | 'steps' | 'namespace' | 'account header' | 'credential' | 'rollout'
 
 /** One run's time, chance and trace. Each seed has fault rates of its own, so that some runs are calm and some wild. */
 export class World {
@@ -71,9 +74,15 @@ export class World {
     const change = random.pick<Change>(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
     // A key that verdicts free under two names has two operation ids, so only the grace period stops a straggler.
     const needsGrace = change === 'namespace' || change === 'account header'
-    this.change = needsGrace && this.mode === 'operation-id' ? 'nothing' : change
+    // A source of its own, so that the other choices of a seed do not depend on these.
+    const extra = new Random(-seed)
+    const leavesAt = extra.chance(0.25) ? extra.between(0, extra.pick([1, FAULTS_END])) : undefined
+    // A duplicate in observe mode has an id of its own, so no provider deduplicates it.
+    const isRollout = !this.hasSteps && this.mode !== 'operation-id' && change === 'nothing' && extra.chance(0.5)
+    this.change = isRollout ? 'rollout' : needsGrace && this.mode === 'operation-id' ? 'nothing' : change
+    this.operatorLeavesAt = isRollout ? undefined : leavesAt
 
-    this.hasOperator = this.mode === 'operation-id' || random.chance(0.7)
+    this.hasOperator = this.mode === 'operation-id' || random.chance(0.7) || isRollout
 
     const rate = (most: number): number => most * random.pick([0, 0.1, 0.4, 1])
     this.rates = {
@@ -84,15 +93,12 @@ export class World {
       handler: rate(0.5),
       network: rate(0.3),
     }
-    // A source of its own, so that what the other choices of a seed are does not depend on this one.
-    const expiry = new Random(-seed)
-    this.operatorLeavesAt = expiry.chance(0.25) ? expiry.between(0, expiry.pick([1, FAULTS_END])) : undefined
     this.note('world', () => `${this.work}, mode ${this.mode}, change ${this.change}, ${JSON.stringify(this.rates)}`)
   }
 
   /** Whether one caller's key can be stored under two names. */
   get hasTwoNames(): boolean {
-    return this.change !== 'nothing' && this.change !== 'steps'
+    return !['nothing', 'steps', 'rollout'].includes(this.change)
   }
 
   strikes(fault: keyof World['rates']): boolean {

@@ -20,7 +20,7 @@ import {
   UNLISTED,
   WHOLE,
 } from './record.js'
-import { addHistory, hold, OPEN_LIFETIME, release } from './states.js'
+import { addHistory, hold, OPEN_LIFETIME, raiseDoubt, release } from './states.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
 const MOST_EARLIER_REQUESTS = 16
@@ -168,8 +168,10 @@ export function mayJoin(record: KeyRecord, isRejection: (record: KeyRecord) => b
 export function join(record: KeyRecord, terms: Terms, attemptId: string, now: number): KeyRecord {
   const wasRejected = record.state === 'completed'
   const earlier = record.effects[0] ?? { ...unstarted(wholeWork(), wasRejected ? [] : [UNLISTED]), wasRejected }
+  // The run that it overtakes may still be under way, so an older doubt must not be settled without it.
+  const overtaken = record.state === 'running' && record.doubt ? raiseDoubt(record, record.doubt, now) : record
   const joined: KeyRecord = {
-    ...record,
+    ...overtaken,
     state: 'running',
     attempt: { id: attemptId, terms, startedAt: now, continues: true, ended: false },
     effects: [startEffect(earlier, wholeWork(), attemptId, now)],

@@ -298,6 +298,15 @@ test('"not executed" counts from the end of the grace period, by when it was ask
   expect({ early: askedAfter(199), inTime: askedAfter(200) }).toEqual({ early: 'too-early', inTime: undefined })
 })
 
+test('a duplicate that is still running has its own grace period, though a later one had no effect', () => {
+  const key = new Key(planOf('observed'))
+  key.claim()
+  key.now += 1000
+  key.claim()
+  key.finish(key.claim(), { outcome: 'not-executed' })
+  expect(objectionTo(key.seen, key.verdict('not-executed'))).toBe('too-early')
+})
+
 test('an operation that has started over gets a new id, though a late result held its key until a verdict', () => {
   const key = new Key(planOf('steps'))
   const frozen = key.claim()

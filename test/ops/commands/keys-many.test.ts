@@ -15,7 +15,7 @@ const command = (...args) => unavez(['keys', ...args, ...SIGNED])
 const FREE = [{ outcome: 'not-executed' }, { by: 'bo', reason: 'voided', force: true }]
 let store
 beforeAll(async () => {
-  store = await openStore(url)
+  store = await openStore(url, { create: true })
 })
 afterAll(() => store.close().then(cleanUp))
 

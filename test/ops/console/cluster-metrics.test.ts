@@ -10,7 +10,10 @@ import { failing, onceWith, settled } from '../../support/once.js'
 const gaugesIn = (metrics) =>
   Object.fromEntries(metrics.filter(({ type }) => type === 'gauge').map(({ name, values }) => [name, values]))
 
-test('four workers report each gauge as one does, and their counters add up', async () => {
+test.each([
+  ['lost-writes', 'unavez_store_stopped', 'unavez_store_paused'],
+  ['paused', 'unavez_store_paused', 'unavez_store_stopped'],
+])('four workers report each gauge as one does, and their counters add up: %s', async (cause, raised, lowered) => {
   const clock = { now: Date.now() }
   const store = openMemory({ now: () => clock.now })
   const { once } = onceWith({ store })
@@ -25,7 +28,7 @@ test('four workers report each gauge as one does, and their counters add up', as
   await once.close()
   clock.now += 60_000
 
-  const stopped = { ...store, insert: () => Promise.reject(new StoreStoppedError('lost-writes', 'it lost writes')) }
+  const stopped = { ...store, insert: () => Promise.reject(new StoreStoppedError(cause, 'of a test')) }
   const events = [{ type: 'upstream', isDown: true }, { type: 'contradiction' }]
   const worker = { subscribe: (listener) => events.forEach(listener) }
   const scrape = () =>
@@ -35,8 +38,8 @@ test('four workers report each gauge as one does, and their counters add up', as
 
   // A gauge that read 0 would look the same when summed.
   for (const [name, values] of Object.entries(gaugesIn(workers[0])))
-    expect(Math.max(...values.map(({ value }) => value)), name).toBeGreaterThan(0)
+    if (name !== lowered) expect(Math.max(...values.map(({ value }) => value)), name).toBeGreaterThan(0)
   expect(gaugesIn(joined)).toEqual(gaugesIn(workers[0]))
-  expect(gaugesIn(joined).unavez_store_stopped).toMatchObject([{ value: 1 }])
+  expect(gaugesIn(joined)[raised]).toMatchObject([{ value: 1 }])
   expect(joined.find(({ name }) => name === 'unavez_contradictions_total').values).toMatchObject([{ value: 4 }])
 })
