@@ -13,7 +13,7 @@ import { besidePeers } from './libraries.js'
 import { gatewayMemory } from './memory.js'
 import { besidePostgres, bytesOnOtherServers } from './other-servers.js'
 import { outage } from './outage.js'
-import { besideRelease } from './released.js'
+import { besideRelease, pathOfOneKey } from './released.js'
 import { restarts } from './restarts.js'
 import type { Verdict } from './rounds.js'
 import { settleFromFile } from './settle.js'
@@ -47,6 +47,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   steps: () => besideDbos(timing),
   resume: resumingAfterKill,
   released: () => besideRelease(timing),
+  path: pathOfOneKey,
   commit: async () => [...(await groupCommit(timing)), ...(await besidePostgres(timing))],
   gateway: () => gateway(timing),
   full: () => fullStore(timing, Number(values.stored)),

@@ -1,17 +1,19 @@
-// One contender with empty steps, in a process of its own: stepped-server.ts KIND URL. `/pay/3` has three steps.
+// One contender with empty steps, in a process of its own: stepped-server.ts KIND URL [FOLDER OF UNAVEZ].
+// `/pay/3` has three steps.
 import Fastify, { type FastifyInstance } from 'fastify'
 import { type Order, pay, TENANT } from './payment.js'
 
 type Pay = { Body: Order; Params: { steps: string } }
 
+const [kind = '', url = '', root = '..'] = process.argv.slice(2)
 const emptyStep = async (): Promise<void> => {}
 
 const KINDS: Record<string, (app: FastifyInstance, url: string) => Promise<void>> = {
   async unavez(app, url) {
-    const [{ createGuard, openStore }, { idempotent }] = await Promise.all([
-      import('../dist/index.js'),
-      import('../dist/adapters/fastify.js'),
-    ])
+    const { createGuard, openStore }: typeof import('../dist/index.js') = await import(`${root}/dist/index.js`)
+    const { idempotent }: typeof import('../dist/adapters/fastify.js') = await import(
+      `${root}/dist/adapters/fastify.js`
+    )
     const guard = createGuard({ store: await openStore(url, { create: true }) })
     const route = idempotent<Pay>(guard, { tenant: TENANT, resumable: true }, async (request, reply) => {
       const { step } = guard.operationOf(request)
@@ -45,7 +47,6 @@ const KINDS: Record<string, (app: FastifyInstance, url: string) => Promise<void>
   },
 }
 
-const [kind = '', url = ''] = process.argv.slice(2)
 const app = Fastify()
 await KINDS[kind]?.(app, url)
 console.log(`listening on ${await app.listen({ port: 0, host: '127.0.0.1' })}`)
