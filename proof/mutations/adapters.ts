@@ -53,7 +53,7 @@ export const mutations = [
   },
   {
     name: "a resolver's throw stored as a success",
-    file: 'http/enclosed-failures.ts',
+    file: 'http/run/enclosed-failures.ts',
     right: 'if (isSuccess) return outcomeOfGraphql(results, isNamedGraphql)',
     wrong: 'if (isSuccess) return undefined',
     caughtBy: ['test/http/enclosed-failures.test.ts'],

@@ -27,7 +27,7 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a rolled-back 4xx passed on',
-    file: 'http/answers.ts',
+    file: 'http/answer/answers.ts',
     right: 'if (!withheld || (',
     wrong: 'if (!withheld || status === 402 || (',
     caughtBy: scenario('takes its decline'),

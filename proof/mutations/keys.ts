@@ -36,7 +36,7 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'no tenant in the key',
-    file: 'http/tenant.ts',
+    file: 'http/request.ts',
     right: 'const name = String(given)',
     wrong: "const name = 'everyone'",
     caughtAs: 'leak',
@@ -55,7 +55,7 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a throw taken for its status',
-    file: 'http/run.ts',
+    file: 'http/run/run.ts',
     right: "if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }",
     wrong: '',
     caughtAs: 'false denial',

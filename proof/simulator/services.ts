@@ -1,8 +1,8 @@
 /** The real product in one process, behind a route or a `once` call. */
-import { type Author, HANDLER } from '../../src/http/author.js'
-import { Pass } from '../../src/http/pass.js'
+
 import { type StoredResponse, toResponse } from '../../src/http/response.js'
-import { Run } from '../../src/http/run.js'
+import { type Author, HANDLER } from '../../src/http/run/outcome.js'
+import { Pass, Run } from '../../src/http/run/run.js'
 import { createGuard, createOnce, OnceError, type PlainOperation, type UnavezEvent } from '../../src/index.js'
 import type { Answer, Asked, Job } from './auditor.js'
 import { Checkout, type Result } from './checkout.js'

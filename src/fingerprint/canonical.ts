@@ -2,9 +2,8 @@
  * One spelling for each JSON value, for hashing. It parses the text itself because `JSON.parse` rounds numbers
  * and hides repeated names, so that different payments would look alike.
  */
-import { sha256 } from './hash.js'
+import { hash } from 'node:crypto'
 import type { Ignored } from './ignored.js'
-import { append, endOfString, Members } from './members.js'
 import { atOnce, type Paced, STRETCH } from './paced.js'
 
 export class NestingError extends RangeError {
@@ -201,4 +200,136 @@ class Parser {
     }
     return END
   }
+}
+
+/** So many are kept in order as they come, with their names apart. For a usual object that is quicker than sorting lines. */
+const FEW = 16
+
+/** A long stretch is folded into its hash, so memory stays near the size of the input however it nests. */
+export function append(all: string, item: string): string {
+  const longer = `${all}${item},`
+  return longer.length > 4096 ? `#${sha256(longer)}` : longer
+}
+
+/** Where the string that opens at `start` ends, past its quote; 0 if it never does. */
+export function endOfString(text: string, start: number): number {
+  for (let at = start + 1; at < text.length; at++) {
+    if (text[at] === '"') return at + 1
+    if (text[at] === '\\') at++
+  }
+  return 0
+}
+
+/** The members of one object, to be spelled in the order of their quoted names. */
+export class Members {
+  private readonly names: string[] = []
+  private readonly values: string[] = []
+  /** Each line is `"name":value`. No quoted name is the start of another, so the lines sort as their names do. */
+  private many: SortedLines | undefined
+
+  /** An ignored member has an empty value. */
+  add(name: string, value: string): void {
+    const { names, values } = this
+    if (names.length === FEW) return this.addToMany(name, value)
+    let at = names.length
+    for (; at > 0 && (names[at - 1] as string) > name; at--) {
+      names[at] = names[at - 1] as string
+      values[at] = values[at - 1] as string
+    }
+    names[at] = name
+    values[at] = value
+  }
+
+  get isFew(): boolean {
+    return this.many === undefined
+  }
+
+  /** Only while `isFew`. Undefined if a name is repeated. */
+  spellFew(): string | undefined {
+    const { names, values } = this
+    let all = '{'
+    for (let at = 0; at < names.length; at++) {
+      if (at > 0 && names[at] === names[at - 1]) return undefined
+      if (values[at]) all = append(all, `${names[at]}:${values[at]}`)
+    }
+    return `${all}}`
+  }
+
+  /** Undefined if a name is repeated. */
+  *spell(): Paced<string | undefined> {
+    if (!this.many) return this.spellFew()
+    let all = '{'
+    let previous = ''
+    let count = 0
+    for (const line of this.many.inOrder()) {
+      if (++count % STRETCH.items === 0) yield
+      const name = line.slice(0, endOfString(line, 0))
+      if (name === previous) return undefined
+      if (line.length > name.length + 1) all = append(all, line)
+      previous = name
+    }
+    return `${all}}`
+  }
+
+  private addToMany(name: string, value: string): void {
+    if (!this.many) {
+      this.many = new SortedLines()
+      for (const [at, first] of this.names.entries()) this.many.add(`${first}:${this.values[at]}`)
+    }
+    this.many.add(`${name}:${value}`)
+  }
+}
+
+/** Sorting this many takes a few milliseconds. */
+const RUN_LENGTH = 8192
+
+/**
+ * Sorts any number of lines with no long pause. Each full run is sorted and kept as one text, which takes a fraction of
+ * the memory of its separate lines, and the runs are merged as they are read.
+ */
+export class SortedLines {
+  private latest: string[] = []
+  private runs: string[] | undefined
+
+  add(line: string): void {
+    if (this.latest.push(line) < RUN_LENGTH) return
+    this.runs ??= []
+    this.runs.push(`${this.latest.sort().join('\n')}\n`)
+    this.latest = []
+  }
+
+  inOrder(): Iterable<string> {
+    this.latest.sort()
+    return this.runs ? merged([this.latest.values(), ...this.runs.map(linesOf)]) : this.latest
+  }
+}
+
+function* linesOf(run: string): IterableIterator<string> {
+  for (let start = 0; start < run.length; ) {
+    const end = run.indexOf('\n', start)
+    yield run.slice(start, end)
+    start = end + 1
+  }
+}
+
+function* merged(sources: IterableIterator<string>[]): IterableIterator<string> {
+  const half = sources.length >> 1
+  const sideOf = (some: IterableIterator<string>[]): IterableIterator<string> =>
+    some.length === 1 ? (some[0] as IterableIterator<string>) : merged(some)
+  const [left, right] = [sideOf(sources.slice(0, half)), sideOf(sources.slice(half))]
+  let next = right.next()
+  for (const line of left) {
+    for (; !next.done && next.value < line; next = right.next()) yield next.value
+    yield line
+  }
+  for (; !next.done; next = right.next()) yield next.value
+}
+
+export function sha256(data: string | Uint8Array): string {
+  return hash('sha256', data, 'hex')
+}
+
+/** 160 bits of SHA-256. It is only ever compared within one tenant's one key. */
+export function fingerprintOf(canonical: string): string {
+  return sha256(canonical).slice(0, 40)
 }

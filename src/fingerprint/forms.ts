@@ -1,6 +1,6 @@
 /** One spelling for each form, whether it is URL-encoded or multipart. */
 import { createHash } from 'node:crypto'
-import { sha256 } from './hash.js'
+import { sha256 } from './canonical.js'
 import type { Ignored } from './ignored.js'
 import { type Paced, STRETCH } from './paced.js'
 

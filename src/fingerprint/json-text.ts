@@ -1,7 +1,7 @@
 /** Reading and editing JSON as text, so that no number is rounded on the way. */
 
+import { endOfString } from './canonical.js'
 import { stepsOf } from './ignored.js'
-import { endOfString } from './members.js'
 import { atOnce, type Paced, STRETCH } from './paced.js'
 
 export interface Member {

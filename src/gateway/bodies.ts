@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { type Hold, type Holder, SMALL_BYTES } from '../http/budget.js'
+import { type Hold, type Holder, SMALL_BYTES } from '../engine/semaphore.js'
 import type { Guard } from '../http/guard.js'
-import { Intake } from '../http/intake.js'
-import type { BodyReading } from '../http/reading.js'
+import { Intake } from '../http/memory/collector.js'
+import type { BodyReading } from '../http/request.js'
 
 /** A guarded request's body, which is read once, for whoever needs it first. */
 export class Upload {

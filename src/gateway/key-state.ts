@@ -1,13 +1,13 @@
 /** `GET /.well-known/idempotency-keys/KEY`, which the gateway answers itself. */
 import type { IncomingMessage } from 'node:http'
 import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { REFUSALS, type Refusal, renderRefusal } from '../http/answer/refusals.js'
+import { NoTenantError, OtherServiceError } from '../http/claim/key-state.js'
 import type { Guard } from '../http/guard.js'
-import { parseKey } from '../http/key.js'
-import { NoTenantError, OtherServiceError } from '../http/key-state.js'
+import { parseKey } from '../http/parse/parse.js'
 import type { Profile } from '../http/profiles.js'
-import { REFUSALS, type Refusal, renderRefusal } from '../http/refusals.js'
+import type { Caller } from '../http/request.js'
 import { type StoredResponse, toResponse } from '../http/response.js'
-import type { Caller } from '../http/tenant.js'
 
 export const KEY_STATES = '/.well-known/idempotency-keys/'
 

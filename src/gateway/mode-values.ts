@@ -1,6 +1,6 @@
 /** The settings that choose a mode. */
 import { z } from 'zod'
-import { MODES, type Mode, type TenantMode } from '../http/modes.js'
+import { MODES, type Mode, type TenantMode } from '../http/policy.js'
 import { pairsIn, written } from './values.js'
 
 const modeIn = (text: string): Mode | undefined => MODES.find((mode) => mode === text.trim().toLowerCase())

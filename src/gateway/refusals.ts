@@ -1,5 +1,5 @@
-import { HELD } from '../http/answers.js'
-import type { Refusal } from '../http/refusals.js'
+import { HELD } from '../http/answer/answers.js'
+import type { Refusal } from '../http/answer/refusals.js'
 
 const RETRY_SOON = { 'retry-after': '1' }
 const CLOSE = { connection: 'close' }

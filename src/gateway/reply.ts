@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http'
 import { type Logger, messageOf } from '../engine/events.js'
+import { type Refusal, renderRefusal } from '../http/answer/refusals.js'
 import type { Profile } from '../http/profiles.js'
-import { type Refusal, renderRefusal } from '../http/refusals.js'
 import type { ResponseHeaders, StoredResponse } from '../http/response.js'
 import type { AccessLog } from './access-log.js'
 import { type Cors, isPreflight } from './cors.js'

@@ -1,4 +1,4 @@
-import { type Mode, stricterOf } from '../http/modes.js'
+import { type Mode, stricterOf } from '../http/policy.js'
 import { type Matcher, matcherFor, readingsOf, segmentsOf } from './paths.js'
 import type { Settings } from './settings.js'
 

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http'
 import type { Guard } from '../http/guard.js'
-import type { Mode } from '../http/modes.js'
+import type { Mode } from '../http/policy.js'
 import type { Profile } from '../http/profiles.js'
 import type { Route } from '../http/route.js'
 import { METHOD_OVERRIDES } from './headers.js'

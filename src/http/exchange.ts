@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http'
 import type { HeaderOf } from '../engine/claiming/tenant-names.js'
+import type { Holder } from '../engine/semaphore.js'
 import type { KeyId } from '../engine/storage/store.js'
-import type { Holder } from './budget.js'
 
 /** The request that is being answered. */
 export class Exchange implements KeyId {

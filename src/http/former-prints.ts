@@ -3,7 +3,7 @@ import { hasSameFields, ignoredUnder } from '../fingerprint/ignored.js'
 import { atOnce, type Paced } from '../fingerprint/paced.js'
 import { fingerprinter, type HashedRequest, headersText } from '../fingerprint/request.js'
 import type { Rules } from '../model/record.js'
-import type { Received } from './reading.js'
+import type { Received } from './parse/body.js'
 
 /** The fingerprints that a request would have had under a stored record's rules. */
 export class FormerPrints {

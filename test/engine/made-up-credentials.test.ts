@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { HANDLER } from '../../src/http/author.js'
+import { HANDLER } from '../../src/http/run/outcome.js'
 import { guarded } from '../support/guarded.js'
 
 const DAY = 86_400_000

@@ -2,7 +2,7 @@
 import { createRequire } from 'node:module'
 import fc from 'fast-check'
 import { test } from 'vitest'
-import { mayEncloseFailure, outcomeOfEnclosed } from '../../src/http/enclosed-failures.js'
+import { mayEncloseFailure, outcomeOfEnclosed } from '../../src/http/run/enclosed-failures.js'
 import { profiles } from '../../src/index.js'
 import { damaged, holds, jsonOf } from '../support/fuzz.js'
 

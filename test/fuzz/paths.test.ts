@@ -3,8 +3,8 @@ import fc from 'fast-check'
 import { test } from 'vitest'
 import { relocated } from '../../src/gateway/locations.js'
 import { matcherFor, originForm, readingsOf } from '../../src/gateway/paths.js'
-import { methodAndPath } from '../../src/http/method-and-path.js'
-import { reportedRoute } from '../../src/http/report/route-name.js'
+import { methodAndPath } from '../../src/http/parse/parse.js'
+import { reportedRoute } from '../../src/http/report/reporter.js'
 import { holds, pieces, text } from '../support/fuzz.js'
 
 test('no spelling that a URL parser reads as a guarded path gets past its route', () => {

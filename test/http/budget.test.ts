@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
-import { Budget } from '../../src/http/budget.js'
-import { Collector } from '../../src/http/collector.js'
+import { Budget } from '../../src/engine/semaphore.js'
+import { Collector } from '../../src/http/memory/collector.js'
 
 beforeEach(() => void vi.useFakeTimers())
 afterEach(() => void vi.useRealTimers())

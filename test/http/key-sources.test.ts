@@ -1,6 +1,6 @@
 import { gzipSync } from 'node:zlib'
 import { describe, expect, test } from 'vitest'
-import { Run } from '../../src/http/run.js'
+import { Run } from '../../src/http/run/run.js'
 import { openMemory } from '../../src/index.js'
 import { guarded, intercepted } from '../support/guarded.js'
 

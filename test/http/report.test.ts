@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest'
 import { createParts } from '../../src/engine/parts.js'
-import { reportedRoute } from '../../src/http/report/route-name.js'
+import { reportedRoute } from '../../src/http/report/reporter.js'
 import { openMemory } from '../../src/index.js'
 import { eraseFromReport } from '../../src/ops/keys/report.js'
 import { guarded } from '../support/guarded.js'

@@ -1,6 +1,6 @@
-import { Intake, type MakeRoom } from '../../http/intake.js'
+import { nextTurn } from '../../fingerprint/paced.js'
+import { Intake, type MakeRoom } from '../../http/memory/collector.js'
 import type { BodyReading } from '../../http/route.js'
-import { nextTurn } from '../../http/turns.js'
 import { unseenBody } from './prepare.js'
 
 export type Reader = ReadableStreamDefaultReader<Uint8Array>

@@ -1,5 +1,5 @@
-import type { Run } from '../../http/run.js'
-import { nextTurn } from '../../http/turns.js'
+import { nextTurn } from '../../fingerprint/paced.js'
+import type { Run } from '../../http/run/run.js'
 import type { Reader } from './fetch-body.js'
 
 /** A body that is all there comes in a chunk or two. */

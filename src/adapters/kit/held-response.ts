@@ -1,9 +1,8 @@
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
-import type { Copy } from '../../http/copy.js'
-import type { Intake } from '../../http/intake.js'
+import type { Copy, Intake } from '../../http/memory/collector.js'
 import type { ResponseHeaders, StoredResponse } from '../../http/response.js'
-import type { Delivery, Run } from '../../http/run.js'
+import type { Delivery, Run } from '../../http/run/run.js'
 import { Draft } from './draft.js'
 import { Testimony } from './testimony.js'
 

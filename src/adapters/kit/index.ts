@@ -1,14 +1,12 @@
 // `unavez/adapter`: all that an adapter needs. Our own adapters import nothing else of unavez.
 
 export type { InTransaction } from '../../engine/work/operation.js'
-export { type Author, deliberateStatusOf, HANDLER } from '../../http/author.js'
-export { Collector } from '../../http/collector.js'
 export type { Guard } from '../../http/guard.js'
-export { chunkPacer } from '../../http/intake.js'
-export { Pass } from '../../http/pass.js'
+export { Collector, chunkPacer } from '../../http/memory/collector.js'
 export type { StoredResponse } from '../../http/response.js'
 export type { BodyReading, GuardedRequest } from '../../http/route.js'
-export { type Delivery, Run } from '../../http/run.js'
+export { type Author, deliberateStatusOf, HANDLER } from '../../http/run/outcome.js'
+export { type Delivery, Pass, Run } from '../../http/run/run.js'
 export { AppGuard, type AppOptions } from './app-guard.js'
 export { beforeReplay, isDeclared, refusalOf } from './before-replay.js'
 export { finishFetch, fromFetchRequest, toFetchResponse } from './fetch-flow.js'

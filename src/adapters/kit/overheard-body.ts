@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http'
-import { Collector } from '../../http/collector.js'
+import { Collector } from '../../http/memory/collector.js'
 import type { Parsed } from './node-request.js'
 
 const OVERHEARD = Symbol('unavez.overheard')

@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http'
-import type { Run } from '../../http/run.js'
+import type { Run } from '../../http/run/run.js'
 import { HeldResponse, type OuterHeaders } from './held-response.js'
 import { divide, divideMethods } from './members.js'
 import { Speakers } from './speakers.js'

@@ -1,5 +1,5 @@
-import { type Author, HANDLER } from '../../http/author.js'
-import type { Run } from '../../http/run.js'
+import { type Author, HANDLER } from '../../http/run/outcome.js'
+import type { Run } from '../../http/run/run.js'
 
 /**
  * What the handler itself has said. Hooks and error handlers may rework its answer before it is whole, so the first

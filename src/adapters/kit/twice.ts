@@ -1,9 +1,9 @@
 /** What happens when two of `idempotent()`'s wrappers lie on one request's way. */
 import { isDeepStrictEqual } from 'node:util'
 import type { Guard } from '../../http/guard.js'
+import { type TenantName, tenantNameOf } from '../../http/request.js'
 import type { Policy } from '../../http/route.js'
-import type { Run } from '../../http/run.js'
-import { type TenantName, tenantNameOf } from '../../http/tenant.js'
+import type { Run } from '../../http/run/run.js'
 
 /** An enumerable member, for the reason that `beforeReplay` has one. */
 const WRAPPER = 'unavez.idempotent'

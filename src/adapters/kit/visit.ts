@@ -1,7 +1,7 @@
 /** What Express and Koa have in common when a whole app is guarded: a route is a list of functions that pass a request on. */
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { type Guard, OPERATION } from '../../http/guard.js'
-import { REQUEST_KEY } from '../../http/request-key.js'
+import { REQUEST_KEY } from '../../http/request.js'
 import { AppGuard, type AppOptions } from './app-guard.js'
 import { OverheardBody } from './overheard-body.js'
 import { type Begin, isSafeMethod } from './prepare.js'

@@ -5,7 +5,7 @@ import type { AddressInfo } from 'node:net'
 import { text } from 'node:stream/consumers'
 import { createGuard, type Guard } from '../../http/guard.js'
 import type { StoredResponse } from '../../http/response.js'
-import { Run } from '../../http/run.js'
+import { Run } from '../../http/run/run.js'
 import { openMemory } from '../../stores/memory/index.js'
 
 type Operation = ReturnType<Guard['operationOf']>

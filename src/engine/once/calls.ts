@@ -1,5 +1,4 @@
-import { canonicalValue } from '../../fingerprint/canonical.js'
-import { fingerprintOf } from '../../fingerprint/hash.js'
+import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
 import { hasSameFields, type Ignored, ignoredUnder } from '../../fingerprint/ignored.js'
 import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
 import type { Decision } from '../claiming/decider.js'

@@ -1,5 +1,4 @@
-import { canonicalValue } from '../../fingerprint/canonical.js'
-import { fingerprintOf } from '../../fingerprint/hash.js'
+import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
 import type { EffectTerms, Reason } from '../../model/record.js'
 import { toMilliseconds } from '../duration.js'
 import { type Events, kindOf, messageOf } from '../events.js'

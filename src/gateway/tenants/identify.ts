@@ -1,5 +1,5 @@
 import { type Logger, messageOf } from '../../engine/events.js'
-import type { Caller } from '../../http/tenant.js'
+import type { Caller } from '../../http/request.js'
 import type { HeaderMap } from '../headers.js'
 import { GATEWAY_REFUSALS } from '../refusals.js'
 import type { Settings } from '../settings.js'

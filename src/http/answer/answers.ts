@@ -1,26 +1,26 @@
 import { randomUUID } from 'node:crypto'
-import type { Decision } from '../engine/claiming/decider.js'
-import type { Engine } from '../engine/engine.js'
-import { infoOf, type KeyInfo } from '../engine/key-info.js'
-import type { Conclusion } from '../engine/running/attempt.js'
-import { UnreadableRecordError } from '../engine/storage/errors.js'
-import { type KeyId, nameOf } from '../engine/storage/store.js'
-import { otherServiceAdvice } from '../engine/work/services.js'
-import { StepError } from '../engine/work/steps.js'
-import { type KeyRecord, mayBeLookedUp } from '../model/record.js'
-import { type Hold, SMALL_BYTES } from './budget.js'
-import type { Exchange } from './exchange.js'
-import type { Memory } from './memory.js'
-import type { Profile } from './profiles.js'
-import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
-import { quickReplayOf, replayOf, withIdsOfRetry } from './replay.js'
+import type { Decision } from '../../engine/claiming/decider.js'
+import type { Engine } from '../../engine/engine.js'
+import { infoOf, type KeyInfo } from '../../engine/key-info.js'
+import type { Conclusion } from '../../engine/running/attempt.js'
+import { type Hold, SMALL_BYTES } from '../../engine/semaphore.js'
+import { UnreadableRecordError } from '../../engine/storage/errors.js'
+import { type KeyId, nameOf } from '../../engine/storage/store.js'
+import { otherServiceAdvice } from '../../engine/work/services.js'
+import { StepError } from '../../engine/work/steps.js'
+import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
+import type { Exchange } from '../exchange.js'
+import type { Memory } from '../memory/memory.js'
+import type { Profile } from '../profiles.js'
 import {
   type ResponseHeaders,
   type ResponseInput,
   type StoredResponse,
   toResponse,
   unpackResponse,
-} from './response.js'
+} from '../response.js'
+import { REFUSALS, type Refusal, renderRefusal } from './refusals.js'
+import { quickReplayOf, replayOf, withIdsOfRetry } from './replay.js'
 
 export type Lookup = (key: KeyInfo) => Promise<ResponseInput | undefined>
 

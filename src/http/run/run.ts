@@ -1,22 +1,21 @@
-import type { Reception } from '../engine/claiming/credentials.js'
-import { kindOf } from '../engine/events.js'
-import type { Conclusion } from '../engine/running/attempt.js'
-import type { TransactionOperation } from '../engine/work/operation.js'
-import type { Work } from '../engine/work/work.js'
-import type { Result } from '../model/effects.js'
-import { type Cause, isOutcome, type Outcome } from '../model/record.js'
-import { type Answers, HELD, provisionalHeaders } from './answers.js'
-import { type Author, speaksForHandler } from './author.js'
-import { SMALL_BYTES } from './budget.js'
-import { Copy } from './copy.js'
+import type { Reception } from '../../engine/claiming/credentials.js'
+import { kindOf } from '../../engine/events.js'
+import type { Conclusion } from '../../engine/running/attempt.js'
+import { SMALL_BYTES } from '../../engine/semaphore.js'
+import type { TransactionOperation } from '../../engine/work/operation.js'
+import type { Work } from '../../engine/work/work.js'
+import type { Result } from '../../model/effects.js'
+import { type Cause, isOutcome, type Outcome } from '../../model/record.js'
+import { type Answers, HELD, provisionalHeaders } from '../answer/answers.js'
+import { type Hosts, redirectMarks } from '../claim/claim.js'
+import type { Exchange } from '../exchange.js'
+import { Copy, Intake } from '../memory/collector.js'
+import type { Room } from '../memory/memory.js'
+import type { Classify, RoutePolicy } from '../policy.js'
+import { isFinalRejection, outcomeOfStatus } from '../profiles.js'
+import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from '../response.js'
 import { mayEncloseFailure, outcomeOfEnclosed } from './enclosed-failures.js'
-import type { Exchange } from './exchange.js'
-import { Intake } from './intake.js'
-import type { Classify, RoutePolicy } from './policy.js'
-import { isFinalRejection, outcomeOfStatus } from './profiles.js'
-import { type Hosts, redirectMarks } from './redirects.js'
-import { MARKS, packResponse, type ResponseHeaders, type StoredResponse } from './response.js'
-import type { Room } from './room.js'
+import { type Author, speaksForHandler } from './outcome.js'
 
 /** What the first caller gets: its own response with some headers more, or another in its place. */
 export type Delivery = { readonly headers: ResponseHeaders | undefined } | { readonly instead: StoredResponse }
@@ -268,4 +267,10 @@ function receptionOf(status: number, { cause }: Judgement): Reception {
 function outcomeInHeader({ headers }: StoredResponse): Outcome | undefined {
   const said = headers['idempotency-outcome']?.toString().trim().toLowerCase()
   return said === undefined || isOutcome(said) ? said : 'unknown'
+}
+
+/** A request that is let through. Its handler runs as for a safe method, and nothing watches its response. */
+export class Pass<Client = unknown> {
+  /** `operation` is for a handler that asks for one. Nothing records it. */
+  constructor(readonly operation: TransactionOperation<Client>) {}
 }

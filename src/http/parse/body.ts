@@ -1,56 +1,10 @@
 /** From a request's bytes to its fingerprint, within the guard's memory. */
-import type { ServerResponse } from 'node:http'
-import type { Body } from '../fingerprint/request.js'
-import { type Hold, SMALL_BYTES } from './budget.js'
-import { codingsIn, decode } from './codings.js'
-import type { MakeRoom } from './intake.js'
-import type { Mode } from './modes.js'
-import type { Refusal } from './refusals.js'
-import type { RequestKey } from './request-key.js'
 
-/** `busy` is for a body that got no room. */
-export type BodyReading = Body | 'too-large' | 'incomplete' | 'busy'
-
-/** A request, as an adapter translates it. */
-export interface GuardedRequest {
-  readonly method: string
-  /** The path and the query. */
-  readonly url: string
-  /** Node's response, where there is one. A large answer is then counted until it has left, and not only until it is made. */
-  readonly res?: ServerResponse | undefined
-  /**
-   * The room of a body that was read before its tenant was known.
-   * @internal
-   */
-  readonly hold?: Hold | undefined
-  /**
-   * Set by the route once it has decided, for the request's log.
-   * @internal
-   */
-  keyed?: RequestKey | undefined
-  /**
-   * Set while no work can run. A request that would have claimed its key gets this answer, and any other its usual one.
-   * @internal
-   */
-  readonly insteadOfClaim?: Refusal | undefined
-  /**
-   * Set where the gateway has chosen the mode, which it does by the path.
-   * @internal
-   */
-  readonly mode?: Mode | undefined
-  /**
-   * Asked before the key is looked up. With a refusal, it is not.
-   * @internal
-   */
-  readonly beforeClaim?: (() => Promise<Refusal | undefined>) | undefined
-  /** By lower-case name. Repeated values are joined by ", ". */
-  header(name: string): string | undefined
-  /**
-   * Called only once the headers are in order. `makeRoom` is for a body that states no length. With `runsAnyway`, the
-   * handler must still get all of a body that is too large, or gets no room.
-   */
-  body(limit: number, makeRoom: MakeRoom, runsAnyway: boolean): BodyReading | Promise<BodyReading>
-}
+import { promisify } from 'node:util'
+import { brotliDecompress, unzip } from 'node:zlib'
+import { type Hold, SMALL_BYTES } from '../../engine/semaphore.js'
+import type { Body } from '../../fingerprint/request.js'
+import type { BodyReading, GuardedRequest } from '../request.js'
 
 export interface Received {
   readonly sent: Body
@@ -136,4 +90,50 @@ export async function decodeWithin(
     const decoded = await decode(body, codings, Math.min(room, limit))
     if (decoded !== 'too-large' || room >= limit) return decoded
   }
+}
+
+const DECODERS: Readonly<Record<string, (body: Uint8Array, options: { maxOutputLength: number }) => Promise<Buffer>>> =
+  {
+    gzip: promisify(unzip),
+    'x-gzip': promisify(unzip),
+    deflate: promisify(unzip),
+    br: promisify(brotliDecompress),
+  }
+
+/** In the order in which they were applied. */
+export function codingsIn(contentEncoding: string | string[] | undefined): string[] {
+  if (contentEncoding === undefined) return []
+  const names = `${contentEncoding}`.toLowerCase().split(',')
+  return names.map((name) => name.trim()).filter((name) => name && name !== 'identity')
+}
+
+/** Undefined for a coding that is not known, or a body that is not in it. */
+export async function decode(
+  body: Uint8Array,
+  codings: readonly string[],
+  limit: number,
+): Promise<Uint8Array | 'too-large' | undefined> {
+  // Nobody compresses more often than this, and each pass can cost as much as the limit.
+  if (codings.length > 3) return undefined
+  let decoded = body
+  for (const coding of codings.toReversed()) {
+    const decoder = Object.hasOwn(DECODERS, coding) ? DECODERS[coding] : undefined
+    if (!decoder) return undefined
+    try {
+      decoded = await decoder(decoded, { maxOutputLength: Math.max(limit, 1) })
+    } catch (error) {
+      return (error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE' ? 'too-large' : undefined
+    }
+  }
+  return decoded
+}
+
+export function accepts(acceptEncoding: string, coding: string): boolean {
+  const weights = new Map(
+    acceptEncoding.split(',').map((entry) => {
+      const [name = '', weight = 'q=1'] = entry.toLowerCase().split(';')
+      return [name.trim(), Number(weight.split('=')[1])]
+    }),
+  )
+  return (weights.get(coding) ?? weights.get('*') ?? 0) > 0
 }

@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http'
-import type { Profile } from './profiles.js'
-import type { ResponseHeaders, StoredResponse } from './response.js'
+import type { Profile } from '../profiles.js'
+import type { ResponseHeaders, StoredResponse } from '../response.js'
 
 export interface Refusal {
   readonly status: number

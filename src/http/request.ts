@@ -1,5 +1,55 @@
+import type { ServerResponse } from 'node:http'
+import type { Hold } from '../engine/semaphore.js'
 import { isStorableName } from '../engine/storage/store.js'
+import type { Body } from '../fingerprint/request.js'
+import type { Refusal } from './answer/refusals.js'
+import type { MakeRoom } from './memory/collector.js'
+import type { Mode } from './policy.js'
 import type { StoredResponse } from './response.js'
+
+/** `busy` is for a body that got no room. */
+export type BodyReading = Body | 'too-large' | 'incomplete' | 'busy'
+
+/** A request, as an adapter translates it. */
+export interface GuardedRequest {
+  readonly method: string
+  /** The path and the query. */
+  readonly url: string
+  /** Node's response, where there is one. A large answer is then counted until it has left, and not only until it is made. */
+  readonly res?: ServerResponse | undefined
+  /**
+   * The room of a body that was read before its tenant was known.
+   * @internal
+   */
+  readonly hold?: Hold | undefined
+  /**
+   * Set by the route once it has decided, for the request's log.
+   * @internal
+   */
+  keyed?: RequestKey | undefined
+  /**
+   * Set while no work can run. A request that would have claimed its key gets this answer, and any other its usual one.
+   * @internal
+   */
+  readonly insteadOfClaim?: Refusal | undefined
+  /**
+   * Set where the gateway has chosen the mode, which it does by the path.
+   * @internal
+   */
+  readonly mode?: Mode | undefined
+  /**
+   * Asked before the key is looked up. With a refusal, it is not.
+   * @internal
+   */
+  readonly beforeClaim?: (() => Promise<Refusal | undefined>) | undefined
+  /** By lower-case name. Repeated values are joined by ", ". */
+  header(name: string): string | undefined
+  /**
+   * Called only once the headers are in order. `makeRoom` is for a body that states no length. With `runsAnyway`, the
+   * handler must still get all of a body that is too large, or gets no room.
+   */
+  body(limit: number, makeRoom: MakeRoom, runsAnyway: boolean): BodyReading | Promise<BodyReading>
+}
 
 export type TenantName = string | number | bigint | null | undefined
 
@@ -54,3 +104,14 @@ export function tenantNameOf(given: TenantName): string | undefined {
   const name = String(given)
   return ACCIDENTS.has(name) ? undefined : name
 }
+
+/** What a log can say of a request whose key was looked up. */
+export interface RequestKey {
+  readonly tenant: string
+  readonly key: string
+  /** Undefined if the key belongs to another request, or the store did not answer. */
+  readonly operationId: string | undefined
+}
+
+/** Where an adapter leaves it, on the object that its framework hands to the handler. */
+export const REQUEST_KEY: unique symbol = Symbol('unavez.key')

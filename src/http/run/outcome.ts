@@ -1,5 +1,5 @@
-import type { Outcome } from '../model/record.js'
-import { outcomeOfStatus, type Profile } from './profiles.js'
+import type { Outcome } from '../../model/record.js'
+import { outcomeOfStatus, type Profile } from '../profiles.js'
 
 /** Who made a response. An adapter hands this to the flow with each one, because only the handler's word is proof. */
 export type Author = Maker & {

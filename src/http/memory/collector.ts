@@ -1,7 +1,44 @@
 import type { IncomingMessage } from 'node:http'
-import { SMALL_BYTES } from './budget.js'
-import { Collector } from './collector.js'
-import { nextTurn } from './turns.js'
+import { SMALL_BYTES } from '../../engine/semaphore.js'
+import { nextTurn } from '../../fingerprint/paced.js'
+
+const EMPTY = Buffer.alloc(0)
+
+/** Gathers a body in one buffer. A list of its chunks would cost hundreds of bytes for each, however small it is. */
+export class Collector {
+  size = 0
+  private buffer: Buffer = EMPTY
+
+  /** `expected` is the size that the body is said to have. */
+  constructor(private readonly expected = 0) {}
+
+  /** The first chunk is kept as it is, so its owner must not change it. */
+  add(chunk: Buffer): void {
+    const size = this.size + chunk.length
+    if (this.size === 0) this.buffer = chunk
+    else {
+      if (size > this.buffer.length) {
+        const grown = Buffer.allocUnsafe(size <= this.expected ? this.expected : 2 * size)
+        this.buffer.copy(grown, 0, 0, this.size)
+        this.buffer = grown
+      }
+      this.buffer.set(chunk, this.size)
+    }
+    this.size = size
+  }
+
+  get bytes(): Buffer {
+    return this.size === this.buffer.length ? this.buffer : this.buffer.subarray(0, this.size)
+  }
+
+  /** Gives the bytes, and starts again. */
+  take(): Buffer {
+    const { bytes } = this
+    this.buffer = EMPTY
+    this.size = 0
+    return bytes
+  }
+}
 
 /** Asks for room for a body to grow to this size. False if there is none. */
 export type MakeRoom = (bytes: number) => boolean | Promise<boolean>
@@ -65,5 +102,24 @@ export function chunkPacer(message: IncomingMessage): () => void {
       chunks = 0
       isResting = false
     })
+  }
+}
+
+/** A copy of a response that is leaving as it is made. It never holds the response up: with no room, it is dropped. */
+export class Copy extends Collector {
+  isWhole = true
+
+  constructor(
+    private readonly limit: number,
+    private readonly hasRoom: (bytes: number) => boolean,
+  ) {
+    super()
+  }
+
+  override add(chunk: Buffer): void {
+    const size = this.size + chunk.length
+    this.isWhole &&= size <= this.limit && (size <= SMALL_BYTES || this.hasRoom(size))
+    if (this.isWhole) super.add(chunk)
+    else this.take()
   }
 }

@@ -1,13 +1,12 @@
-import type { HeaderOf } from '../engine/claiming/tenant-names.js'
-import { checkJson } from '../fingerprint/canonical.js'
-import { type Member, membersOf, objectOf, textOf } from '../fingerprint/json-text.js'
-import { atOnce, type Paced, STRETCH } from '../fingerprint/paced.js'
-import type { Hold } from './budget.js'
-import { accepts, codingsIn } from './codings.js'
-import type { Memory } from './memory.js'
-import type { Profile } from './profiles.js'
-import { decodeWithin } from './reading.js'
-import { MARKS, type StoredResponse } from './response.js'
+import type { HeaderOf } from '../../engine/claiming/tenant-names.js'
+import type { Hold } from '../../engine/semaphore.js'
+import { checkJson } from '../../fingerprint/canonical.js'
+import { type Member, membersOf, objectOf, textOf } from '../../fingerprint/json-text.js'
+import { atOnce, type Paced, STRETCH } from '../../fingerprint/paced.js'
+import type { Memory } from '../memory/memory.js'
+import { accepts, codingsIn, decodeWithin } from '../parse/body.js'
+import type { Profile } from '../profiles.js'
+import { MARKS, type StoredResponse } from '../response.js'
 
 /** They describe the stored bytes, and would be false of other bytes. */
 const OF_THE_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest|digest|etag)$/

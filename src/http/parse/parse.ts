@@ -1,23 +1,22 @@
-import type { WorkRequest } from '../engine/claiming/request.js'
-import { accountOf, aliasesOf, type HeaderOf, storedTenant } from '../engine/claiming/tenant-names.js'
-import type { Finding } from '../engine/events.js'
-import { type LabelsInput, toLabels } from '../engine/labels.js'
-import type { Settings } from '../engine/settings.js'
-import type { KeyId } from '../engine/storage/store.js'
-import { NestingError } from '../fingerprint/canonical.js'
-import { fieldIn } from '../fingerprint/fields.js'
-import type { Paced } from '../fingerprint/paced.js'
-import { type Body, fingerprinter, headersText } from '../fingerprint/request.js'
-import { type Hold, SMALL_BYTES } from './budget.js'
-import { FormerPrints } from './former-prints.js'
-import { isKey, parseKey } from './key.js'
-import type { Memory } from './memory.js'
-import { methodAndPath } from './method-and-path.js'
-import type { Mode } from './modes.js'
-import type { RoutePolicy } from './policy.js'
-import { type GuardedRequest, receive } from './reading.js'
-import { REFUSALS, type Refusal } from './refusals.js'
-import { type Caller, namesOf } from './tenant.js'
+import { parseItem } from 'structured-headers'
+import type { WorkRequest } from '../../engine/claiming/request.js'
+import { accountOf, aliasesOf, type HeaderOf, storedTenant } from '../../engine/claiming/tenant-names.js'
+import type { Finding } from '../../engine/events.js'
+import { type LabelsInput, toLabels } from '../../engine/labels.js'
+import { type Hold, SMALL_BYTES } from '../../engine/semaphore.js'
+import type { Settings } from '../../engine/settings.js'
+import { isStorableName, type KeyId } from '../../engine/storage/store.js'
+import { NestingError } from '../../fingerprint/canonical.js'
+import { fieldIn } from '../../fingerprint/fields.js'
+import type { Paced } from '../../fingerprint/paced.js'
+import { type Body, fingerprinter, headersText } from '../../fingerprint/request.js'
+import { REFUSALS, type Refusal } from '../answer/refusals.js'
+import { FormerPrints } from '../former-prints.js'
+import type { Memory } from '../memory/memory.js'
+import type { Mode, RoutePolicy } from '../policy.js'
+import type { Profile } from '../profiles.js'
+import { type Caller, type GuardedRequest, namesOf } from '../request.js'
+import { receive } from './body.js'
 
 /** Runs work on the body, in turns with other requests if it is long. */
 export type Pace = <Result>(work: Paced<Result>) => Result | Promise<Result>
@@ -146,4 +145,45 @@ const NO_TENANT: Flaw = { refusal: REFUSALS.noTenant, finding: 'noTenant' }
 
 function badKey(refusal: Refusal): Flaw {
   return { refusal, finding: 'badKey' }
+}
+
+/** Undefined for a malformed key. */
+export function parseKey(profile: Profile, header: string): string | undefined {
+  const isQuoted = profile.quotedKeys && header.startsWith('"')
+  // A header that is sent twice arrives joined by ", ", so only a quoted key may have that in it.
+  if (header.length > 1024 || (!isQuoted && header.includes(', '))) return undefined
+  const key = isQuoted ? unquote(header) : header
+  return key !== undefined && isKey(profile, key) ? key : undefined
+}
+
+export function isKey({ keyPattern }: Profile, key: string): boolean {
+  // Unlike `test`, `search` keeps no state if a user's pattern has the g flag.
+  return key.trim() !== '' && isStorableName(key) && key.search(keyPattern) === 0
+}
+
+function unquote(header: string): string | undefined {
+  try {
+    return parseItem(header)[0] as string
+  } catch {
+    return undefined
+  }
+}
+
+/** Anybody can send a path, so it must stay small in the store. */
+const LONGEST = 120
+
+const PLAIN_PATH = /^\/[\w./~-]*$/
+
+/** What a key records of its request, such as `POST /v1/orders/42/pay`. It is visible ASCII and one space. */
+export function methodAndPath(method: string, url: string): string {
+  // The gateway adds a method override after a space.
+  const space = method.indexOf(' ')
+  const text = `${space < 0 ? method : method.slice(0, space)} ${PLAIN_PATH.test(url) ? url : pathOf(url)}`
+  return text.length > LONGEST ? `${text.slice(0, LONGEST)}…` : text
+}
+
+/** Leaves out the parts of a URL that carry credentials: its user, its query, and parameters such as `;jsessionid=…`. */
+function pathOf(url: string): string {
+  const path = (url.split(/[?#]/, 1)[0] ?? '').replace(/^[a-z]+:\/\/[^/]*/i, '').replace(/;[^/]*/g, '')
+  return path.slice(0, LONGEST).replace(/[^!-~]+/g, (others) => encodeURIComponent(others.toWellFormed())) || '/'
 }

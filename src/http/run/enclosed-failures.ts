@@ -1,10 +1,10 @@
 /** GraphQL and tRPC catch what a mutation throws, and report it inside a 200 or a 207. */
 
-import { asBuffer } from '../model/bytes.js'
-import type { Outcome } from '../model/record.js'
-import { codingsIn, decode } from './codings.js'
-import { outcomeOfStatus, type Profile } from './profiles.js'
-import type { StoredResponse } from './response.js'
+import { asBuffer } from '../../model/bytes.js'
+import type { Outcome } from '../../model/record.js'
+import { codingsIn, decode } from '../parse/body.js'
+import { outcomeOfStatus, type Profile } from '../profiles.js'
+import type { StoredResponse } from '../response.js'
 
 type Json = Record<string, unknown>
 

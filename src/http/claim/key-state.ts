@@ -1,14 +1,14 @@
 /** What a caller may learn of its own key, without running anything. */
-import { readFenced } from '../engine/claiming/aliases.js'
-import { aliasesOf, type HeaderOf, storedTenant } from '../engine/claiming/tenant-names.js'
-import type { Engine } from '../engine/engine.js'
-import { isStorableName } from '../engine/storage/store.js'
-import { otherServiceAdvice } from '../engine/work/services.js'
-import { current } from '../model/claims.js'
-import type { KeyRecord, State } from '../model/record.js'
-import type { RoutePolicy } from './policy.js'
-import { lastAfterRedirects } from './redirects.js'
-import { type Caller, namesOf, tenantNameOf } from './tenant.js'
+import { readFenced } from '../../engine/claiming/aliases.js'
+import { aliasesOf, type HeaderOf, storedTenant } from '../../engine/claiming/tenant-names.js'
+import type { Engine } from '../../engine/engine.js'
+import { isStorableName } from '../../engine/storage/store.js'
+import { otherServiceAdvice } from '../../engine/work/services.js'
+import { current } from '../../model/claims.js'
+import type { KeyRecord, State } from '../../model/record.js'
+import type { RoutePolicy } from '../policy.js'
+import { type Caller, namesOf, tenantNameOf } from '../request.js'
+import { lastAfterRedirects } from './claim.js'
 
 /** The key is taken by another service, so this one can neither speak for it nor say that it is unused. */
 export class OtherServiceError extends Error {
