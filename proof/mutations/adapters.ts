@@ -19,20 +19,20 @@ export const mutations = [
   {
     name: "a later hook's error taken for the handler's",
     file: 'adapters/fastify-reply.ts',
-    right: 'hearSend(this.testimony, copy.statusCode, payload)',
+    right: 'noteSend(this.authorship, copy.statusCode, payload)',
     wrong: '',
     caughtBy: generated('Fastify, over HTTP/1.1'),
   },
   {
     name: "a whole app's guard put before a route's authentication",
-    file: 'adapters/kit/visit.ts',
+    file: 'adapters/kit/whole-app.ts',
     right: 'return isBroad(route) && !later().every(isBroad)',
     wrong: 'return false',
     caughtBy: ['test/adapters/whole-express.test.ts', '-t', 'before any replay'],
   },
   {
     name: "a route's undeclared middleware left outside a whole app's guard",
-    file: 'adapters/kit/before-replay.ts',
+    file: 'adapters/kit/whole-app.ts',
     right: 'if (undeclared.length === 0) return undefined',
     wrong: 'if (undeclared.length >= 0) return undefined',
     caughtBy: generated('each shape of route in a whole app on Koa'),

@@ -1,6 +1,5 @@
 import type { IRouter, NextFunction, Request, RequestHandler, Response } from 'express'
 import { patternOf, watchRoutes } from './express-app.js'
-import type { HandlerOf, OneOrMore, OptionsOf, WrapperOf } from './express-types.js'
 import {
   type AppOptions,
   asWrapper,
@@ -13,7 +12,7 @@ import {
   mayStart,
   NodeRequest,
   Pass,
-  parsedOrOverheard,
+  parsedOrCopied,
   prepare,
   type RouteOptions,
   RoutesGuard,
@@ -77,7 +76,7 @@ type Chain = readonly RequestHandler[]
 function wrap(begin: Begin<Request>, handlers: Chain): RequestHandler {
   return (req, res, next) => {
     if (isSafeMethod(req.method)) return runUnguarded(handlers, req, res, next)
-    begin(req, new NodeRequest(req, parsedOrOverheard(req, req), req.originalUrl, res), patternOf(req))
+    begin(req, new NodeRequest(req, parsedOrCopied(req, req), req.originalUrl, res), patternOf(req))
       .then((run) => {
         if (run instanceof Pass) runUnguarded(handlers, req, res, next)
         else if (!(run instanceof Run)) send(res, run)
@@ -94,12 +93,12 @@ function runUnguarded(chain: Chain, req: Request, res: Response, next: NextFunct
 }
 
 function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Response, next: NextFunction): void {
-  const { speakers, testimony, draft } = held
+  const { speakers, authorship, draft } = held
 
   /** The request leaves the guard, for an error handler or a later route. What they write is still held. */
   async function leave(onward: NextFunction, error?: unknown): Promise<void> {
     if (error && error !== 'route' && error !== 'router') await held.threw(error)
-    else testimony.answered(undefined)
+    else authorship.answered(undefined)
     if (!held.isOvertaken) held.handOver()
     speakers.add().run(() => onward(error))
   }
@@ -123,7 +122,7 @@ function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Respo
   const nextOfRequest = req.next ?? next
   const nextFromRequest = (error?: unknown): void => {
     if (!speakers.isWorkSpeaking) return nextOfRequest(error)
-    testimony.answered(undefined)
+    authorship.answered(undefined)
     void leave(nextOfRequest, error)
   }
   req.next = nextFromRequest
@@ -142,3 +141,41 @@ function call(handler: RequestHandler, req: Request, res: Response, onward: (err
     if (!error || error !== passed) onward(error || new Error('The handler threw nothing'))
   })
 }
+
+// These types pass a route's parameters on to its handlers. TypeScript carries them into a call only if no type
+// parameter has a default, and the handler's type is a conditional one. So these types give the defaults.
+
+type Or<Given, Default> = unknown extends Given ? Default : Given
+type Any = Request['body']
+type LocalsOr<Given> = Given extends Response['locals'] ? Given : Response['locals']
+
+type OneOrMore<Item> = [Item, ...Item[]]
+
+type RequestOf<Params, ResBody, ReqBody, Query, Locals> = Request<
+  Or<Params, Request['params']>,
+  Or<ResBody, Any>,
+  Or<ReqBody, Any>,
+  Or<Query, Request['query']>,
+  LocalsOr<Locals>
+>
+
+type OptionsOf<Params, ResBody, ReqBody, Query, Locals> = Params extends unknown
+  ? RouteOptions<NoInfer<RequestOf<Params, ResBody, ReqBody, Query, Locals>>>
+  : never
+
+/** `Mark` is added to the request's type. */
+type HandlerOf<Params, ResBody, ReqBody, Query, Locals, Mark = unknown> = Params extends unknown
+  ? (
+      req: RequestOf<Params, ResBody, ReqBody, Query, Locals> & Mark,
+      res: Response<Or<ResBody, Any>, LocalsOr<Locals>>,
+      next: NextFunction,
+    ) => unknown
+  : never
+
+type WrapperOf<Params, ResBody, ReqBody, Query, Locals> = RequestHandler<
+  Or<Params, Request['params']>,
+  Or<ResBody, Any>,
+  Or<ReqBody, Any>,
+  Or<Query, Request['query']>,
+  LocalsOr<Locals>
+>

@@ -1,5 +1,5 @@
 import type { FastifyReply } from 'fastify'
-import { HeldResponse, type Run, SharedResponse, type StoredResponse, type Testimony } from './kit/index.js'
+import { type Authorship, HeldResponse, type Run, SharedResponse, type StoredResponse } from './kit/index.js'
 
 /** Through Fastify rather than past it, so that outer hooks add their fresh headers. */
 export function sendReply(reply: FastifyReply, { status, headers, body }: StoredResponse): FastifyReply {
@@ -43,7 +43,7 @@ class CopiedReply extends HeldResponse implements HeldReply {
     copyHeaders(real, copy)
     copy.raw = this.draft
     const send = (payload?: unknown): FastifyReply => {
-      hearSend(this.testimony, copy.statusCode, payload)
+      noteSend(this.authorship, copy.statusCode, payload)
       return real.send.call(copy, payload)
     }
     // V8 puts a function that is written straight into a property in its old space, where this one would keep the
@@ -80,13 +80,13 @@ export class SharedReply extends SharedResponse {
     copyHeaders(real, copy)
     // Fastify keeps a reply's headers and progress under symbols.
     this.divide(real, Object.getOwnPropertySymbols(real), copy)
-    this.hearAnswersOn(real)
+    this.watchAnswersOn(real)
   }
 
-  protected override hear(method: PropertyKey, args: readonly unknown[]): void {
-    this.doubtUnlessInView()
-    if (method === 'send') hearSend(this.testimony, this.draft.statusCode, args[0])
-    super.hear(method, args)
+  protected override noteCall(method: PropertyKey, args: readonly unknown[]): void {
+    this.markUncertainUnlessInView()
+    if (method === 'send') noteSend(this.authorship, this.draft.statusCode, args[0])
+    super.noteCall(method, args)
   }
 }
 
@@ -109,9 +109,9 @@ class ViewedReply extends SharedReply implements HeldReply {
   }
 }
 
-function hearSend(testimony: Testimony, status: number, payload: unknown): void {
-  if (payload instanceof Error) testimony.threw(payload)
-  else testimony.answered(isFetchResponse(payload) ? payload.status : status)
+function noteSend(authorship: Authorship, status: number, payload: unknown): void {
+  if (payload instanceof Error) authorship.threw(payload)
+  else authorship.answered(isFetchResponse(payload) ? payload.status : status)
 }
 
 /** Fastify's own test, which also takes the `Response` of another copy of undici. */

@@ -142,7 +142,7 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
     onError: [
       (request, reply, error, done) => {
         const held = (request as Noted)[NOTES]?.held
-        if (held?.reply === reply) held.testimony.threw(error)
+        if (held?.reply === reply) held.authorship.threw(error)
         done()
       },
       ...[onError].flat(),
@@ -189,8 +189,8 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
 
 /** Does with the handler's result what Fastify would, but on the handler's own reply. */
 async function answerWith(held: HeldReply, callHandler: () => unknown): Promise<void> {
-  const { reply, testimony } = held
-  const hasAnswered = (): boolean => testimony.isGiven || reply.sent || reply.raw.headersSent
+  const { reply, authorship } = held
+  const hasAnswered = (): boolean => authorship.isGiven || reply.sent || reply.raw.headersSent
   try {
     const result = callHandler()
     // A plain function that returns nothing will answer later. An async one has answered, or means an empty body.

@@ -1,7 +1,6 @@
+/** Runs the functions that Hono has matched to a request, from the guard on. */
 import type { Context, Next } from 'hono'
-import type { Handler } from './hono-routes.js'
-import { interceptLater } from './hono-routes.js'
-import { divide, finishFetch, type Run, type Speaker, Speakers, Testimony } from './kit/index.js'
+import { Authorship, divide, finishFetch, type Run, type Speaker, Speakers } from './kit/index.js'
 
 /** The members of Hono's context that make up the response. */
 const RESPONSE_MEMBERS = [
@@ -23,7 +22,7 @@ const RESPONSE_MEMBERS = [
  */
 export class HonoChain {
   private readonly speakers = new Speakers()
-  private readonly testimony: Testimony
+  private readonly authorship: Authorship
   private readonly draft: Context
   private readonly outer: Headers
   /** Each function's end, by its depth. */
@@ -37,7 +36,7 @@ export class HonoChain {
     private readonly guarded: Run,
     private readonly c: Context,
   ) {
-    this.testimony = new Testimony(guarded)
+    this.authorship = new Authorship(guarded)
     const { headers, status } = c.newResponse(null)
     this.outer = new Headers(headers)
     this.draft = new (c.constructor as new (request: Request) => Context)(c.req.raw)
@@ -55,7 +54,7 @@ export class HonoChain {
     try {
       await this.enter(next, () => {
         const isAlone = c.req.routeIndex <= start + 1 && !this.speakers.outside(() => c.finalized)
-        if (!isWatched && !isAlone) this.testimony.doubt()
+        if (!isWatched && !isAlone) this.authorship.markUncertain()
       })
     } catch (error) {
       // Hono gives only an `Error` to the error handler.
@@ -86,7 +85,7 @@ export class HonoChain {
       if (!this.speakers.runningAfter(-1)) return
       await this.enter(next, () => {
         // With no function left to call, the answer is the not-found handler's.
-        if (this.called === position) this.testimony.answered(undefined)
+        if (this.called === position) this.authorship.answered(undefined)
       })
     }
     this.unreturned.add(speaker)
@@ -99,7 +98,7 @@ export class HonoChain {
 
   /** Runs the next function as a new speaker, and notes what it says. `onReturn` comes before that. */
   private enter(next: Next, onReturn: () => void): Promise<void> {
-    const { draft, testimony } = this
+    const { draft, authorship } = this
     const speaker = this.speakers.add()
     const work = speaker.run(async () => {
       try {
@@ -107,11 +106,11 @@ export class HonoChain {
         if (speaker.hasPassedOn) return
         onReturn()
         // Middleware that `every` has joined to the guard cannot be seen, and did not wait for this function.
-        if (this.unreturned.has(speaker)) testimony.doubt()
-        if (draft.error) testimony.threw(draft.error)
-        else if (draft.finalized) testimony.answered(draft.res.status)
+        if (this.unreturned.has(speaker)) authorship.markUncertain()
+        if (draft.error) authorship.threw(draft.error)
+        else if (draft.finalized) authorship.answered(draft.res.status)
       } catch (error) {
-        if (!speaker.hasPassedOn) testimony.threw(error)
+        if (!speaker.hasPassedOn) authorship.threw(error)
         throw error
       } finally {
         // The late answer will miss this middleware and those before it, which may remove private fields.
@@ -128,7 +127,7 @@ export class HonoChain {
     const { draft, guarded } = this
     try {
       if (draft.finalized)
-        return await finishFetch(guarded, draft.res, this.testimony.authorOf(draft.res.status), this.outer)
+        return await finishFetch(guarded, draft.res, this.authorship.authorOf(draft.res.status), this.outer)
       await guarded.fail('throw')
       return undefined
     } catch (error) {
@@ -174,4 +173,57 @@ export class HonoChain {
       },
     })
   }
+}
+
+export type Handler = (c: Context, next: Next) => unknown
+
+/** One function, with the method and the path that it was added for. `app.use` adds it for the method `ALL`. */
+export interface Matched {
+  readonly method: string
+  readonly path: string
+  readonly handler: Handler
+}
+
+type Interceptor = (handler: Handler, next: Next) => unknown
+
+const interceptors = new WeakMap<Context, Interceptor>()
+/** A member, so that it shows through the Proxy that Sentry puts around each function. */
+const WATCHER = Symbol('unavez.watcher')
+
+/** The running function, and the later ones. Hono 5 has no `matchedRoutes`, and Hono 4.0 has no `hono/route`. */
+export function remainingOf(c: Context): Matched[] {
+  const all = matchesOf(c)?.map(([[, route]]) => route) ?? c.req.matchedRoutes
+  return all.slice(c.req.routeIndex).map((route) => ({ ...route, handler: unwrapped(route.handler) }))
+}
+
+/**
+ * Has `intercept` call each later function of this request. Hono has no hook between the functions of a route, so each
+ * is wrapped where its router keeps it, once; on any other request the wrapper only calls it. False before Hono 4.8.
+ */
+export function interceptLater(c: Context, intercept: Interceptor): boolean {
+  const matches = matchesOf(c)
+  if (!matches) return false
+  interceptors.set(c, intercept)
+  for (const [entry] of matches.slice(c.req.routeIndex + 1)) {
+    const [handler] = entry
+    if (WATCHER in handler) continue
+    entry[0] = (each, next) => {
+      const interceptor = interceptors.get(each)
+      return interceptor ? interceptor(handler, next) : handler(each, next)
+    }
+    Object.assign(entry[0], { [WATCHER]: true })
+  }
+  return true
+}
+
+/** Undefined before Hono 4.8, which does not show this list. */
+function matchesOf({ req }: Context): [[Handler, Matched]][] | undefined {
+  const [matchResult] = Object.getOwnPropertySymbols(Object.getPrototypeOf(req)).map((name) => Reflect.get(req, name))
+  return Array.isArray(matchResult?.[0]) ? matchResult[0] : undefined
+}
+
+/** Hono wraps each function of a mounted app that has its own error handler. */
+function unwrapped(handler: Handler): Handler {
+  const inner = (handler as { __COMPOSED_HANDLER?: Handler }).__COMPOSED_HANDLER
+  return inner ? unwrapped(inner) : handler
 }

@@ -1,6 +1,5 @@
 import type { Context, Env, MiddlewareHandler, Next } from 'hono'
-import { HonoChain } from './hono-chain.js'
-import { interceptLater, type Matched, remainingOf } from './hono-routes.js'
+import { HonoChain, interceptLater, type Matched, remainingOf } from './hono-chain.js'
 import {
   asWrapper,
   type BodyReading,

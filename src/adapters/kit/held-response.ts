@@ -3,8 +3,8 @@ import type { Http2ServerResponse } from 'node:http2'
 import type { Copy, Intake } from '../../http/memory/collector.js'
 import type { ResponseHeaders, StoredResponse } from '../../http/response.js'
 import type { Delivery, Run } from '../../http/run/run.js'
+import { Authorship } from './authorship.js'
 import { Draft } from './draft.js'
-import { Testimony } from './testimony.js'
 
 export type OuterHeaders = Readonly<Record<string, OutgoingHttpHeader | undefined>>
 
@@ -30,7 +30,7 @@ export function mayStart(run: Run, res: ServerResponse): boolean {
  */
 export class HeldResponse {
   readonly draft: ServerResponse
-  readonly testimony: Testimony
+  readonly authorship: Authorship
   /** Resolves when the handler's answer has been saved, and has been sent if it still could be. */
   readonly delivered: Promise<void>
   /** `saving` holds the bytes back, `passing` streams the rest of an answer over the limit, and `over` drops them. */
@@ -49,7 +49,7 @@ export class HeldResponse {
     protected readonly res: ServerResponse,
     protected readonly outer: OuterHeaders = res.getHeaders(),
   ) {
-    this.testimony = new Testimony(run)
+    this.authorship = new Authorship(run)
     this.intake = run.intakeFor()
     this.copy = run.isObserved ? run.copy() : undefined
     // The reader is no object literal, for the reason that `NodeRequest` gives.
@@ -64,7 +64,7 @@ export class HeldResponse {
 
   /** The handler failed. Resolves when the framework may render the error. */
   async threw(error: unknown): Promise<void> {
-    this.testimony.threw(error)
+    this.authorship.threw(error)
     if (this.draft.headersSent && !this.draft.writableEnded) await this.abandon('throw', error)
   }
 
@@ -163,7 +163,7 @@ export class HeldResponse {
       if (`${value}` !== `${this.outer[name]}`) headers[name] = Array.isArray(value) ? value : `${value}`
     }
     const body = this.copy?.take() ?? this.intake.bytes
-    return this.run.finish({ status, headers, body }, this.testimony.authorOf(status))
+    return this.run.finish({ status, headers, body }, this.authorship.authorOf(status))
   }
 
   private deliver(status: number, delivery: Delivery): void {

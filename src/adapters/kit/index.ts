@@ -7,18 +7,35 @@ export type { StoredResponse } from '../../http/response.js'
 export type { BodyReading, GuardedRequest } from '../../http/route.js'
 export { type Author, deliberateStatusOf, HANDLER } from '../../http/run/outcome.js'
 export { type Delivery, Pass, Run } from '../../http/run/run.js'
-export { AppGuard, type AppOptions } from './app-guard.js'
-export { beforeReplay, isDeclared, refusalOf } from './before-replay.js'
-export { finishFetch, fromFetchRequest, toFetchResponse } from './fetch-flow.js'
+export { Authorship } from './authorship.js'
+export { finishFetch, fromFetchRequest, toFetchResponse } from './fetch.js'
 export { HeldResponse, mayStart, send } from './held-response.js'
 export { divide, watchMember } from './members.js'
-export { NodeRequest, type Parsed } from './node-request.js'
+export { BodyCopy, NodeRequest, type Parsed, parsedOrCopied } from './node-request.js'
 export { type Middleware, runOnion } from './onion.js'
-export { operationOf } from './operation-of.js'
-export { OverheardBody, parsedOrOverheard } from './overheard-body.js'
-export { type Begin, checkHandlers, isSafeMethod, prepare, type RouteOptions, unseenBody } from './prepare.js'
+export {
+  asWrapper,
+  type Begin,
+  checkHandlers,
+  isSafeMethod,
+  isWrapper,
+  operationOf,
+  prepare,
+  type RouteOptions,
+  unseenBody,
+} from './prepare.js'
 export { SharedResponse } from './shared-response.js'
 export { type Speaker, Speakers } from './speakers.js'
-export { Testimony } from './testimony.js'
-export { asWrapper, isWrapper } from './twice.js'
-export { isBroad, isMiddleware, isOnlyOnTheWay, type RouteShape, RoutesGuard, Visit } from './visit.js'
+export {
+  AppGuard,
+  type AppOptions,
+  beforeReplay,
+  isBroad,
+  isDeclared,
+  isMiddleware,
+  isOnlyOnTheWay,
+  type RouteShape,
+  RoutesGuard,
+  refusalOf,
+  Visit,
+} from './whole-app.js'

@@ -1,8 +1,9 @@
+/** Reads Node's request for the flow, and leaves its body for the handler. */
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
 import type { Socket } from 'node:net'
 import { mediaTypeOf } from '../../fingerprint/request.js'
-import { chunkPacer, Intake, type MakeRoom } from '../../http/memory/collector.js'
+import { Collector, chunkPacer, Intake, type MakeRoom } from '../../http/memory/collector.js'
 import type { BodyReading, GuardedRequest } from '../../http/route.js'
 import { type Keeper, takeOver } from './members.js'
 import { unseenBody } from './prepare.js'
@@ -158,4 +159,49 @@ class UnreadRequest implements Keeper {
   write(name: PropertyKey, value: unknown): void {
     if (name === 'socket') this.socket = value as Socket
   }
+}
+
+const COPIED = Symbol('unavez.copied')
+type Marked = { [COPIED]?: Parsed }
+
+/**
+ * A copy of the bytes that a parser reads. When a whole app is guarded, its parsers come before the guard, and what they
+ * make cannot be compared as well: large numbers are rounded, uploads lie elsewhere, and validators fill in defaults.
+ */
+export class BodyCopy {
+  private copy: Collector | undefined
+
+  constructor(
+    private readonly raw: IncomingMessage,
+    limit: number,
+  ) {
+    if (raw.readableDidRead) return
+    this.copy = new Collector()
+    // A listener for 'data' would start the flow, and the parser would miss the beginning.
+    const { emit } = raw
+    const copying = (name: string, ...args: unknown[]): boolean => {
+      if (name === 'data' && this.copy && this.copy.size <= limit) this.copy.add(this.bytesOf(args[0]))
+      return Reflect.apply(emit, raw, [name, ...args])
+    }
+    raw.emit = copying
+  }
+
+  /** Leaves the copy for `parsedOrCopied`, if it is whole. */
+  keep(): void {
+    if (this.copy && this.raw.readableEnded) (this.raw as Marked)[COPIED] = { rawBody: this.copy.bytes }
+    this.drop()
+  }
+
+  drop(): void {
+    this.copy = undefined
+  }
+
+  private bytesOf(data: unknown): Buffer {
+    return typeof data === 'string' ? Buffer.from(data, this.raw.readableEncoding ?? 'utf8') : (data as Buffer)
+  }
+}
+
+/** The best that is left of a body that has been read. */
+export function parsedOrCopied(raw: IncomingMessage, parsed: Parsed): Parsed {
+  return (parsed.rawBody === undefined && (raw as Marked)[COPIED]) || parsed
 }

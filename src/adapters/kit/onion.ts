@@ -20,7 +20,7 @@ interface Onion<Context> {
  * That decides the key but is not stored, since it has missed the middleware, which may remove private fields.
  */
 export async function runOnion<Context extends object>(held: SharedResponse, onion: Onion<Context>): Promise<void> {
-  const { speakers, testimony } = held
+  const { speakers, authorship } = held
   const works: Promise<void>[] = []
   let hasReturned = false
 
@@ -29,11 +29,11 @@ export async function runOnion<Context extends object>(held: SharedResponse, oni
     if (hasReturned && !speakers.runningAfter(-1)) return Promise.resolve()
     const speaker = speakers.add()
     const middleware = onion.middleware[index]
-    if (!middleware) testimony.answered(onion.status())
+    if (!middleware) authorship.answered(onion.status())
     const work = speaker.run(async () => {
       try {
         await (middleware ? middleware(speaker.view(onion.context), () => runFrom(index + 1)) : onion.next())
-        if (!speaker.hasPassedOn) testimony.answered(onion.status())
+        if (!speaker.hasPassedOn) authorship.answered(onion.status())
       } catch (error) {
         if (!speaker.hasPassedOn) await held.threw(error)
         throw error

@@ -1,14 +1,23 @@
+/** Starts a request on a route, and decides what happens when two of `idempotent()`'s wrappers lie on its way. */
+
+import { isDeepStrictEqual } from 'node:util'
 import type { LabelsInput } from '../../engine/labels.js'
 import { checkJson } from '../../fingerprint/canonical.js'
 import { parseJson, textOf } from '../../fingerprint/json-text.js'
 import { type Paced, STRETCH } from '../../fingerprint/paced.js'
 import type { Body } from '../../fingerprint/request.js'
 import { type Guard, OPERATION } from '../../http/guard.js'
-import { type Caller, REQUEST_KEY, type Tenant, tenantNameOf, tenantResolver } from '../../http/request.js'
+import {
+  type Caller,
+  REQUEST_KEY,
+  type Tenant,
+  type TenantName,
+  tenantNameOf,
+  tenantResolver,
+} from '../../http/request.js'
 import type { StoredResponse } from '../../http/response.js'
 import type { GuardedRequest, Policy } from '../../http/route.js'
 import { Pass, Run } from '../../http/run/run.js'
-import { CLAIM, type Claim, checkAlike, type Wrapping } from './twice.js'
 
 export interface RouteOptions<Request> extends Policy {
   readonly tenant: Tenant<Request>
@@ -101,4 +110,61 @@ function* jsonIn(body: Body, maxDepth: number): Paced<Record<string, unknown>> {
     value = (yield* checkJson(text, maxDepth)) && (yield* parseJson(text))
   } else value = body.parsed
   return typeof value === 'object' && value !== null ? (value as Record<string, unknown>) : {}
+}
+
+/** As `guard.operationOf`, for code that has no guard at hand. Undefined if no wrapper has let the request run. */
+export function operationOf(request: object): Run['operation'] | undefined {
+  return (request as { [OPERATION]?: Run['operation'] })[OPERATION]
+}
+
+/** An enumerable member, for the reason that `beforeReplay` has one. */
+const WRAPPER = 'unavez.idempotent'
+
+/** Marks what `idempotent()` gives. An outer wrapper that sees the mark leaves the request to it, so its options win. */
+export function asWrapper<Wrapper extends object>(wrapper: Wrapper): Wrapper {
+  return Object.assign(wrapper, { [WRAPPER]: true })
+}
+
+export function isWrapper(value: unknown): boolean {
+  return Object.hasOwn(Object(value), WRAPPER)
+}
+
+/** The settings of one wrapper. */
+interface Wrapping<Request> {
+  readonly guard: Guard
+  readonly policy: Policy
+  tenantOf(request: Request): TenantName | Promise<TenantName>
+}
+
+/** Where a wrapper leaves its claim, on the request. */
+export const CLAIM: unique symbol = Symbol('unavez.claim')
+
+export interface Claim<Request> {
+  readonly by: Wrapping<Request>
+  readonly run: Run
+}
+
+/**
+ * An outer wrapper could not see the inner one, and has claimed the key. Code between them may have had its effect, so
+ * the claim cannot be made again. The inner one may stand aside only if it would have made the same claim.
+ */
+async function checkAlike<Request>(
+  { by: outer, run }: Claim<Request>,
+  inner: Wrapping<Request>,
+  request: Request,
+): Promise<void> {
+  if (outer === inner || run.hasEnded) {
+    throw new Error('unavez has run this request already, and will not run it twice: retry with a new request')
+  }
+  const names = Object.keys({ ...outer.policy, ...inner.policy }) as (keyof Policy)[]
+  const differences: string[] = names.filter((name) => !isDeepStrictEqual(outer.policy[name], inner.policy[name]))
+  if (outer.guard !== inner.guard) differences.push('guard')
+  if (tenantNameOf(await outer.tenantOf(request)) !== tenantNameOf(await inner.tenantOf(request))) {
+    differences.push('tenant')
+  }
+  if (differences.length === 0) return
+  throw new Error(
+    `unavez guards this request twice, with another ${differences.join(' and ')} each time. ` +
+      'Give the route its own idempotent() with nothing wrapped around it, or skip it in the outer one.',
+  )
 }

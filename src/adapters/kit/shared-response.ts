@@ -26,7 +26,7 @@ const ANSWERING = new Set<PropertyKey>(['end', 'send', 'json', 'jsonp'])
  * for whoever speaks for the work, and to the real response for anybody else.
  */
 export class SharedResponse extends HeldResponse {
-  readonly speakers = new Speakers((method, args) => this.hear(method, args))
+  readonly speakers = new Speakers((method, args) => this.noteCall(method, args))
   private handedOver = false
   private othersAnswered = false
 
@@ -36,7 +36,7 @@ export class SharedResponse extends HeldResponse {
     // Redefining a member turns `res` into a hash table. Until then, V8 copies its whole layout for each new member.
     this.divideState()
     this.routeMethods()
-    this.hearAnswersOn(res)
+    this.watchAnswersOn(res)
     divide(res, this.own, ['statusCode', 'statusMessage'], () => this.isDraft())
   }
 
@@ -47,7 +47,7 @@ export class SharedResponse extends HeldResponse {
 
   /**
    * The handler has said its last word, and code that cannot be recognised will write the answer: an error handler, or
-   * the framework. From now on everybody writes to the draft, and the testimony says what that is worth.
+   * the framework. From now on everybody writes to the draft, and the authorship says what that is worth.
    */
   handOver(): void {
     this.handedOver = true
@@ -76,32 +76,32 @@ export class SharedResponse extends HeldResponse {
   }
 
   /** Notes the handler's status before any wrapper of the method can change it. */
-  protected hear(method: PropertyKey, args: readonly unknown[]): void {
-    this.doubtUnlessInView()
-    if (method === 'writeHead') this.testimony.answered(Number(args[0]))
+  protected noteCall(method: PropertyKey, args: readonly unknown[]): void {
+    this.markUncertainUnlessInView()
+    if (method === 'writeHead') this.authorship.answered(Number(args[0]))
     if (!ANSWERING.has(method)) return
-    this.testimony.answered(this.own.headStatus ?? this.own.statusCode)
+    this.authorship.answered(this.own.headStatus ?? this.own.statusCode)
     // A wrapper may finish the answer later, from a callback that has lost the context.
     if (!this.othersAnswered) this.handOver()
   }
 
   /** Outer code can run in the handler's async context too: in a listener to an event that the handler set off. */
-  protected doubtUnlessInView(): void {
-    if (!this.speakers.isInView && !this.testimony.isGiven && !this.own.headersSent) this.testimony.doubt()
+  protected markUncertainUnlessInView(): void {
+    if (!this.speakers.isInView && !this.authorship.isGiven && !this.own.headersSent) this.authorship.markUncertain()
   }
 
   /** A view hears only direct calls. This also hears a helper such as `res.ok`, which uses the real object. */
-  protected hearAnswersOn(target: object): void {
+  protected watchAnswersOn(target: object): void {
     const slots: Methods = {}
     for (const name of ['send', 'json', 'jsonp']) {
       const method = (target as Methods)[name]
       if (!method) continue
-      const hear = (args: unknown[]): void => void (this.speakers.isWorkSpeaking && this.hear(name, args))
-      const heard: Method = function (this: unknown, ...args) {
-        hear(args)
+      const noteCall = (args: unknown[]): void => void (this.speakers.isWorkSpeaking && this.noteCall(name, args))
+      const watched: Method = function (this: unknown, ...args) {
+        noteCall(args)
         return method.apply(this, args)
       }
-      slots[name] = heard
+      slots[name] = watched
     }
     this.divide(target, Object.keys(slots), slots)
   }
@@ -116,7 +116,7 @@ export class SharedResponse extends HeldResponse {
       if (!real) continue
       const route: Method = (...args) => {
         if (this.isDraft() && !(name === 'emit' && CONNECTION_EVENTS.has(args[0]))) {
-          if (SENDING.includes(name)) this.doubtUnlessInView()
+          if (SENDING.includes(name)) this.markUncertainUnlessInView()
           const result = draft[name]?.(...args)
           return result === draft ? res : result
         }

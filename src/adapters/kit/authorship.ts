@@ -5,9 +5,9 @@ import type { Run } from '../../http/run/run.js'
  * What the handler itself has said. Hooks and error handlers may rework its answer before it is whole, so the first
  * word is kept, and the flow compares the final response with it.
  */
-export class Testimony {
+export class Authorship {
   private first: Author | undefined
-  private isDoubted = false
+  private isUncertain = false
 
   constructor(private readonly run?: Pick<Run, 'noteThrow'>) {}
 
@@ -31,14 +31,14 @@ export class Testimony {
   }
 
   /** What seems to be the handler's word may be somebody else's. It can then complete the key, but not free it. */
-  doubt(): void {
-    this.isDoubted = true
+  markUncertain(): void {
+    this.isUncertain = true
   }
 
   /** Who made the final response, which has this status. */
   authorOf(status: number): Author {
     const { first } = this
     const author = !first || (first.by === 'later-code' && first.handlerStatus === status) ? HANDLER : first
-    return this.isDoubted ? { ...author, unsure: true } : author
+    return this.isUncertain ? { ...author, unsure: true } : author
   }
 }
