@@ -1,6 +1,91 @@
-import { UnavailableError, UnknownOutcomeError } from './errors.js'
+/** One call through the client: its options, its attempts, and how it can end. */
+
 import { isPaused, isReplay, type Reading, readError, readResponse, retryAfterMs } from './reading.js'
-import type { Attempt, CallInit, KnownResponse } from './types.js'
+
+export interface ClientOptions {
+  /** The header that carries the key. Default `Idempotency-Key`. */
+  readonly header?: string | undefined
+  /** Default 10. */
+  readonly maxAttempts?: number | undefined
+  /** For the whole call. Default 60,000. */
+  readonly deadlineMs?: number | undefined
+  /** For each attempt, with its response's body, and for `lookup`. Default 20,000. */
+  readonly attemptTimeoutMs?: number | undefined
+  /** The first pause between attempts. It doubles, up to 8 s, with jitter. Default 250. */
+  readonly backoffMs?: number | undefined
+  /** Returns headers for one attempt, such as a fresh signature or token. */
+  readonly sign?: ((attempt: Attempt) => HeadersInit | Promise<HeadersInit>) | undefined
+  /** Asked before the call ends as unknown. Returns the operation's answer if it finds one: absence is no proof. */
+  readonly lookup?: ((last: Attempt) => Promise<Response | undefined>) | undefined
+  readonly fetch?: typeof fetch | undefined
+}
+
+export interface Attempt {
+  readonly method: string
+  readonly url: URL
+  readonly headers: Headers
+  /** The very bytes that are sent. */
+  readonly body: Uint8Array<ArrayBuffer>
+  readonly idempotencyKey: string
+  /** From 1. */
+  readonly number: number
+  readonly signal: AbortSignal
+}
+
+/** Any of the client's options can be set for one call. */
+export interface CallInit extends RequestInit, ClientOptions {
+  readonly idempotencyKey?: string | undefined
+}
+
+/** `answer`: the API processed the request. `rejection`: it clearly refused. An unknown outcome is thrown instead. */
+export interface KnownResponse extends Response {
+  readonly ending: 'answer' | 'rejection'
+  /** It is the response to an earlier attempt, or came from `lookup`. */
+  readonly replayed: boolean
+  readonly idempotencyKey: string
+}
+
+export type IdempotentFetch = (input: string | URL | Request, init?: CallInit) => Promise<KnownResponse>
+
+/** The request may have taken effect. Send it again with the same key, or look it up. Never use a new key. */
+export class UnknownOutcomeError extends Error {
+  override readonly name = 'UnknownOutcomeError'
+  /** The last response said that the request is partly done. Only a retry with the same key finishes it. */
+  readonly paused: boolean
+
+  constructor(
+    readonly idempotencyKey: string,
+    readonly attempts: number,
+    /** The last response, if any came. It does not say what became of the request. */
+    readonly response: Response | undefined,
+    cause: unknown,
+  ) {
+    const paused = isPaused(response)
+    super(
+      paused
+        ? `The request is partly done after ${attempts} attempt(s). Retry with the same key, ${idempotencyKey}, to finish it.`
+        : `The outcome is unknown after ${attempts} attempt(s). Retry with the same key, ${idempotencyKey}, or look it up.`,
+      { cause },
+    )
+    this.paused = paused
+  }
+}
+
+/** The API could not be reached, or could not serve. This call had no effect; an earlier one with its key may have. */
+export class UnavailableError extends Error {
+  override readonly name = 'UnavailableError'
+
+  constructor(
+    readonly idempotencyKey: string,
+    /** The last response, if any came. */
+    readonly response: Response | undefined,
+    cause: unknown,
+  ) {
+    super(`The API is unavailable, and this call had no effect. Try later with the same key, ${idempotencyKey}.`, {
+      cause,
+    })
+  }
+}
 
 const LONGEST_BACKOFF_MS = 8000
 

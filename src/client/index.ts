@@ -1,10 +1,10 @@
+import type { CallInit, ClientOptions, IdempotentFetch } from './call.js'
 import { Call } from './call.js'
 import { randomKey } from './keys.js'
-import type { CallInit, ClientOptions, IdempotentFetch } from './types.js'
 
-export { UnavailableError, UnknownOutcomeError } from './errors.js'
+export type { Attempt, CallInit, ClientOptions, IdempotentFetch, KnownResponse } from './call.js'
+export { UnavailableError, UnknownOutcomeError } from './call.js'
 export { keyFor } from './keys.js'
-export type { Attempt, CallInit, ClientOptions, IdempotentFetch, KnownResponse } from './types.js'
 
 /**
  * A `fetch` that gives each call one idempotency key and retries with it. GET, HEAD and OPTIONS are signed and sent once.

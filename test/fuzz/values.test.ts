@@ -3,9 +3,9 @@ import { deepStrictEqual } from 'node:assert'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { decodeValue, encodeValue, TAG } from '../../src/engine/work/values.js'
-import { typedResponse } from '../../src/ops/console/typed-response.js'
-import { toTime } from '../../src/ops/keys/circumstances.js'
-import { jsonOfValue, payloadOfJson } from '../../src/ops/keys/value-json.js'
+import { typedResponse } from '../../src/ops/console/settle.js'
+import { toTime } from '../../src/ops/keys/listing.js'
+import { jsonOfValue, payloadOfJson } from '../../src/ops/keys/verdict.js'
 import { damaged, holds, jsonOf, outcomeOf, pieces, text } from '../support/fuzz.js'
 
 const NAMES = ['a', '', TAG, 'content', '__proto__', 'toJSON', 'constructor', '0']

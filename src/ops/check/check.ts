@@ -1,7 +1,16 @@
 import { randomUUID } from 'node:crypto'
 import { withOtherAmount } from './bodies.js'
-import { type Finding, fault, finding, holds, type Judgement, type Result, unsure } from './finding.js'
-import { identityOf, valuesOf } from './identity.js'
+import {
+  type CheckFinding,
+  fault,
+  finding,
+  holds,
+  identityOf,
+  type Judgement,
+  type Result,
+  unsure,
+  valuesOf,
+} from './judgement.js'
 import * as probes from './probes.js'
 import { type Credential, type Reply, type Sample, succeeded, Target } from './target.js'
 
@@ -17,15 +26,15 @@ interface CheckOptions extends Sample {
 interface Report {
   readonly result: Exclude<Result, 'skipped'>
   readonly requests: number
-  readonly findings: readonly Finding[]
+  readonly findings: readonly CheckFinding[]
 }
 
 /** Nine single requests, the bursts, and the hang-up with its follow-ups. */
 export const MOST_REQUESTS = 9 + probes.BURSTS * probes.BURST_SIZE + 2 + probes.MOST_POLLS
 
-export async function check(options: CheckOptions, onFinding: (finding: Finding) => void): Promise<Report> {
+export async function check(options: CheckOptions, onFinding: (finding: CheckFinding) => void): Promise<Report> {
   const target = new Target(options)
-  const findings: Finding[] = []
+  const findings: CheckFinding[] = []
   for await (const found of probe(target, options)) {
     findings.push(found)
     onFinding(found)
@@ -39,7 +48,7 @@ export async function check(options: CheckOptions, onFinding: (finding: Finding)
 async function* probe(
   target: Target,
   { idPointer, amountPointer, otherTenant, body }: CheckOptions,
-): AsyncGenerator<Finding> {
+): AsyncGenerator<CheckFinding> {
   const [key, secondKey] = [randomUUID(), randomUUID()]
   const first = await target.send({ key })
   const unusable = !succeeded(first)

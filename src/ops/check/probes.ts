@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { reordered } from './bodies.js'
-import { type Finding, fault, finding, holds, type Judgement, unsure } from './finding.js'
-import type { Identity } from './identity.js'
+import type { Identity } from './judgement.js'
+import { type CheckFinding, fault, finding, holds, type Judgement, unsure } from './judgement.js'
 import { type Credential, type Reply, succeeded, type Target } from './target.js'
 
 export const BURSTS = 3
@@ -38,7 +38,7 @@ function expectReplay({ first, identity }: Baseline, reply: Reply, ifRefused: Ju
   return likeness === 'same-run' ? holds("It got the first request's result.") : fault('It ran again.', PAID_TWICE)
 }
 
-export function retry(baseline: Baseline, reply: Reply): Finding {
+export function retry(baseline: Baseline, reply: Reply): CheckFinding {
   const refused = fault(
     'It was refused, though the first request had finished.',
     'A caller whose response was lost cannot learn what happened.',
@@ -51,7 +51,7 @@ export function retry(baseline: Baseline, reply: Reply): Finding {
   )
 }
 
-export async function reorderedJson(baseline: Baseline): Promise<Finding> {
+export async function reorderedJson(baseline: Baseline): Promise<CheckFinding> {
   const body = reordered(baseline.target.sample.body)
   const reply = await baseline.target.send({ key: baseline.key, body })
   const refused = fault(
@@ -69,7 +69,7 @@ export async function reorderedJson(baseline: Baseline): Promise<Finding> {
 export async function changedAmount(
   { target, key, first, identity }: Baseline,
   changed: { pointer: string; body: string } | undefined,
-): Promise<Finding> {
+): Promise<CheckFinding> {
   if (!changed)
     return finding(
       'changed-amount',
@@ -90,7 +90,7 @@ export async function changedAmount(
   return finding('changed-amount', `The same key, with 1 added to ${changed.pointer}.`, [reply], judge())
 }
 
-export async function badKey({ target }: Baseline, kind: 'missing' | 'malformed'): Promise<Finding> {
+export async function badKey({ target }: Baseline, kind: 'missing' | 'malformed'): Promise<CheckFinding> {
   const reply = await target.send({ key: kind === 'missing' ? undefined : `${randomUUID()} ${'x'.repeat(300)}` })
   const cost =
     kind === 'missing'
@@ -109,9 +109,9 @@ export async function badKey({ target }: Baseline, kind: 'missing' | 'malformed'
   )
 }
 
-export async function bursts({ target, identity }: Baseline): Promise<Finding> {
+export async function bursts({ target, identity }: Baseline): Promise<CheckFinding> {
   const sent = `${BURST_SIZE} copies at once under one new key, up to ${BURSTS} times.`
-  let doubt: Finding | undefined
+  let doubt: CheckFinding | undefined
   let replies: Reply[] = []
   for (let burst = 0; burst < BURSTS; burst++) {
     replies = await target.sendTogether({ key: randomUUID() }, BURST_SIZE)
@@ -143,9 +143,9 @@ export async function hangUp(
   { target, runMs }: Baseline,
   marked: ((reply: Reply) => boolean) | undefined,
   otherBody: string | undefined,
-): Promise<Finding> {
+): Promise<CheckFinding> {
   const key = randomUUID()
-  const found = (replies: Reply[], judgement: Judgement): Finding =>
+  const found = (replies: Reply[], judgement: Judgement): CheckFinding =>
     finding(
       'hang-up',
       `The sample under a new key, hanging up after ${Math.ceil(runMs / 2)} ms; then that key again.`,
@@ -190,7 +190,7 @@ export async function otherTenant(
   { target, key, first, identity }: Baseline,
   credential: Credential,
   otherBody: string | undefined,
-): Promise<Finding> {
+): Promise<CheckFinding> {
   const copy = await target.send({ key, credential })
   // A guard that knows callers only by their credentials must take an exact copy for a retry after a rotation.
   const other = refusesKey(copy) && otherBody ? await target.send({ key, credential, body: otherBody }) : undefined

@@ -1,9 +1,12 @@
+/** The endpoint under test, and the requests that are signed and sent to it. */
+
+import { exec } from 'node:child_process'
 import { type ClientRequest, request as httpRequest, type IncomingHttpHeaders } from 'node:http'
 import { request as httpsRequest } from 'node:https'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { messageOf } from '../../engine/events.js'
+import { Collector } from '../../http/memory/collector.js'
 import type { Profile } from '../../http/profiles.js'
-import type { Signer } from './signer.js'
 
 /** How one tenant authenticates. */
 export interface Credential {
@@ -107,17 +110,16 @@ export class Target {
         })
       request.setNoDelay(true)
       request.on('error', fail).on('response', (response) => {
-        let text = ''
-        response.setEncoding('utf8').on('error', fail)
-        response.on('data', (chunk: string) => {
-          text += chunk
-          if (text.length > LARGEST_REPLY) request.destroy(new Error('the response is larger than 1 MiB'))
+        const body = new Collector()
+        response.on('error', fail).on('data', (chunk: Buffer) => {
+          body.add(chunk)
+          if (body.size > LARGEST_REPLY) request.destroy(new Error('the response is larger than 1 MiB'))
         })
         response.on('end', () =>
           resolve({
             status: response.statusCode ?? 0,
             headers: response.headers,
-            body: text,
+            body: body.take().toString(),
             ms: performance.now() - startedAt,
           }),
         )
@@ -133,4 +135,42 @@ export class Target {
       },
     }
   }
+}
+
+/** What a signing command is told about the request that it signs. */
+interface Unsigned {
+  readonly method: string
+  readonly url: URL
+  readonly key: string | undefined
+  readonly body: Uint8Array
+}
+
+/** Gives the headers that sign one request. */
+export type Signer = (request: Unsigned) => Promise<Readonly<Record<string, string>>>
+
+/**
+ * Runs the user's shell command for one request, and returns the lines that it printed. The request reaches it through
+ * its environment and its standard input, so no part of it is ever read by the shell.
+ */
+export function runSigningCommand(command: string, request: Unsigned, timeoutMs: number): Promise<string[]> {
+  const { method, url, key = '', body } = request
+  const env = {
+    ...process.env,
+    REQUEST_METHOD: method,
+    REQUEST_URL: url.href,
+    REQUEST_PATH: url.pathname + url.search,
+    REQUEST_KEY: key,
+  }
+  return new Promise((resolve, reject) => {
+    const child = exec(command, { env, timeout: timeoutMs }, (error, stdout, stderr) => {
+      const lines = stdout.split('\n').filter((line) => line.trim() !== '')
+      // The command line may hold a secret, so the error, which repeats it, is not passed on.
+      const failure = error?.killed ? 'timed out' : error ? `ended with ${error.code ?? error.signal}` : undefined
+      if (failure) reject(new Error(`The signing command ${failure}. ${stderr.slice(0, 500)}`.trim()))
+      else if (lines.length === 0) reject(new Error("The signing command printed nothing: it must print 'Name: value'"))
+      else resolve(lines)
+    })
+    // A command that signs no body may end without reading it.
+    child.stdin?.on('error', () => {}).end(body)
+  })
 }

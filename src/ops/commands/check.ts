@@ -5,8 +5,8 @@ import { isJson, textOf } from '../../fingerprint/json-text.js'
 import { isLoopback } from '../../http/listen.js'
 import { type ProfileName, profiles } from '../../http/profiles.js'
 import { check, MOST_REQUESTS } from '../check/check.js'
-import type { Finding } from '../check/finding.js'
-import { runSigningCommand, type Signer } from '../check/signer.js'
+import type { CheckFinding } from '../check/judgement.js'
+import { runSigningCommand, type Signer } from '../check/target.js'
 import { collect, headersOf } from './options.js'
 import { printable, printableJson } from './terminal.js'
 
@@ -108,7 +108,7 @@ function signerOf(flag: string, command: string | undefined, timeoutMs: number):
     headersOf(`A line that ${flag} printed`, await runSigningCommand(command, request, timeoutMs))
 }
 
-function textFor({ check: name, result, explanation, sent, received, cost }: Finding): string {
+function textFor({ check: name, result, explanation, sent, received, cost }: CheckFinding): string {
   const lines = [`${WORDS[result].padEnd(15)}${name}: ${explanation}`]
   if (result === 'fault' || result === 'could-not-tell') {
     const details = [`sent: ${sent}`, ...received.map((reply) => `got:  ${reply}`), ...(cost ? [`cost: ${cost}`] : [])]

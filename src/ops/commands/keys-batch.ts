@@ -3,10 +3,9 @@
 import { type Action, carryOut, type Result } from '../console/actions.js'
 import type { Keys } from '../keys/keys.js'
 import { inParallel } from '../keys/parallel.js'
-import { confirm, counted, Progress } from './dialogue.js'
 import { fileError, KEEP_AS_TEXT } from './keys-file.js'
 import type { Flags } from './keys-flags.js'
-import { printable, printableJson, table } from './terminal.js'
+import { confirm, counted, Progress, printable, printableJson, table } from './terminal.js'
 
 export interface Entry {
   readonly action: Action

@@ -4,8 +4,7 @@ import { isStorableName, type KeyId, nameOf } from '../../engine/storage/store.j
 import type { Ruling } from '../console/actions.js'
 import type { KeyJson } from '../console/present.js'
 import type { Spelling } from '../console/settle.js'
-import { typedResponse } from '../console/typed-response.js'
-import { typedValue } from '../console/typed-value.js'
+import { typedResponse, typedValue } from '../console/settle.js'
 import type { KeyVerdict } from '../keys/keys.js'
 import { readSheet, type SheetRow, textCell, textIn } from './keys-sheet.js'
 

@@ -1,16 +1,17 @@
-/** The flags that several `keys` commands share, and the keys that they choose. */
+/** The flags of the `keys` commands, and the keys and the verdict that they choose. */
+
+import { readFileSync } from 'node:fs'
 import { userInfo } from 'node:os'
-import type { Command } from 'commander'
+import { type Command, Option } from 'commander'
 import { toMilliseconds } from '../../engine/duration.js'
 import type { KeyInfo } from '../../engine/key-info.js'
+import { shellWord } from '../../engine/shell-word.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { keyJson } from '../console/present.js'
-import { refusalText } from '../console/settle.js'
-import { pagesOf } from '../console/summary.js'
-import { toTime } from '../keys/circumstances.js'
-import type { KeyChange, KeyFilter, Keys, Signature } from '../keys/keys.js'
-import { SPELLING, type VerdictFlags } from './keys-verdict.js'
-import { collect } from './options.js'
+import { refusalText, type Spelling, typedResponse, typedValue } from '../console/settle.js'
+import { type KeyChange, type KeyFilter, type Keys, type KeyVerdict, pagesOf, type Signature } from '../keys/keys.js'
+import { toTime } from '../keys/listing.js'
+import { collect, headersOf, wholeNumber } from './options.js'
 import { printable, printableJson } from './terminal.js'
 
 interface FilterFlags {
@@ -120,4 +121,63 @@ export function reportUnreadable({ tenant, key }: KeyId): void {
 
 function flagFor(name: string): string {
   return `--${name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`
+}
+
+interface VerdictFlags {
+  readonly step?: string
+  readonly executed?: true
+  readonly notExecuted?: true
+  readonly force?: true
+  readonly valueFile?: string
+  readonly status?: string
+  readonly bodyFile?: string
+  readonly header?: string[]
+}
+
+const RESPONSE_FLAGS = ['status', 'bodyFile', 'header']
+
+export const SPELLING: Spelling = {
+  // A step's name may come from a request, and a person will paste this into a shell.
+  step: (name) => `--step ${shellWord(name)}`,
+  value: '--value-file FILE',
+  response: '--status N --body-file FILE',
+  force: 'add --force',
+}
+
+export function addVerdictOptions(command: Command): void {
+  command
+    .option('--step <name>', 'the step that is in doubt, if the key has one')
+    .option('--executed', 'money moved: give --value-file, or --status and --body-file')
+    .addOption(
+      new Option('--value-file <file>', 'what the step or the work of once would have returned, as JSON').conflicts(
+        RESPONSE_FLAGS,
+      ),
+    )
+    .option('--status <n>', "of the response that a route's retries get")
+    .option('--body-file <file>', 'the body of that response')
+    .option('--header <header>', "a header of that response, as 'Name: value' (repeatable)", collect)
+    .addOption(
+      new Option('--not-executed', 'it did not and never can: the work or the step may run again').conflicts([
+        'executed',
+        'valueFile',
+        ...RESPONSE_FLAGS,
+      ]),
+    )
+    .option('--force', 'accept --not-executed before the grace period ends')
+}
+
+export function verdictOf({ executed, notExecuted, valueFile, status, bodyFile, header }: VerdictFlags): KeyVerdict {
+  if (notExecuted) return { outcome: 'not-executed' }
+  if (executed && valueFile) return { outcome: 'executed', json: typedValue(readFileSync(valueFile)) }
+  if (!executed || !status || !bodyFile) {
+    throw new Error(
+      `Give a verdict: --executed ${SPELLING.value} for a step or once, --executed ${SPELLING.response} for a route, or --not-executed`,
+    )
+  }
+  const response = typedResponse(
+    wholeNumber('--status', status, 200, 599),
+    headersOf('--header', header),
+    readFileSync(bodyFile),
+  )
+  return { outcome: 'executed', response }
 }

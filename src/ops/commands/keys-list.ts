@@ -1,13 +1,13 @@
 /** `keys list` and `keys show`. */
+
 import { once } from 'node:events'
-import { type KeyJson, keyDetail, keyJson } from '../console/present.js'
-import { pagesOf } from '../console/summary.js'
-import type { KeyFilter, Keys } from '../keys/keys.js'
+import type { ErrorKind } from '../../model/record.js'
+import { type KeyDetail, type KeyJson, keyDetail, keyJson, type ResponseJson } from '../console/present.js'
+import { type KeyFilter, type Keys, pagesOf } from '../keys/keys.js'
 import { worksheetOf } from './keys-file.js'
 import { type Flags, filterOf, find, reportUnreadable } from './keys-flags.js'
-import { keysCsv, keysTable, keyText } from './keys-output.js'
 import { wholeNumber } from './options.js'
-import { printableJson } from './terminal.js'
+import { printable, printableJson, table } from './terminal.js'
 
 interface ListFlags extends Flags, Pick<KeyFilter, 'state' | 'key' | 'search' | 'contradicted' | 'after'> {
   readonly operation?: string
@@ -54,4 +54,111 @@ export async function show(keys: Keys, { tenant, json }: Flags, name = ''): Prom
 
 async function write(text: string): Promise<void> {
   if (!process.stdout.write(text)) await once(process.stdout, 'drain')
+}
+
+/** The columns of the CSV, and the first lines of `show`. */
+const FACTS: readonly (readonly [name: string, read: (key: KeyJson) => string | null | undefined])[] = [
+  ['tenant', (key) => key.tenant],
+  ['key', (key) => key.key],
+  ['state', (key) => key.state],
+  ['operationId', (key) => key.operationId],
+  ['route', (key) => key.route],
+  ['cause', (key) => key.cause],
+  ['claimedAt', (key) => key.claimedAt],
+  ['unknownSince', (key) => key.unknownSince],
+  ['expiresAt', (key) => key.expiresAt],
+  ['request', (key) => key.request],
+  ['errorName', (key) => key.error?.name],
+  ['errorCode', (key) => key.error?.code],
+  ['stepInDoubt', (key) => key.stepInDoubt],
+  ['stepInDoubtId', (key) => key.steps.find(({ state }) => state === 'in-doubt')?.id],
+  ['resumesAt', (key) => key.resumesAt],
+]
+
+const errorLine = ({ name, code }: ErrorKind): string => (code ? `${name} ${code}` : name)
+
+const labelsLine = ({ labels }: KeyJson): string =>
+  Object.entries(labels)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(' ')
+
+function keysTable(keys: readonly KeyJson[]): string {
+  const rows = keys.map((key) => [
+    key.claimedAt,
+    key.state,
+    key.tenant,
+    key.key,
+    key.request ?? '-',
+    key.cause ?? '-',
+    key.error ? errorLine(key.error) : '-',
+    key.stepInDoubt ?? '-',
+    labelsLine(key),
+  ])
+  return table([['CLAIMED', 'STATE', 'TENANT', 'KEY', 'REQUEST', 'CAUSE', 'ERROR', 'IN DOUBT', 'LABELS'], ...rows])
+}
+
+export function keyText(key: KeyDetail): string {
+  const facts = [
+    ...FACTS.map(([name, read]) => [name, read(key) ?? '']),
+    ['resumedBy', (key.state === 'paused' && key.resumedBy) || ''],
+    ['graceEndsAt', key.graceEndsAt ?? ''],
+    ...Object.entries(key.labels).map(([name, value]) => [`label ${name}`, value]),
+    ...key.history.map(({ at, type, attemptId: _attempt, ...details }) => [
+      'history',
+      `${at} ${type} ${JSON.stringify(details)}`,
+    ]),
+    ['response', responseLine(key.response)],
+  ]
+  const parts = [table(facts.filter(([, value]) => value)), key.steps.length > 0 && stepsTable(key), adviceOn(key)]
+  return parts.filter(Boolean).join('\n\n')
+}
+
+function responseLine(response: ResponseJson): string {
+  if (!response) return 'none stored'
+  return 'error' in response ? response.error : `${response.status} ${response.body.slice(0, 2000)}`
+}
+
+function stepsTable({ steps }: KeyDetail): string {
+  const rows = steps.map(({ name, state, id, startedAt, value, error }) => {
+    const returned = value && ('error' in value ? `(hidden: ${value.error})` : value.text)
+    return [name, state, id, startedAt, returned ?? (error ? `(threw ${errorLine(error)})` : '-')]
+  })
+  return table([['STEP', 'STATE', 'ID', 'STARTED', 'VALUE'], ...rows])
+}
+
+/** For the keys on which the usual advice, to ask the provider about the operation id, would be wrong. */
+function adviceOn({ verdictOn, cause, steps, observed, hadEffect }: KeyJson): string | undefined {
+  if (verdictOn === 'step' && hadEffect)
+    return 'The step had its effect, but its value was not stored. An "executed" verdict gives it one.'
+  if (verdictOn === 'step') return "Ask the provider about the id of the step in doubt, not about the operation's."
+  if (verdictOn === 'result')
+    return 'It was executed, but its result was not stored. An "executed" verdict gives it one.'
+  if (verdictOn === 'key' && observed)
+    return 'It ran in observe mode, so the provider may never have got the operation id. Ask by its labels and its times.'
+  if (cause === 'keeps-failing') return 'Nothing is in doubt. Mend the error, then try again with --not-executed.'
+  if (cause === 'steps-changed') return 'The code does not match these steps. Roll it back, and the key can resume.'
+  if (verdictOn === 'key' && steps.length > 0)
+    return "Ask the providers about the steps' ids, not about the operation's."
+  return undefined
+}
+
+/** Each label has a column of its own. */
+function* keysCsv(keys: readonly KeyJson[]): Generator<string> {
+  const names = [...new Set(keys.flatMap(({ labels }) => Object.keys(labels)))].sort()
+  const line = (cells: readonly string[]): string => `${cells.map(cellOf).join(',')}\r\n`
+  // Without a BOM, Excel misreads accents.
+  if (keys.some((key) => /\P{ASCII}/u.test(key.tenant + key.key + key.stepInDoubt + labelsLine(key)))) yield '\ufeff'
+  yield line([...FACTS.map(([name]) => name), ...names.map((name) => `label.${name}`)])
+  for (const key of keys) {
+    yield line([
+      ...FACTS.map(([, read]) => read(key) ?? ''),
+      ...names.map((name) => (Object.hasOwn(key.labels, name) ? (key.labels[name] ?? '') : '')),
+    ])
+  }
+}
+
+/** An apostrophe keeps a formula as text, also after a semicolon, where Excel splits cells in many countries. */
+function cellOf(value: string): string {
+  const text = /^-\d+(\.\d+)?$/.test(value) ? value : printable(value).replace(/(^|;)(?=[\s"]*[=+\-@＝＋－＠])/g, "$1'")
+  return /[",;]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text
 }

@@ -9,7 +9,7 @@ import { answerApi, problem, type Reply } from './api.js'
 import { createMetrics, type Watched } from './metrics.js'
 import { type Operator, operatorFinder } from './operators.js'
 import { pageFiles } from './page-files.js'
-import { type StoreHealth, storeHealth } from './store-health.js'
+import { type StoreHealth, storeHealth } from './summary.js'
 
 export interface AdminOptions extends StoreOptions {
   /** A token that people share, of at least 16 characters. The console and its API need this or `operators`. */

@@ -1,19 +1,91 @@
-/** The JSON API behind the console. Its caller has checked the token. */
+/** The JSON API behind the console: what it takes, and its routes. Its caller has checked the token. */
 
 import type { IncomingMessage } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { z } from 'zod'
 import { messageOf } from '../../engine/events.js'
 import { UnreadableRecordError } from '../../engine/storage/errors.js'
-import { toTime } from '../keys/circumstances.js'
-import type { KeyChange, Keys } from '../keys/keys.js'
+import { isStorableName } from '../../engine/storage/store.js'
+import { STATES } from '../../model/record.js'
+import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
+import { toTime } from '../keys/listing.js'
 import { inParallel } from '../keys/parallel.js'
 import { carryOut, verdictAction } from './actions.js'
-import * as requests from './api-requests.js'
 import type { Caller } from './operators.js'
 import { iso, keyDetail, keyJson } from './present.js'
-import { refusalText, type Spelling, settleKey } from './settle.js'
+import { refusalText, type Spelling, settleKey, typedResponse, typedValue } from './settle.js'
 import { summarize } from './summary.js'
+
+const MOST_KEYS_IN_A_CALL = 500
+
+const storableName = z.string().refine(isStorableName, 'write 1 to 255 characters')
+const text = z.string().optional()
+const signature = { by: z.string().nullish(), reason: z.string() }
+
+const KEY_ID = z.strictObject({ tenant: storableName, key: storableName })
+
+const KEY_FILTER = KEY_ID.partial().extend({
+  state: z.enum([...STATES, 'open']).optional(),
+  label: z.string().includes('=').optional(),
+  search: text,
+  exact: text,
+  operationId: text,
+  contradicted: z.stringbool().optional(),
+  cause: text,
+  route: text,
+  since: text,
+  until: text,
+  olderThan: text,
+  newerThan: text,
+  after: text,
+  limit: z.coerce.number().int().min(1).max(1000).optional(),
+})
+
+const REPORT_FILTER = z.strictObject({ days: z.coerce.number().optional(), tenant: storableName.optional() })
+
+const CHANGE = KEY_ID.extend({ ...signature, revision: z.number().optional() })
+
+const MARKING = KEY_ID.extend({ ...signature, retention: text })
+
+const notExecuted = { outcome: z.literal('not-executed'), force: z.boolean().optional() }
+const executed = {
+  outcome: z.literal('executed'),
+  response: z
+    .strictObject({ status: z.number(), headers: z.record(z.string(), z.string()).default({}), body: text })
+    .optional(),
+  value: z.string('write it as JSON text, in a string, so that no number is rounded on the way').optional(),
+}
+
+const verdictOnOne = CHANGE.extend({ attemptId: text, step: z.string().nullish() })
+const VERDICT = z.discriminatedUnion('outcome', [verdictOnOne.extend(notExecuted), verdictOnOne.extend(executed)])
+
+const verdictOnMany = z.strictObject({
+  keys: z
+    .array(KEY_ID.extend({ attemptId: z.string(), step: z.string().nullish() }))
+    .min(1)
+    .max(MOST_KEYS_IN_A_CALL),
+  ...signature,
+  until: z.string().optional(),
+  dryRun: z.boolean().optional(),
+})
+const MANY_VERDICTS = z.discriminatedUnion('outcome', [
+  verdictOnMany.extend(notExecuted),
+  verdictOnMany.extend(executed),
+])
+
+function verdictOf(given: z.infer<typeof VERDICT | typeof MANY_VERDICTS>): KeyVerdict {
+  if (given.outcome === 'not-executed') return { outcome: 'not-executed' }
+  const { outcome, response, value } = given
+  if (value !== undefined && !response) return { outcome, json: typedValue(Buffer.from(value)) }
+  if (value !== undefined || !response) {
+    throw new TypeError('Give either "value", for a step or a key of once, or "response", for a key of a route')
+  }
+  const { status, headers, body } = response
+  return {
+    outcome,
+    response: body === undefined ? { status, headers } : typedResponse(status, headers, Buffer.from(body)),
+  }
+}
 
 export type Reply = readonly [status: number, body: object]
 
@@ -66,40 +138,40 @@ async function route(
     case 'GET /api/summary':
       return [200, await summarize(keys)]
     case 'GET /api/report':
-      return [200, await keys.report(requests.reportFilter.parse(query))]
+      return [200, await keys.report(REPORT_FILTER.parse(query))]
     case 'GET /api/keys': {
       const labels = Object.fromEntries(searchParams.getAll('label').map((label) => label.split(/=(.*)/s, 2)))
-      const page = await keys.list({ ...requests.filter.parse(query), labels })
+      const page = await keys.list({ ...KEY_FILTER.parse(query), labels })
       return [
         200,
         { now: iso(page.now), keys: page.keys.map(keyJson), unreadable: page.unreadable, next: page.next ?? null },
       ]
     }
     case 'GET /api/key': {
-      const key = await keys.get(requests.id.parse(query))
+      const key = await keys.get(KEY_ID.parse(query))
       return key ? [200, await keyDetail(keys, key)] : changed({ done: false, refusal: 'not-found' })
     }
     case 'POST /api/resolve': {
-      const given = requests.verdict.parse(await json(req))
+      const given = VERDICT.parse(await json(req))
       const options = { ...given, ...caller.sign(given), step: given.step ?? undefined }
-      return changed(await settleKey(keys, given, requests.verdictOf(given), options, SPELLING))
+      return changed(await settleKey(keys, given, verdictOf(given), options, SPELLING))
     }
     case 'POST /api/resolve-many':
       return [200, { results: await resolveMany(keys, caller, await json(req)) }]
     case 'POST /api/free': {
-      const given = requests.change.parse(await json(req))
+      const given = CHANGE.parse(await json(req))
       return changed(await keys.free(given, { ...given, ...caller.sign(given) }))
     }
     case 'POST /api/mark-taken': {
-      const given = requests.marking.parse(await json(req))
+      const given = MARKING.parse(await json(req))
       return changed(await keys.markTaken(given, { ...given, ...caller.sign(given) }))
     }
     case 'POST /api/mark-handled': {
-      const given = requests.change.parse(await json(req))
+      const given = CHANGE.parse(await json(req))
       return changed(await keys.markHandled(given, { ...given, ...caller.sign(given) }))
     }
     case 'POST /api/erase': {
-      const given = requests.change.parse(await json(req))
+      const given = CHANGE.parse(await json(req))
       return changed(await keys.erase(given, { ...given, ...caller.sign(given) }))
     }
     default:
@@ -108,8 +180,8 @@ async function route(
 }
 
 function resolveMany(keys: Keys, caller: Caller, body: unknown): Promise<object[]> {
-  const given = requests.manyVerdicts.parse(body)
-  const verdict = requests.verdictOf(given)
+  const given = MANY_VERDICTS.parse(body)
+  const verdict = verdictOf(given)
   const options = { ...caller.sign(given), force: 'force' in given && given.force === true }
   const until = given.until === undefined ? undefined : toTime('until', given.until)
   return inParallel(given.keys, async ({ tenant, key, attemptId, step }) => {

@@ -7,7 +7,7 @@ import type { ResponseHeaders } from '../../http/response.js'
 import { hasUnhandledContradiction } from '../../model/overrides.js'
 import type { ErrorKind, HistoryEntry } from '../../model/record.js'
 import type { Keys } from '../keys/keys.js'
-import { hasTags, jsonOfValue } from '../keys/value-json.js'
+import { hasTags, jsonOfValue } from '../keys/verdict.js'
 import { type Resumer, resumerOf } from './summary.js'
 
 const LONGEST_VALUE_TEXT = 2000

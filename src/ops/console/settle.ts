@@ -1,6 +1,13 @@
-/** A person's verdict, from the command line or the admin API: whether it fits its key, and what follows it. */
+/**
+ * A person's verdict, from the command line or the admin API: whether what was typed is sound, whether it fits its
+ * key, and what follows it.
+ */
+
 import type { KeyInfo } from '../../engine/key-info.js'
 import type { KeyId } from '../../engine/storage/store.js'
+import { isJson, textOf } from '../../fingerprint/json-text.js'
+import { FORM, isJsonType, mediaTypeOf } from '../../fingerprint/request.js'
+import type { ResponseHeaders, ResponseInput } from '../../http/response.js'
 import type { KnownOutcome } from '../../model/record.js'
 import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
 import type { ResolveOptions } from '../keys/verdict.js'
@@ -126,4 +133,66 @@ function whichStep({ steps, stepInDoubt }: KeyInfo, spelling: Spelling): string 
   const step = steps.find(({ name }) => name === stepInDoubt)
   if (!step) return 'No step of this key is in doubt. To settle the key as a whole, name no step.'
   return `Only the step "${step.name}" is in doubt. Ask the provider about its id, ${step.id}, then give ${spelling.step(step.name)}, with ${spelling.value} if it was executed.`
+}
+
+const WITHOUT_BODY = [204, 205, 304]
+
+/** A response that a person typed or saved. It will be replayed for good, so a doubtful one is refused. */
+export function typedResponse(status: number, headers: ResponseHeaders, body: Uint8Array): ResponseInput {
+  const header = (name: string): string | undefined =>
+    Object.entries(headers)
+      .find(([given]) => given.toLowerCase() === name)?.[1]
+      .toString()
+      .trim()
+  const text = textOf(body)
+
+  if (text?.trim() === '') {
+    if (WITHOUT_BODY.includes(status) || header('content-length') === '0') return { status, headers }
+    throw new RangeError('The body is blank: write what the caller should have got, or give status 204 for no body')
+  }
+  if (WITHOUT_BODY.includes(status)) {
+    throw new RangeError(`A response with status ${status} has no body: leave the body empty, or give another status`)
+  }
+
+  const isUtf8 = text !== undefined && !text.includes('\0')
+  if ((header('content-encoding') ?? 'identity') !== 'identity') {
+    if (isUtf8) throw new RangeError('The body is not compressed: leave out the Content-Encoding header')
+    return { status, headers, body }
+  }
+
+  const contentType = header('content-type')
+  if (contentType !== undefined && !promisesUtf8(contentType)) return { status, headers, body }
+  if (!isUtf8) {
+    throw new RangeError(`The body is not UTF-8: save it as UTF-8${contentType ? '' : ', or give its Content-Type'}`)
+  }
+
+  if (contentType !== undefined) {
+    if (isJsonType(mediaTypeOf(contentType)) && !isJson(text)) {
+      throw new RangeError('The Content-Type says JSON, but the body is not valid JSON: correct it')
+    }
+    return { status, headers, body: text }
+  }
+  if (/^\s*[{[]/.test(text) && !isJson(text)) {
+    throw new RangeError('The body starts like JSON but is not valid JSON: correct it, or give its Content-Type')
+  }
+  const type = isJson(text) ? 'application/json' : 'text/plain'
+  return { status, headers: { ...headers, 'content-type': `${type}; charset=utf-8` }, body: text }
+}
+
+/** Callers read JSON as UTF-8 whatever its charset says. Other text is UTF-8 unless it names another. */
+function promisesUtf8(contentType: string): boolean {
+  const type = mediaTypeOf(contentType)
+  if (isJsonType(type)) return true
+  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1] ?? 'utf-8'
+  return /^utf-?8$/i.test(charset) && (type.startsWith('text/') || type === FORM)
+}
+
+/** The JSON text of a value that a person typed or saved. The code will get it for good, so a doubtful one is refused. */
+export function typedValue(bytes: Uint8Array): string {
+  const text = textOf(bytes)
+  if (text === undefined || text.includes('\0')) throw new RangeError('The value is not UTF-8: save it as UTF-8')
+  if (text.trim() === '') {
+    throw new RangeError('The value is blank: write what the code would have returned as JSON, or null for nothing')
+  }
+  return text.trim()
 }

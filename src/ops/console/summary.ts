@@ -1,8 +1,9 @@
+/** The figures of a whole store, for the console and the gauges: its open keys, and its health. */
+
 import type { KeyInfo } from '../../engine/key-info.js'
-import { nameOf } from '../../engine/storage/store.js'
-import type { KeyFilter, KeyPage, Keys } from '../keys/keys.js'
-import { StepLabels } from './step-labels.js'
-import { type StoreHealth, storeHealth } from './store-health.js'
+import { withoutIds } from '../../engine/standing.js'
+import { type KeyId, type StopCause, StoreStoppedError } from '../../engine/storage/store.js'
+import type { Keys } from '../keys/keys.js'
 
 /** What resumes a paused key: its caller's retry, or for a defined operation the background. */
 export const RESUMERS = ['retry', 'background'] as const
@@ -40,21 +41,6 @@ const AGES: readonly (readonly [label: string, fromMs: number])[] = [
   ['> 7 d', 10_080 * MINUTE],
 ]
 
-/** The pages of a listing, up to `filter.limit` keys. A store may give a key again on the next page; this does not. */
-export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyFilter): AsyncGenerator<KeyPage> {
-  let { after } = filter
-  let previous = new Set<string>()
-  for (let left = limit; left > 0; ) {
-    const page = await keys.list({ ...filter, after, limit: Math.min(left, 2000) })
-    const fresh = page.keys.filter((key) => !previous.has(nameOf(key)))
-    yield { ...page, keys: fresh }
-    if (page.next === undefined) return
-    previous = new Set(page.keys.map(nameOf))
-    left -= fresh.length
-    after = page.next
-  }
-}
-
 export function resumerOf({ attempt }: KeyInfo): Resumer {
   return attempt?.isDefined ? 'background' : 'retry'
 }
@@ -68,8 +54,8 @@ export async function countKeys(keys: Keys, stepLabels: StepLabels): Promise<Cou
   const unknown = { count: 0, oldestMs: 0 }
   const paused = { retry: { count: 0, oldestMs: 0 }, background: { count: 0, oldestMs: 0 } }
   const ages = AGES.map(([label, fromMs]) => ({ label, fromMs, count: 0 }))
-  const causes = new Tally<{ state: string; cause: string }>()
-  const steps = new Tally<{ route: string; step: string }>()
+  const causes = new CountsByGroup<{ state: string; cause: string }>()
+  const steps = new CountsByGroup<{ route: string; step: string }>()
 
   const { groups, overdueMs, unreadable } = await keys.census(AGES.slice(1).map(([, fromMs]) => fromMs))
   for (const { state, cause, queue, route, step, count, oldestMs, reached } of groups) {
@@ -96,7 +82,7 @@ export async function countKeys(keys: Keys, stepLabels: StepLabels): Promise<Cou
   }
 }
 
-class Tally<Group extends object> {
+class CountsByGroup<Group extends object> {
   private readonly groups = new Map<string, Counted<Group>>()
 
   add(group: Group, count: number): void {
@@ -106,5 +92,36 @@ class Tally<Group extends object> {
 
   all(): Counted<Group>[] {
     return [...this.groups.values()]
+  }
+}
+
+export type StoreHealth = 'ready' | 'store-unavailable' | `store-${StopCause}`
+
+/** Whether the store would take a claim now, and if not, why. */
+export async function storeHealth(keys: Pick<Keys, 'probe'>): Promise<StoreHealth> {
+  try {
+    await keys.probe()
+    return 'ready'
+  } catch (error) {
+    return error instanceof StoreStoppedError ? `store-${error.stopCause}` : 'store-unavailable'
+  }
+}
+
+const MOST_LABELS_FOR_A_ROUTE = 50
+
+/** Step names as metric labels. A name may be generated, and each new label is a series that Prometheus must keep. */
+export class StepLabels {
+  private readonly byRoute = new Map<string, Set<string>>()
+
+  labelOf(route: string, step: string, id: KeyId): string {
+    return this.admit(route, withoutIds(step, id))
+  }
+
+  /** For a name whose ids are hidden already. */
+  admit(route: string, label: string): string {
+    const known = this.byRoute.get(route) ?? new Set()
+    this.byRoute.set(route, known)
+    if (known.size < MOST_LABELS_FOR_A_ROUTE) known.add(label)
+    return known.has(label) ? label : '(other)'
   }
 }

@@ -5,18 +5,29 @@ import { checkOptionNames } from '../../engine/options.js'
 import { createParts } from '../../engine/parts.js'
 import { STORE_OPTION_NAMES, type StoreOptions } from '../../engine/settings.js'
 import { noteTenant } from '../../engine/storage/notes.js'
-import type { KeyId } from '../../engine/storage/store.js'
-import { decodeValue } from '../../engine/work/values.js'
-import type { StoredResponse } from '../../http/response.js'
+import { type KeyId, nameOf } from '../../engine/storage/store.js'
+import { decodeValue, isValue, jsonIn } from '../../engine/work/values.js'
+import { type StoredResponse, unpackResponse } from '../../http/response.js'
 import { current } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
 import { objectionTo, settle } from '../../model/verdicts.js'
 import { type Census, takeCensus } from './census.js'
-import { type ChangeOptions, changeKey, checkSignature, type KeyChange, type KeyParts, NOT_FOUND } from './changes.js'
+import {
+  type ChangeOptions,
+  changeKey,
+  checkSignature,
+  type FreeOptions,
+  freeKey,
+  type KeyChange,
+  type KeyParts,
+  type MarkOptions,
+  markKeyHandled,
+  markKeyTaken,
+  NOT_FOUND,
+  statusOf,
+} from './changes.js'
 import { eraseKey, eraseTenant, type TenantErasure, type TenantErasureOptions } from './erasure.js'
 import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
-import { type FreeOptions, freeKey, type MarkOptions, markKeyHandled, markKeyTaken, statusOf } from './overrides.js'
-import { responseIn } from './payloads.js'
 import { type Report, type ReportFilter, readReport } from './report.js'
 import { type KeyVerdict, type ResolveOptions, sealedVerdict } from './verdict.js'
 
@@ -165,4 +176,27 @@ export class Keys {
  */
 export function createKeys(options: StoreOptions): Keys {
   return new Keys(options)
+}
+
+/** The pages of a listing, up to `filter.limit` keys. A store may give a key again on the next page; this does not. */
+export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyFilter): AsyncGenerator<KeyPage> {
+  let { after } = filter
+  let previous = new Set<string>()
+  for (let left = limit; left > 0; ) {
+    const page = await keys.list({ ...filter, after, limit: Math.min(left, 2000) })
+    const fresh = page.keys.filter((key) => !previous.has(nameOf(key)))
+    yield { ...page, keys: fresh }
+    if (page.next === undefined) return
+    previous = new Set(page.keys.map(nameOf))
+    left -= fresh.length
+    after = page.next
+  }
+}
+
+/** A key's payload as an operator sees it. The value of `once` is shown as the JSON body of a 200. */
+function responseIn(payload: Uint8Array): StoredResponse {
+  if (isValue(payload)) return { status: 200, headers: {}, body: Buffer.from(jsonIn(payload)) }
+  const response = unpackResponse(payload)
+  const headers = Object.entries(response.headers).filter(([name]) => !name.startsWith(':'))
+  return { ...response, headers: Object.fromEntries(headers) }
 }

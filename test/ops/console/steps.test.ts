@@ -3,7 +3,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { startStore } from '../../../harness/stores.js'
 import { createKeys, openMemory, openStore } from '../../../src/index.js'
 import { createMetrics, startAdmin } from '../../../src/ops/console/index.js'
-import { StepLabels } from '../../../src/ops/console/step-labels.js'
+import { StepLabels } from '../../../src/ops/console/summary.js'
 import { checkout, payOuts } from '../../support/checkout.js'
 import { post, silent } from '../../support/http.js'
 import { onceWith } from '../../support/once.js'

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { gzipSync } from 'node:zlib'
 import { expect, test } from 'vitest'
 import { toResponse } from '../../../src/http/response.js'
-import { typedResponse } from '../../../src/ops/console/typed-response.js'
+import { typedResponse } from '../../../src/ops/console/settle.js'
 import { post, startGateway, startUpstream, unavez } from '../../support/http.js'
 
 const JSON_TYPE = { 'Content-Type': 'application/json' }

@@ -74,3 +74,9 @@ export function errorBox(text = ''): HTMLElement {
 export function emptyBox(title: string, text: string, ...more: Child[]): HTMLElement {
   return h('div', { className: 'empty' }, h('h2', {}, title), h('p', { className: 'soft' }, text), ...more)
 }
+
+/** A card with one large number. `value` is a link where the keys behind it can be listed. */
+export function figureCard(title: string, value: HTMLElement, note: HTMLElement): HTMLElement {
+  value.classList.add('figure')
+  return h('section', { className: 'card stack' }, h('h2', {}, title), value, note)
+}

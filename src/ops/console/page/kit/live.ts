@@ -1,7 +1,6 @@
 /** Keeps the view current, and says so when it cannot. */
-import { ApiError, get, reads } from './api.js'
+import { ApiError, accept, get, type Operator, reads, signedIn } from './api.js'
 import { button, byId, h, redrawing } from './dom.js'
-import { accept, type Operator, signedIn } from './session.js'
 import { timeOf } from './words.js'
 
 export interface View {

@@ -1,11 +1,11 @@
 /** What the list says besides its rows: what is wrong with the store, and what it means that there are none. */
-import type { StoreHealth } from '../../store-health.js'
-import type { KeyName } from '../kit/api.js'
-import { type Child, emptyBox, errorBox, h } from '../kit/dom.js'
-import { mayChange } from '../kit/session.js'
-import { countOf } from '../kit/words.js'
+
+import type { StoreHealth } from '../../summary.js'
+import { type KeyName, mayChange } from '../kit/api.js'
+import { Dialog } from '../kit/dialog.js'
+import { button, type Child, emptyBox, errorBox, field, h } from '../kit/dom.js'
+import { countOf, linkTo } from '../kit/words.js'
 import { type Filter, isNarrowed } from './filter.js'
-import { forgottenKeyOffer } from './forgotten.js'
 
 export interface Status {
   readonly filter: Filter
@@ -69,4 +69,20 @@ export function keyboardHelp(): HTMLElement {
 
 function damaged({ unreadable, unreadableInCount }: Status): number {
   return Math.max(unreadable.length, unreadableInCount)
+}
+
+/** The way to the page of a key that the store does not have, where it can be marked as taken. */
+function forgottenKeyOffer(filter: Filter): HTMLElement {
+  const ask = button('Mark a key as taken…', 'quiet link', () => askWhichKey(filter))
+  return h('p', { className: 'soft' }, 'Has a restore forgotten it? ', ask)
+}
+
+function askWhichKey(filter: Filter): void {
+  const input = (value: string): HTMLInputElement =>
+    h('input', { value, required: true, maxLength: 255, pattern: '.*\\S.*', autocapitalize: 'off' })
+  const [tenant, key] = [input(filter.tenant), input(filter.search)]
+  const dialog = new Dialog('Which key was forgotten?', undefined)
+  dialog.offer('Look it up', false)
+  dialog.onConfirm = () => location.assign(linkTo({ tenant: tenant.value.trim(), key: key.value.trim() }).href)
+  dialog.show(field('Tenant', tenant, 'Just as the list shows it for this caller’s other keys.'), field('Key', key))
 }

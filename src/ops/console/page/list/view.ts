@@ -1,18 +1,27 @@
-/** The list of keys, under the figures for the whole store. */
+/** The list of keys, with its search box and its filter's fields, under the figures for the whole store. */
+
 import type { Summary } from '../../summary.js'
 import { get, nameOf } from '../kit/api.js'
-import { button, errorBox, h, redrawing, setText } from '../kit/dom.js'
+import { button, errorBox, field, h, redrawing, select, setText } from '../kit/dom.js'
 import { refreshNow, type View } from '../kit/live.js'
-import { isSelectable, selectionBar } from '../many/bar.js'
-import { figuresOf } from './figures.js'
-import { exactQueriesOf, type Filter, filterIn, hashOf, LISTINGS, queryOf } from './filter.js'
-import { type Found, find, findEach, joined, PAGE_SIZE } from './find.js'
-import { Overview } from './overview.js'
-import { lastPosition, type Position, returnTo, savePosition } from './position.js'
-import { Selection } from './selection.js'
+import { causeOf } from '../kit/words.js'
+import {
+  exactQueriesOf,
+  type Filter,
+  type Found,
+  filterIn,
+  find,
+  findEach,
+  hashOf,
+  joined,
+  LISTINGS,
+  PAGE_SIZE,
+  queryOf,
+} from './filter.js'
+import { figuresOf, Overview } from './overview.js'
+import { isSelectable, selectionBar } from './settle-many.js'
 import { keyboardHelp, noRows, type Status, warningsOf } from './status.js'
-import { KeyTable } from './table.js'
-import { type Tools, toolsFor } from './tools.js'
+import { KeyTable, lastPosition, type Position, returnTo, Selection, savePosition } from './table.js'
 
 /** All that one refresh learns. It is drawn at once, so that figures and rows are of one moment. */
 interface Reading {
@@ -151,4 +160,91 @@ export class ListView implements View {
 function headingOf({ state, search }: Filter): string {
   if (search) return 'Search results'
   return state === 'unknown' ? 'To settle, oldest first' : `${LISTINGS[state]} keys`
+}
+
+interface Tools {
+  readonly element: HTMLElement
+  offerCauses(causes: Summary['causes']): void
+}
+
+const TYPING_PAUSE_MS = 250
+
+function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: Filter) => void): Tools {
+  const placeholder = 'Label, key, tenant or id'
+  const search = h('input', { type: 'search', id: 'search', value: first.search, placeholder, ariaLabel: 'Search' })
+  const state = Object.assign(select(LISTINGS, first.state), { ariaLabel: 'State' })
+  const cause = select({ [first.cause]: causeOf(first.cause) })
+  const route = h('input', { value: first.route, placeholder: 'POST /v1/payouts' })
+  const tenant = h('input', { value: first.tenant, autocapitalize: 'off' })
+  const [since, until] = [timeInput(first.since), timeInput(first.until)]
+  const narrowing = [cause, route, tenant, since, until]
+  const panel = h(
+    'div',
+    { className: 'filters', hidden: narrowing.every(({ value }) => !value) },
+    field('Cause', cause),
+    field('Route', route),
+    field('Tenant', tenant),
+    field('First request from', since),
+    field('Until', until),
+  )
+  // Closing the panel empties it, so that no filter works unseen.
+  const toggle = button(toggleText(), '', () => {
+    panel.hidden = !panel.hidden
+    toggle.textContent = toggleText()
+    for (const input of narrowing) input.value = ''
+    apply()
+  })
+  const element = h(
+    'form',
+    { className: 'tools', role: 'search' },
+    h('div', { className: 'row' }, title, search, state, toggle),
+    panel,
+  )
+
+  function toggleText(): string {
+    return panel.hidden ? 'Filter' : 'Clear filter'
+  }
+
+  let typing: ReturnType<typeof setTimeout> | undefined
+  function apply(): void {
+    clearTimeout(typing)
+    if (!element.isConnected) return
+    onChange({
+      state: state.value as Filter['state'],
+      search: search.value.trim(),
+      cause: cause.value,
+      route: route.value.trim(),
+      tenant: tenant.value.trim(),
+      since: since.value && new Date(since.value).toISOString(),
+      until: until.value && new Date(until.value).toISOString(),
+    })
+  }
+  element.oninput = ({ target }) => {
+    clearTimeout(typing)
+    if (target instanceof HTMLSelectElement) apply()
+    else typing = setTimeout(apply, TYPING_PAUSE_MS)
+  }
+  element.onkeydown = (event) => {
+    if (event.key !== 'Enter' || !(event.target instanceof HTMLInputElement)) return
+    event.preventDefault()
+    apply()
+  }
+
+  const drawCauses = redrawing<string[]>(cause, (names) =>
+    names.map((value) => h('option', { value }, value ? causeOf(value) : 'Any')),
+  )
+  function offerCauses(causes: Summary['causes']): void {
+    const chosen = cause.value
+    drawCauses([...new Set(['', chosen, ...causes.map((counted) => counted.cause)])].sort())
+    cause.value = chosen
+  }
+  offerCauses([])
+  return { element, offerCauses }
+}
+
+/** The field shows the browser's own time. */
+function timeInput(iso: string): HTMLInputElement {
+  const input = h('input', { type: 'datetime-local', max: '9999-12-31T23:59', step: 'any' })
+  if (iso) input.valueAsNumber = Date.parse(iso) - new Date(iso).getTimezoneOffset() * 60_000
+  return input
 }
