@@ -32,11 +32,13 @@ export class Database {
   readonly direct: Store
   private readonly locked = new Set<string>()
   private readonly openRows: { readonly machine: Machine; readonly row: RowWrite; readonly at: number }[] = []
+  private readonly hasFence: boolean
   private step = 0
   private downUntil = 0
 
   constructor(private readonly world: World) {
     this.direct = openMemory({ now: () => this.now() })
+    this.hasFence = world.random.chance(0.75)
   }
 
   now(): number {
@@ -44,7 +46,7 @@ export class Database {
   }
 
   connect(machine: Machine): Store<Defer> {
-    const { direct } = this
+    const direct = this.hasFence ? this.direct : withoutFence(this.direct)
     return {
       insert: (row) =>
         this.call(
@@ -163,6 +165,16 @@ export class Database {
         ),
       )
     })
+  }
+}
+
+/** As a store of the user's own may be. */
+function withoutFence(store: Store): Store {
+  return {
+    ...store,
+    insert: async (row) => ({ ...(await store.insert(row)), fence: undefined }),
+    swap: async (row, expected) => ({ ...(await store.swap(row, expected)), fence: undefined }),
+    get: async (id) => ({ ...(await store.get(id)), fence: undefined }),
   }
 }
 

@@ -9,8 +9,10 @@ import { copyOf, dueOf, lookupsOf } from './filing.js'
 import type { LazyStore } from './lazy-store.js'
 import { decodeNote, encodeNote } from './notes.js'
 import {
+  type Answered,
   isRefusedByPause,
   type KeyId,
+  RAISING_FENCE_MS,
   type Row,
   type RowPage,
   type RowQuery,
@@ -27,14 +29,17 @@ export const LARGE_BYTES = 32 * 1024
 /** A chunk is written once, so it needs no revision of its own. */
 const CHUNK_REVISION = 1
 
-export interface Written extends Snapshot {
+/** A key as the store gave it, with the store's fence at that moment. */
+export type Seen = Snapshot & Answered
+
+export interface Written extends Seen {
   readonly written: boolean
 }
 
 /** Returns the record to write in place of the one that was seen, or undefined for no change. */
 type Change = (seen: Snapshot) => KeyRecord | undefined
 
-interface NoteSnapshot<Value> {
+export interface NoteSnapshot<Value> {
   readonly now: number
   /** Undefined if there is no note. One that has expired counts until it is purged, since it may yet be renewed. */
   readonly value: Value | undefined
@@ -62,9 +67,9 @@ export class Records<Client = unknown> {
     return !('giveUpUnlessOpen' in this.store) || this.store.isOpen()
   }
 
-  async read(id: KeyId): Promise<Snapshot> {
-    const { now, row } = await this.call('get', this.store.get(id))
-    return { now, record: row && this.decode(row) }
+  async read(id: KeyId): Promise<Seen> {
+    const { now, row, fence } = await this.call('get', this.store.get(id))
+    return { now, record: row && this.decode(row), fence }
   }
 
   list(query: RowQuery): Promise<RowPage> {
@@ -127,11 +132,13 @@ export class Records<Client = unknown> {
     value: Value,
     lifetime: number,
     expected: number | undefined,
+    { raisesFence = false } = {},
   ): Promise<NoteSnapshot<Value> & { readonly written: boolean }> {
     const { tenant, key } = id
     const revision = this.runtime.revision()
-    const row = { tenant, key, revision, open: false, body: encodeNote(value), claimedAt: undefined, lifetime }
-    const result = await this.send(row, expected, this.store, this.timeoutMs)
+    const body = encodeNote(value)
+    const row = { tenant, key, revision, open: false, body, claimedAt: undefined, lifetime, raisesFence }
+    const result = await this.send(row, expected, this.store, this.timeoutMs + (raisesFence ? RAISING_FENCE_MS : 0))
     if (result.written) return { written: true, now: result.now, value, revision }
     return { ...noteIn<Value>(result.row, result.now), written: result.row?.revision === revision }
   }
@@ -207,13 +214,14 @@ export class Records<Client = unknown> {
     // A record that an older format wrote may be this large. A transaction has a connection to itself.
     const isPaced = row.body.length > 2 * LARGE_BYTES && via === this.store
     const result = await (isPaced ? this.inTurn(row.tenant, row.body.length, send) : send())
-    const { now } = result
+    const { now, fence } = result
     // Finding our own revision means that an earlier copy of this very write got through.
     if (!result.written) {
-      return { now, record: result.row && this.decode(result.row), written: result.row?.revision === row.revision }
+      const record = result.row && this.decode(result.row)
+      return { now, fence, record, written: result.row?.revision === row.revision }
     }
     this.hasWritten = true
-    return { now, written: true, record: asWritten(next, row, isClaim, now) }
+    return { now, fence, written: true, record: asWritten(next, row, isClaim, now) }
   }
 
   private encode(record: KeyRecord, isClaim: boolean): Buffer {

@@ -31,6 +31,8 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   readonly lifetime: number
   /** Work starts once this is written, so a store that is being paused refuses it. It is not stored. */
   readonly isClaim?: boolean | undefined
+  /** Once this is written, a store that has a fence moves it, and only then answers. It is not stored. */
+  readonly raisesFence?: boolean | undefined
   /** Puts the row in a queue of background work. A write without it takes the row out of any queue. */
   readonly due?: Due | undefined
   /** Counts an open row under this name, of up to 1,000 bytes with no NUL. A write without it ends that. */
@@ -58,13 +60,25 @@ export interface Due {
   readonly inMs: number
 }
 
-export interface Reading {
+/** How much longer than another write one with `raisesFence` may take. */
+export const RAISING_FENCE_MS = 1000
+
+export interface Answered {
   readonly now: number
+  /**
+   * Two answers have the same fence only if no write with `raisesFence` was both made after the first and answered
+   * before the second call took effect. So a note that is always written that way need not be read again until the
+   * fence moves. A store may leave it out, and such a note is then read after every claim.
+   */
+  readonly fence?: number | undefined
+}
+
+export interface Reading extends Answered {
   readonly row: Row | undefined
 }
 
 /** A write that lost carries the row that is there instead. */
-export type WriteResult = { readonly written: true; readonly now: number } | ({ readonly written: false } & Reading)
+export type WriteResult = ({ readonly written: true } & Answered) | ({ readonly written: false } & Reading)
 
 export interface RowQuery {
   /** Open rows alone, oldest claim first. Otherwise all rows, in an order of the store's choice. */

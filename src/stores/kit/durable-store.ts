@@ -3,6 +3,8 @@ import { systemRuntime } from '../../engine/runtime.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import { Records } from '../../engine/storage/records.js'
 import {
+  type KeyId,
+  type Reading,
   type Row,
   type RowPage,
   type RowQuery,
@@ -14,6 +16,7 @@ import { type AcceptedLoss, acceptLoss, type LossAcceptance } from './accept-los
 import { type Answer, Batcher, batched } from './batcher.js'
 import { held, inForce } from './clock.js'
 import { type Call, type Driver, LATER } from './driver.js'
+import { raiseFence } from './fence.js'
 import { Heartbeat } from './heartbeat.js'
 import type { OpenOptions } from './opening.js'
 import { hasOtherOrigin } from './origin.js'
@@ -78,13 +81,15 @@ export async function storeOn<Client = unknown>(
   const batchers = partitionsOf(driver).map(
     (partition) => new Batcher(driver.lanes, (calls) => commit(partition, calls)),
   )
-  const watched = batched((call) => (batchers[partitionOf(driver, call.id)] as Batcher).submit(call))
+  const submit = (call: Call): Promise<WriteResult> => (batchers[partitionOf(driver, call.id)] as Batcher).submit(call)
+  // A read is answered like a write that lost, and so has the fence too.
+  const watched = { ...batched(submit), get: (id: KeyId) => submit({ id }) as Promise<Reading> }
   const absentId = ownId(driver, 'absent', 0)
 
   async function commit(partition: number, calls: readonly Call[], alone = false): Promise<readonly Answer[]> {
     try {
-      const { answers } = await watch.commit(partition, calls, alone)
-      return calls.map((call, index) => answerTo(call, answers[index] as WriteResult | typeof LATER))
+      const { answers, fence } = await watch.commit(partition, calls, alone)
+      return calls.map((call, index) => answerTo(call, answers[index] as WriteResult | typeof LATER, fence))
     } catch (error) {
       if (calls.length === 1 || !driver.isContention?.(error)) throw error
       // One locked row must not fail its whole batch, nor hold up the next.
@@ -93,8 +98,12 @@ export async function storeOn<Client = unknown>(
   }
 
   /** While the store is pausing, a claim that would have lost still learns why, so replays go on. */
-  function answerTo({ write, expected }: Call, result: WriteResult | typeof LATER): Answer {
-    if (result === LATER) return result
+  function answerTo({ write, expected }: Call, answer: WriteResult | typeof LATER, fence: number | undefined): Answer {
+    if (answer === LATER) return answer
+    const { written, now } = answer
+    const result: WriteResult = written ? { written, now, fence } : { written, now, fence, row: answer.row }
+    if (write?.raisesFence && (result.written || result.row?.revision === write.revision))
+      return raiseFence(driver).then(() => result)
     const since = watch.state?.pausingSince
     const isRefused = since !== undefined && write?.isClaim && !result.written && result.row?.revision === expected
     return isRefused ? Promise.reject(new StoreStoppedError('paused', pauseAt(since).detail)) : resultAsItCounts(result)

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto'
-import { type KeyId, StoreStoppedError } from '../../engine/storage/store.js'
+import { type Answered, type KeyId, StoreStoppedError } from '../../engine/storage/store.js'
 import { type Anchor, type Hold, holdAfter, isNear, type Leap, leapAtStart, leapSince, localTime } from './clock.js'
 import type { Call, Committed, Driver } from './driver.js'
+import { QUICK_BATCH_MS } from './fence.js'
 import { LossCheck } from './loss-check.js'
 import { NoStoreError } from './opening.js'
 import { hasOtherOrigin, UnvouchedOrigin } from './origin.js'
@@ -25,6 +26,8 @@ const MOST_TRIES = 5
 const ANCHOR_EVERY_MS = 1000
 /** A process that has had no answer for this long may have missed what others wrote. */
 const OUT_OF_TOUCH_MS = 5000
+
+type Fenced = Committed & Pick<Answered, 'fence'>
 
 /** What a review makes of a store. */
 interface Judgement {
@@ -70,7 +73,7 @@ export class Watch {
   }
 
   /** A batch with no calls is a heartbeat, which writes only its pulses. While the store is pausing, a claim only reads. */
-  async commit(partition: number, calls: readonly Call[], alone = false): Promise<Committed> {
+  async commit(partition: number, calls: readonly Call[], alone = false): Promise<Fenced> {
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       this.assertServing()
       const allowed = this.state?.pausingSince === undefined ? calls : calls.map(withoutClaim)
@@ -114,9 +117,10 @@ export class Watch {
     if (!this.stopped) await this.timeNote.write(note, note.now)
   }
 
-  private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Committed | 'refused'> {
+  private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Fenced | 'refused'> {
     const { state, anchor } = this
-    const sinceAnchorMs = performance.now() - this.anchoredAt
+    const startedAt = performance.now()
+    const sinceAnchorMs = startedAt - this.anchoredAt
     if (!state || !anchor || sinceAnchorMs > OUT_OF_TOUCH_MS) return 'refused'
     const lossCheck = this.lossChecks[partition] as LossCheck
     const sameState = { id: this.stateIds[partition] as KeyId, least: state.revision, most: state.revision }
@@ -126,9 +130,10 @@ export class Watch {
       ? lossCheck.beat(batch, anchor.now)
       : lossCheck.commit(batch, anchor.now))
     if (committed === 'refused') return committed
+    const fence = performance.now() - startedAt < QUICK_BATCH_MS ? state.revision : undefined
     await this.believe(committed.now)
     if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
-    return committed
+    return { now: committed.now, answers: committed.answers, fence }
   }
 
   private async reviewUntilSettled(): Promise<void> {

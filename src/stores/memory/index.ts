@@ -26,19 +26,21 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
   const queued = new Map<string, { readonly queue: string; readonly at: number; readonly row: Row }>()
   const tallies = new WeakMap<Row, string>()
   const lookups = new WeakMap<Row, readonly number[]>()
+  let fence = 0
 
   async function write(next: RowWrite, expected: number | undefined): Promise<WriteResult> {
     const at = now()
     const name = nameOf(next)
     const found = rows.get(name)
-    if (found?.revision !== expected) return { written: false, now: at, row: found }
+    if (found?.revision !== expected) return { written: false, now: at, row: found, fence }
     const row = stamp(next, at)
     rows.set(name, row)
     if (next.tally) tallies.set(row, next.tally)
     if (next.lookups) lookups.set(row, next.lookups)
     if (next.due) queued.set(name, { queue: next.due.queue, at: at + next.due.inMs, row })
     else queued.delete(name)
-    return { written: true, now: at }
+    if (next.raisesFence) fence++
+    return { written: true, now: at, fence }
   }
 
   function matching({ open, untallied, due, lookup, tenant, key }: RowQuery): Listed[] {
@@ -53,7 +55,7 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
   return {
     insert: (row) => write(row, undefined),
     swap: write,
-    get: async (id) => ({ now: now(), row: rows.get(nameOf(id)) }),
+    get: async (id) => ({ now: now(), row: rows.get(nameOf(id)), fence }),
     async list(query) {
       const from = query.after === undefined ? undefined : positionOf(query.after)
       const found = matching(query)
