@@ -13,6 +13,7 @@ import {
   isRefusedByPause,
   type KeyId,
   RAISING_FENCE_MS,
+  type Reading,
   type Row,
   type RowPage,
   type RowQuery,
@@ -39,8 +40,7 @@ export interface Written extends Seen {
 /** Returns the record to write in place of the one that was seen, or undefined for no change. */
 type Change = (seen: Snapshot) => KeyRecord | undefined
 
-export interface NoteSnapshot<Value> {
-  readonly now: number
+export interface NoteSnapshot<Value> extends Answered {
   /** Undefined if there is no note. One that has expired counts until it is purged, since it may yet be renewed. */
   readonly value: Value | undefined
   readonly revision: number | undefined
@@ -122,8 +122,7 @@ export class Records<Client = unknown> {
   }
 
   async readNote<Value>(id: KeyId): Promise<NoteSnapshot<Value>> {
-    const { now, row } = await this.call('get', this.store.get(id))
-    return noteIn(row, now)
+    return noteIn(await this.call('get', this.store.get(id)))
   }
 
   /** Writes a note if it still has the revision `expected`. A write that loses returns the note that is there. */
@@ -139,8 +138,8 @@ export class Records<Client = unknown> {
     const body = encodeNote(value)
     const row = { tenant, key, revision, open: false, body, claimedAt: undefined, lifetime, raisesFence }
     const result = await this.send(row, expected, this.store, this.timeoutMs + (raisesFence ? RAISING_FENCE_MS : 0))
-    if (result.written) return { written: true, now: result.now, value, revision }
-    return { ...noteIn<Value>(result.row, result.now), written: result.row?.revision === revision }
+    if (result.written) return { written: true, now: result.now, fence: result.fence, value, revision }
+    return { ...noteIn<Value>(result), written: result.row?.revision === revision }
   }
 
   /** Makes calls that carry so many bytes when it is this tenant's turn. Their deadlines count from then. */
@@ -261,6 +260,6 @@ export class Records<Client = unknown> {
   }
 }
 
-function noteIn<Value>(row: Row | undefined, now: number): NoteSnapshot<Value> {
-  return { now, value: row && decodeNote<Value>(row.body), revision: row?.revision }
+function noteIn<Value>({ now, fence, row }: Reading): NoteSnapshot<Value> {
+  return { now, fence, value: row && decodeNote<Value>(row.body), revision: row?.revision }
 }
