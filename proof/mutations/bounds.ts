@@ -26,8 +26,8 @@ export const mutations = [
   {
     name: 'large saves with no turns',
     file: 'engine/storage/turns.ts',
-    right: 'if (this.bytesUnderWay >= MOST_BYTES_UNDER_WAY) return',
-    wrong: '',
+    right: 'new Semaphore(MOST_BYTES_UNDER_WAY,',
+    wrong: 'new Semaphore(Infinity,',
     caughtBy: large('behind large saves'),
   },
 ]

@@ -55,8 +55,8 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'a throw taken for its status',
-    file: 'http/run/run.ts',
-    right: "if (!isHandlers) return { outcome: 'unknown', cause: 'throw' }",
+    file: 'http/run/outcome.ts',
+    right: "if (!isHandlers) return judged('unknown', 'throw')",
     wrong: '',
     caughtAs: 'false denial',
   },

@@ -59,17 +59,6 @@ function problemWith(pointer: unknown): string | undefined {
   return undefined
 }
 
-/**
- * The fields that a stored fingerprint may have left out. Version 0.1.0 did not store them, and took `*` for a name, so
- * for its records the likely lists are tried: today's, today's before its last entries were added, and none.
- */
-export function ignoredUnder(rules: Rules | undefined, today: readonly string[]): Ignored[] {
-  if (rules) return [new Ignored(rules.ignore.map(stepsOf))]
-  const paths = today.map(stepsOf).filter((steps) => !steps.includes('*'))
-  const lengths = new Set([paths.length, paths.length - 1, paths.length - 2, 0].filter((length) => length >= 0))
-  return [...lengths].map((length) => new Ignored(paths.slice(0, length)))
-}
-
 /** Whether a fingerprint under these rules is the one under today's. */
 export function hasSameFields(rules: Rules | undefined, today: readonly string[]): boolean {
   return rules?.ignore.length === today.length && rules.ignore.every((pointer) => today.includes(pointer))

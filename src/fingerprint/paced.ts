@@ -12,6 +12,20 @@ export function atOnce<Result>(work: Paced<Result>): Result {
   }
 }
 
+const TURN_MS = 4
+
+/** Runs the work to its end, a few milliseconds in each of its turns. */
+export async function inTurns<Result>(work: Paced<Result>): Promise<Result> {
+  for (;;) {
+    await nextTurn()
+    const until = performance.now() + TURN_MS
+    do {
+      const step = work.next()
+      if (step.done) return step.value
+    } while (performance.now() < until)
+  }
+}
+
 /** Long work takes turns, so that however much of it there is, each turn of the event loop does only one piece. */
 const waiting: (() => void)[] = []
 

@@ -3,7 +3,7 @@ import { isIP } from 'node:net'
 import type { Logger } from '../engine/events.js'
 import { isJson, textOf } from '../fingerprint/json-text.js'
 import type { Guard } from '../http/guard.js'
-import { methodAndPath } from '../http/parse/parse.js'
+import { methodAndPath } from '../http/parse.js'
 import type { StoredResponse } from '../http/response.js'
 
 /** What a line says of its request. None of it is a credential, a query or a body. */

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { type Hold, type Holder, SMALL_BYTES } from '../engine/semaphore.js'
+import type { Hold, Holder } from '../engine/semaphore.js'
 import type { Guard } from '../http/guard.js'
-import { Intake } from '../http/memory/collector.js'
+import { Intake, SMALL_BYTES } from '../http/memory/collector.js'
 import type { BodyReading } from '../http/request.js'
 
 /** A guarded request's body, which is read once, for whoever needs it first. */

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
-import type { Copy } from '../http/memory/collector.js'
+import type { ResponseCopy } from '../http/memory/collector.js'
 import { HANDLER } from '../http/run/outcome.js'
 import type { Run } from '../http/run/run.js'
 import { withUpstreamsOutcome } from './guarded-call.js'
@@ -14,7 +14,7 @@ type Controller = Dispatcher.DispatchController
 export class ObservedCall extends Relay {
   /** Resolves once the ending is reported, or no longer waited for, with the upstream's status if it gave one. */
   readonly ended: Promise<number | undefined>
-  private readonly copy: Copy
+  private readonly copy: ResponseCopy
   private onEnded!: (status: number | undefined) => void
   private head: { readonly status: number; readonly headers: HeaderMap } | undefined
   /** How much is still to come of a body whose length is stated. */

@@ -2,7 +2,7 @@ import { Agent, type ClientRequest, request as httpRequest, type IncomingMessage
 import { Agent as TlsAgent, request as tlsRequest } from 'node:https'
 import type { Socket } from 'node:net'
 import { type Dispatcher, Pool } from 'undici'
-import { SMALL_BYTES } from '../engine/semaphore.js'
+import { SMALL_BYTES } from '../http/memory/collector.js'
 import { Connections, readPastFailedWrites, resetWhenAnswered } from './connections.js'
 import { connectorPastContinues } from './continues.js'
 import type { HeaderMap } from './headers.js'

@@ -9,15 +9,21 @@ import type { Row } from '../engine/storage/store.js'
 import { findingOf } from '../engine/work/declaration.js'
 import type { InTransaction, PlainOperation, TransactionOperation } from '../engine/work/operation.js'
 import type { State } from '../model/record.js'
-import type { Lookup } from './answer/answers.js'
 import { stateOf } from './claim/key-state.js'
 import { Observer } from './claim/observer.js'
 import { Memory } from './memory/memory.js'
-import { POLICY_NAMES, type Policy, type RoutePolicy, resolveRoutePolicy, USUAL_NAMINGS } from './policy.js'
+import {
+  type Lookup,
+  POLICY_NAMES,
+  type Policy,
+  type RoutePolicy,
+  resolveRoutePolicy,
+  USUAL_NAMINGS,
+} from './policy.js'
 import { Reporter } from './report/reporter.js'
 import { type Caller, REQUEST_KEY, type RequestKey, type TenantName } from './request.js'
 import { packResponse, type ResponseInput, toResponse } from './response.js'
-import { Route, type RouteParts } from './route.js'
+import { Route } from './route.js'
 
 /** Undefined, or `unknown`, is "can't tell": the key stays held, and is asked about again later. */
 export type Reconcile = (key: KeyInfo) => Promise<ResponseVerdict | undefined>
@@ -61,7 +67,8 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
   readonly #options: GuardOptions<Client>
   readonly #engine: Engine<Client>
   readonly #memory: Memory
-  readonly #parts: RouteParts<Client>
+  readonly #observer: Observer
+  readonly #reporter: Reporter
 
   /** @internal */
   constructor(options: GuardOptions<Client>) {
@@ -82,9 +89,8 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
       options,
     )
     this.#memory = new Memory(this.limits.bufferedBytes, sendTimeoutMs, options.busyCode)
-    const engine = this.#engine
-    const [observer, reporter] = [new Observer(engine), new Reporter(engine.tools)]
-    this.#parts = { engine, memory: this.#memory, observer, reporter, lookup }
+    this.#observer = new Observer(this.#engine)
+    this.#reporter = new Reporter(this.#engine.tools)
   }
 
   /**
@@ -144,8 +150,8 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
    * @internal
    */
   async saveLastWrites(): Promise<void> {
-    await this.#parts.observer.close()
-    await this.#parts.reporter.close()
+    await this.#observer.close()
+    await this.#reporter.close()
   }
 
   /** @internal */
@@ -171,7 +177,13 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
   /** @internal */
   route(policy: Policy): Route<Client> {
     checkOptionNames('a route', policy, POLICY_NAMES)
-    return new Route(this.#parts, this.#resolve(policy))
+    const shared = {
+      engine: this.#engine,
+      memory: this.#memory,
+      reporter: this.#reporter,
+      lookup: this.#options.lookup,
+    }
+    return new Route({ ...shared, policy: this.#resolve(policy) }, this.#observer)
   }
 
   #resolve(policy: Policy): RoutePolicy {

@@ -1,12 +1,15 @@
 import { namingOf } from '../engine/claiming/tenant-names.js'
+import type { KeyInfo } from '../engine/key-info.js'
 import { checkFunction } from '../engine/options.js'
 import { type ResolvedPolicy, resolvePolicy, WORK_POLICY_NAMES, type WorkPolicy } from '../engine/work/policy.js'
 import type { Outcome, Rules } from '../model/record.js'
 import { type Profile, type ProfileName, profiles, resolveProfile } from './profiles.js'
-import type { StoredResponse } from './response.js'
+import type { ResponseInput, StoredResponse } from './response.js'
 
 /** Overrules what a response's status would mean. Undefined leaves it to the profile; a throw holds the key. */
 export type Classify = (response: StoredResponse) => Outcome | undefined | Promise<Outcome | undefined>
+
+export type Lookup = (key: KeyInfo) => Promise<ResponseInput | undefined>
 
 /** Set on the guard for all its routes, or on one route. */
 export interface Policy extends WorkPolicy, ModeOptions {
@@ -36,6 +39,8 @@ export interface RoutePolicy extends ResolvedPolicy {
   readonly profile: Profile
   readonly classify: Classify | undefined
   readonly modes: Modes
+  /** The profile's header, in lower case. */
+  readonly keyHeader: string
   readonly keyField: string | undefined
   readonly rules: Rules
   readonly naming: string
@@ -72,6 +77,7 @@ export function resolveRoutePolicy(
     profile,
     classify,
     modes: new Modes(shared, own),
+    keyHeader: profile.header.toLowerCase(),
     keyField,
     rules: { naming, ignore: resolved.ignore, ...(compared.length > 0 && { headers: compared }) },
     naming,

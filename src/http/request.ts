@@ -1,11 +1,11 @@
-import type { ServerResponse } from 'node:http'
+/** What an adapter tells the flow of a request, and of who sent it. */
 import type { Hold } from '../engine/semaphore.js'
 import { isStorableName } from '../engine/storage/store.js'
 import type { Body } from '../fingerprint/request.js'
 import type { Refusal } from './answer/refusals.js'
 import type { MakeRoom } from './memory/collector.js'
 import type { Mode } from './policy.js'
-import type { StoredResponse } from './response.js'
+import type { NodeResponse, StoredResponse } from './response.js'
 
 /** `busy` is for a body that got no room. */
 export type BodyReading = Body | 'too-large' | 'incomplete' | 'busy'
@@ -16,7 +16,7 @@ export interface GuardedRequest {
   /** The path and the query. */
   readonly url: string
   /** Node's response, where there is one. A large answer is then counted until it has left, and not only until it is made. */
-  readonly res?: ServerResponse | undefined
+  readonly res?: NodeResponse | undefined
   /**
    * The room of a body that was read before its tenant was known.
    * @internal

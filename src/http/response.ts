@@ -1,4 +1,4 @@
-import { validateHeaderName, validateHeaderValue } from 'node:http'
+import type { EventEmitter } from 'node:events'
 import { UnreadableRecordError } from '../engine/storage/errors.js'
 import { asBuffer } from '../model/bytes.js'
 
@@ -17,6 +17,11 @@ export interface ResponseInput {
   readonly status: number
   readonly headers?: ResponseHeaders | undefined
   readonly body?: unknown
+}
+
+/** As much of Node's response as the flow needs to tell when an answer has left. */
+export interface NodeResponse extends EventEmitter {
+  readonly req?: unknown
 }
 
 /** What the flow stores among a response's headers for its own use. No header has a colon in its name. */
@@ -68,11 +73,18 @@ export function toResponse({ status, headers = {}, body = '' }: ResponseInput): 
   const raw = typeof body === 'string' || body instanceof Uint8Array
   const checked: Record<string, string | string[]> = raw ? {} : { 'content-type': 'application/json; charset=utf-8' }
   for (const [name, value] of Object.entries(headers)) {
-    validateHeaderName(name)
-    validateHeaderValue(name, `${value}`)
+    checkHeader(name, `${value}`)
     checked[name.toLowerCase()] = value
   }
   return { status, headers: checked, body: Buffer.from(raw ? body : JSON.stringify(body)) }
+}
+
+/** The grammar is RFC 9110's. */
+function checkHeader(name: string, value: string): void {
+  if (!/^[\w!#$%&'*+.^`|~-]+$/.test(name)) {
+    throw new TypeError(`Header name must be a valid HTTP token [${JSON.stringify(name)}]`)
+  }
+  if (/[^\t -~\x80-\xff]/.test(value)) throw new TypeError(`Invalid character in header content ["${name}"]`)
 }
 
 /** `0 | status 2 | headers (JSON) | NUL | body`. The first byte tells it from the other payloads. */
@@ -103,5 +115,5 @@ export function unpackResponse(bytes: Uint8Array): StoredResponse {
 
 /** From the first three bytes of a payload. Undefined if it is not a response. */
 export function statusIn(beginning: Uint8Array): number | undefined {
-  return beginning[0] === 0 ? asBuffer(beginning).readUInt16BE(1) : undefined
+  return beginning.length >= 3 && beginning[0] === 0 ? asBuffer(beginning).readUInt16BE(1) : undefined
 }

@@ -10,7 +10,7 @@ import { isJson, parseJson, sourceAt } from '../../src/fingerprint/json-text.js'
 import { atOnce, STRETCH } from '../../src/fingerprint/paced.js'
 import { FORM, fingerprintRequest } from '../../src/fingerprint/request.js'
 import { labelsIn } from '../../src/gateway/labels.js'
-import { accepts, codingsIn, decode } from '../../src/http/parse/body.js'
+import { accepts, codingsIn, decode } from '../../src/http/codings.js'
 import { damaged, holds, jsonOf, outcomeOf, pieces, text } from '../support/fuzz.js'
 
 const JSON_TYPE = 'application/json'

@@ -3,7 +3,7 @@ import fc from 'fast-check'
 import { test } from 'vitest'
 import { relocated } from '../../src/gateway/locations.js'
 import { matcherFor, originForm, readingsOf } from '../../src/gateway/paths.js'
-import { methodAndPath } from '../../src/http/parse/parse.js'
+import { methodAndPath } from '../../src/http/parse.js'
 import { reportedRoute } from '../../src/http/report/reporter.js'
 import { holds, pieces, text } from '../support/fuzz.js'
 

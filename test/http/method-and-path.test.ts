@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { methodAndPath } from '../../src/http/parse/parse.js'
+import { methodAndPath } from '../../src/http/parse.js'
 import { guarded } from '../support/guarded.js'
 
 test('a key records its method and path in every state, until it is erased', async () => {

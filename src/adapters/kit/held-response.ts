@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
-import type { Copy, Intake } from '../../http/memory/collector.js'
+import type { Intake, ResponseCopy } from '../../http/memory/collector.js'
 import type { ResponseHeaders, StoredResponse } from '../../http/response.js'
 import type { Delivery, Run } from '../../http/run/run.js'
 import { Authorship } from './authorship.js'
@@ -37,7 +37,7 @@ export class HeldResponse {
   protected phase: 'drafting' | 'saving' | 'passing' | 'over' = 'drafting'
   protected readonly own: Draft
   private readonly intake: Intake
-  private readonly copy: Copy | undefined
+  private readonly copy: ResponseCopy | undefined
   /** Set while an observed answer is leaving in pieces, until its ending is reported. */
   private isStreaming = false
   private isWaitingForRoom = false

@@ -1,6 +1,7 @@
 import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
-import { hasSameFields, type Ignored, ignoredUnder } from '../../fingerprint/ignored.js'
+import { hasSameFields, type Ignored } from '../../fingerprint/ignored.js'
 import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
+import { ignoredUnder } from '../../upgrade/fingerprints.js'
 import type { Decision } from '../claiming/decider.js'
 import type { AliasesUnder, WorkRequest } from '../claiming/request.js'
 import { aliasesOf, givenTenant, namingOf, storedTenant } from '../claiming/tenant-names.js'

@@ -1,6 +1,6 @@
 import type { Logger } from '../../engine/events.js'
 import type { Guard } from '../../http/guard.js'
-import { methodAndPath } from '../../http/parse/parse.js'
+import { methodAndPath } from '../../http/parse.js'
 import { routingOf } from '../headers.js'
 import type { Outgoing } from '../upstream.js'
 import { Health } from './health.js'

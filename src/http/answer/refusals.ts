@@ -1,4 +1,3 @@
-import { STATUS_CODES } from 'node:http'
 import type { Profile } from '../profiles.js'
 import type { ResponseHeaders, StoredResponse } from '../response.js'
 
@@ -134,12 +133,59 @@ export const REFUSALS = {
   },
 } as const satisfies Record<string, Refusal | ((...details: never[]) => Refusal)>
 
+/** A problem's title is the phrase of its status, which a profile may choose. */
+const TITLES: Readonly<Record<number, string>> = {
+  200: 'OK',
+  202: 'Accepted',
+  400: 'Bad Request',
+  401: 'Unauthorized',
+  402: 'Payment Required',
+  403: 'Forbidden',
+  404: 'Not Found',
+  405: 'Method Not Allowed',
+  406: 'Not Acceptable',
+  407: 'Proxy Authentication Required',
+  408: 'Request Timeout',
+  409: 'Conflict',
+  410: 'Gone',
+  411: 'Length Required',
+  412: 'Precondition Failed',
+  413: 'Payload Too Large',
+  414: 'URI Too Long',
+  415: 'Unsupported Media Type',
+  416: 'Range Not Satisfiable',
+  417: 'Expectation Failed',
+  418: "I'm a Teapot",
+  421: 'Misdirected Request',
+  422: 'Unprocessable Entity',
+  423: 'Locked',
+  424: 'Failed Dependency',
+  425: 'Too Early',
+  426: 'Upgrade Required',
+  428: 'Precondition Required',
+  429: 'Too Many Requests',
+  431: 'Request Header Fields Too Large',
+  451: 'Unavailable For Legal Reasons',
+  500: 'Internal Server Error',
+  501: 'Not Implemented',
+  502: 'Bad Gateway',
+  503: 'Service Unavailable',
+  504: 'Gateway Timeout',
+  505: 'HTTP Version Not Supported',
+  506: 'Variant Also Negotiates',
+  507: 'Insufficient Storage',
+  508: 'Loop Detected',
+  509: 'Bandwidth Limit Exceeded',
+  510: 'Not Extended',
+  511: 'Network Authentication Required',
+}
+
 /** A refusal in the profile's error shape. */
 export function renderRefusal(profile: Profile, refusal: Refusal): StoredResponse {
   const { status = refusal.status, code, type } = profile.refusals?.[refusal.code] ?? {}
   const { message } = refusal
   const bodies = {
-    problem: { type: 'about:blank', title: STATUS_CODES[status], status, detail: message, code: code ?? refusal.code },
+    problem: { type: 'about:blank', title: TITLES[status], status, detail: message, code: code ?? refusal.code },
     plain: { code: code ?? refusal.code, message },
     stripe: {
       error: {

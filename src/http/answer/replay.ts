@@ -1,10 +1,12 @@
+/** How a stored response changes when a retry gets it. */
+
 import type { HeaderOf } from '../../engine/claiming/tenant-names.js'
-import type { Hold } from '../../engine/semaphore.js'
 import { checkJson } from '../../fingerprint/canonical.js'
 import { type Member, membersOf, objectOf, textOf } from '../../fingerprint/json-text.js'
 import { atOnce, type Paced, STRETCH } from '../../fingerprint/paced.js'
-import type { Memory } from '../memory/memory.js'
-import { accepts, codingsIn, decodeWithin } from '../parse/body.js'
+import { accepts, codingsIn, decodeWithin } from '../codings.js'
+import type { Exchange } from '../exchange.js'
+import type { MakeRoom } from '../memory/collector.js'
 import type { Profile } from '../profiles.js'
 import { MARKS, type StoredResponse } from '../response.js'
 
@@ -40,14 +42,13 @@ export function quickReplayOf(profile: Profile, stored: StoredResponse): StoredR
   return profile.successReplay ? atOnce(asSuccessReplay(profile, response)) : response
 }
 
-/** Any stored response as a retry gets it, if the hold gets the room to decode it. */
+/** Any stored response as a retry gets it, if there is room to decode it. */
 export async function replayOf(
-  profile: Profile,
+  { parts, room, acceptEncoding }: Exchange,
   stored: StoredResponse,
-  acceptEncoding: string | undefined,
-  hold: Hold,
-  memory: Memory,
+  makeRoom: MakeRoom,
 ): Promise<StoredResponse | 'busy'> {
+  const { profile } = parts.policy
   let response = asReplay(stored)
   const codings = codingsIn(response.headers['content-encoding'])
   // A retry that names no coding takes what a first request that named none was given.
@@ -56,11 +57,11 @@ export async function replayOf(
       ? !stored.headers[MARKS.negotiated]
       : codings.every((coding) => accepts(acceptEncoding, coding))
   if (codings.length > 0 && (!isAccepted || (profile.successReplay && stored.status < 300))) {
-    const body = await decodeWithin(stored.body, codings, MOST_DECODED_BYTES, hold)
+    const body = await decodeWithin(stored.body, codings, MOST_DECODED_BYTES, makeRoom)
     if (body === 'busy') return body
     if (body instanceof Uint8Array) response = withBody(response, body)
   }
-  return memory.pace(hold.holder, response.body.length, asSuccessReplay(profile, response))
+  return room.pace(response.body.length, asSuccessReplay(profile, response))
 }
 
 /** Gives a replay its retry's tracing ids, in place of the first request's. Retries may share all the rest of it. */

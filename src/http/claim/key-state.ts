@@ -8,7 +8,7 @@ import { current } from '../../model/claims.js'
 import type { KeyRecord, State } from '../../model/record.js'
 import type { RoutePolicy } from '../policy.js'
 import { type Caller, namesOf, tenantNameOf } from '../request.js'
-import { lastAfterRedirects } from './claim.js'
+import { lastAfterRedirects } from './redirects.js'
 
 /** The key is taken by another service, so this one can neither speak for it nor say that it is unused. */
 export class OtherServiceError extends Error {

@@ -8,8 +8,11 @@ import { nameOf } from '../../engine/storage/store.js'
 import { nextTurn } from '../../fingerprint/paced.js'
 import { current, pin, recordUntrackedRun } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
+import { REFUSALS } from '../answer/refusals.js'
+import type { Exchange } from '../exchange.js'
+import type { ParsedRequest } from '../parse.js'
 import { statusIn } from '../response.js'
-import { decide, type Hosts, keyOfReuse } from './claim.js'
+import { claimOtherKey, type Hosts, keyOfReuse } from './redirects.js'
 
 /** How long a request waits for its claim, and again for its outcome to be saved. */
 const PATIENCE_MS = 250
@@ -21,17 +24,6 @@ const MOST_WAITING_BYTES = 128 * 1024 * 1024
 const BYTES_OF_A_REQUEST = 16 * 1024
 
 const UNRECORDED: ObservedClaim = { finding: 'unrecorded' }
-
-/** A request with a good key, in observe mode. */
-interface Sighting {
-  readonly request: WorkRequest
-  readonly hosts: Hosts
-  /** The size of its body. */
-  readonly bytes: number
-  /** Asked before each try to claim. False while the store is not available. */
-  readonly mayClaim: (() => Promise<boolean>) | undefined
-  onFinding(finding: Finding): void
-}
 
 export interface Observation {
   readonly operationId: string
@@ -57,15 +49,15 @@ export class Observer {
 
   constructor(private readonly engine: Engine) {}
 
-  async watch(sighting: Sighting): Promise<Observation> {
+  async watch(exchange: Exchange, request: ParsedRequest): Promise<Observation> {
     const ownId = this.engine.tools.runtime.uuid()
-    const claiming = this.track(this.claim(sighting, ownId))
+    const claiming = this.track(this.claim(exchange, request, ownId))
     const early = await this.patiently(claiming)
     const claimed = early?.attempt?.claimed
     return {
       // A duplicate has an id of its own, so that it does what it would have done with no guard.
       operationId: claimed && !claimed.attempt?.continues ? claimed.operationId : ownId,
-      recorder: early && !early.attempt ? undefined : this.recorderFor(nameOf(sighting.request), claiming),
+      recorder: early && !early.attempt ? undefined : this.recorderFor(nameOf(request), claiming),
     }
   }
 
@@ -83,22 +75,25 @@ export class Observer {
     this.isClosed = true
   }
 
-  private async claim(sighting: Sighting, operationId: string): Promise<ObservedClaim> {
-    const bytes = sighting.bytes + BYTES_OF_A_REQUEST
+  private async claim(exchange: Exchange, request: ParsedRequest, operationId: string): Promise<ObservedClaim> {
+    const bytes = request.size + BYTES_OF_A_REQUEST
     let claim = UNRECORDED
     if (this.hasRoomFor(bytes)) {
       this.waitingBytes += bytes
-      await this.saves.get(nameOf(sighting.request))
-      claim = await this.claimWhenPossible(sighting, asObserved(this.engine, sighting.request, operationId))
+      await this.saves.get(nameOf(request))
+      claim = await this.claimWhenPossible(exchange, asObserved(this.engine, request, operationId))
       this.waitingBytes -= bytes
     }
-    if (claim.finding) sighting.onFinding(claim.finding)
+    if (claim.finding) exchange.report(claim.finding, 'let through')
     return claim
   }
 
-  private async claimWhenPossible({ hosts, mayClaim }: Sighting, request: WorkRequest): Promise<ObservedClaim> {
+  private async claimWhenPossible(
+    { hosts, request: { beforeClaim } }: Exchange,
+    request: WorkRequest,
+  ): Promise<ObservedClaim> {
     const tryOnce = async (): Promise<ObservedClaim | undefined> => {
-      const isOpen = (await mayClaim?.()) ?? true
+      const isOpen = (await beforeClaim?.()) !== REFUSALS.unavailable
       const claim = isOpen ? await claimObserved(this.engine, hosts, request).catch(() => undefined) : undefined
       this.isStoreDown = claim === undefined
       return claim
@@ -167,7 +162,7 @@ export class Observer {
   }
 }
 
-export interface ObservedClaim {
+interface ObservedClaim {
   /** Undefined if no outcome could change the record, as when it has a success already. */
   readonly attempt?: Attempt
   /** What `enforce` would have had against the request. */
@@ -178,7 +173,7 @@ export interface ObservedClaim {
 const MOST_ROUNDS = 8
 
 /** The request, as observe mode claims it. Its work may be under way already, under `operationId`. */
-export function asObserved(engine: Engine, request: WorkRequest, operationId: string): WorkRequest {
+function asObserved(engine: Engine, request: WorkRequest, operationId: string): WorkRequest {
   const isRejection = (record: KeyRecord): boolean => {
     const beginning = engine.payloads.beginningOf(record)
     return beginning !== undefined && (statusIn(beginning) ?? 0) >= 400
@@ -192,17 +187,13 @@ export function asObserved(engine: Engine, request: WorkRequest, operationId: st
   }
 }
 
-/** Undefined if the store is not available. It may also reject for that. */
-export async function claimObserved(
-  engine: Engine,
-  hosts: Hosts,
-  given: WorkRequest,
-): Promise<ObservedClaim | undefined> {
+/** One try to record a request, whatever its key holds. Undefined if the store is not available, or it rejects. */
+async function claimObserved(engine: Engine, hosts: Hosts, given: WorkRequest): Promise<ObservedClaim | undefined> {
   const keep = (record: KeyRecord, now: number): KeyRecord | undefined => pin(record, given.terms.retentionMs, now)
   let request = given
   let finding: Finding | undefined
   for (let round = 0; round < MOST_ROUNDS; round++) {
-    const decision = await decide(engine, hosts, request)
+    const decision = await claimOtherKey(engine, hosts, request, await engine.decide(request))
     const { kind } = decision
     if (kind === 'run') {
       const { attempt } = decision

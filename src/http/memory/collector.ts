@@ -1,6 +1,9 @@
-import type { IncomingMessage } from 'node:http'
-import { SMALL_BYTES } from '../../engine/semaphore.js'
+/** Gathering a body from its chunks. */
+import type { Readable } from 'node:stream'
 import { nextTurn } from '../../fingerprint/paced.js'
+
+/** A body up to this size is not counted and never waits. It costs about as much as its connection does. */
+export const SMALL_BYTES = 16 * 1024
 
 const EMPTY = Buffer.alloc(0)
 
@@ -76,6 +79,32 @@ export class Intake extends Collector {
   }
 }
 
+/** A copy of a response that is leaving as it is made. It never holds the response up: with no room, it is dropped. */
+export class ResponseCopy extends Collector {
+  isWhole = true
+
+  constructor(
+    private readonly limit: number,
+    private readonly hasRoom: (bytes: number) => boolean,
+  ) {
+    super()
+  }
+
+  override add(chunk: Buffer): void {
+    const size = this.size + chunk.length
+    this.isWhole &&= size <= this.limit && (size <= SMALL_BYTES || this.hasRoom(size))
+    if (this.isWhole) super.add(chunk)
+    else this.take()
+  }
+}
+
+/** As much of a request or a response that Node receives as `chunkPacer` needs. */
+interface NodeMessage extends Pick<Readable, 'readableLength' | 'readableHighWaterMark'> {
+  readonly httpVersionMajor: number
+  readonly complete: boolean
+  readonly socket: Readable
+}
+
 /** Reading so many takes a few milliseconds. */
 const CHUNKS_IN_A_TURN = 1024
 
@@ -83,7 +112,7 @@ const CHUNKS_IN_A_TURN = 1024
  * Returns what to call at each chunk of a message. Node reads up to 2 MiB from a connection in one turn, which in chunks
  * of one byte takes most of a second. So a connection that has brought many chunks rests until its next turn.
  */
-export function chunkPacer(message: IncomingMessage): () => void {
+export function chunkPacer(message: NodeMessage): () => void {
   let chunks = 0
   let isResting = false
   return () => {
@@ -102,24 +131,5 @@ export function chunkPacer(message: IncomingMessage): () => void {
       chunks = 0
       isResting = false
     })
-  }
-}
-
-/** A copy of a response that is leaving as it is made. It never holds the response up: with no room, it is dropped. */
-export class Copy extends Collector {
-  isWhole = true
-
-  constructor(
-    private readonly limit: number,
-    private readonly hasRoom: (bytes: number) => boolean,
-  ) {
-    super()
-  }
-
-  override add(chunk: Buffer): void {
-    const size = this.size + chunk.length
-    this.isWhole &&= size <= this.limit && (size <= SMALL_BYTES || this.hasRoom(size))
-    if (this.isWhole) super.add(chunk)
-    else this.take()
   }
 }

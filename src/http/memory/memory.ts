@@ -1,173 +1,141 @@
+/** What a guard keeps in memory of large requests and responses, and for how long. */
 import { EventEmitter } from 'node:events'
-import type { Server, ServerResponse } from 'node:http'
 import { Duplex } from 'node:stream'
-import { Budget, type Hold, type Holder, SMALL_BYTES } from '../../engine/semaphore.js'
-import { nextTurn, type Paced } from '../../fingerprint/paced.js'
+import { type Hold, type Holder, Semaphore } from '../../engine/semaphore.js'
+import { inTurns, type Paced } from '../../fingerprint/paced.js'
 import { REFUSALS, type Refusal } from '../answer/refusals.js'
-import type { StoredResponse } from '../response.js'
+import type { NodeResponse, StoredResponse } from '../response.js'
+import { type MakeRoom, SMALL_BYTES } from './collector.js'
 
 const MIB = 1024 * 1024
-const TURN_MS = 4
+
+/** Loads a stored response as a retry gets it. It may ask for more room, to decode it. */
+type LoadReplay = (makeRoom: MakeRoom) => Promise<StoredResponse | 'busy'>
 
 /** A stored response that is in memory for the retries that are being sent it. */
-interface Copy {
+interface SharedReplay {
   readonly hold: Hold
   readonly response: Promise<StoredResponse | 'busy'>
-  readonly hurries: Set<() => void>
-  users: number
+  /** For each retry, what shortens the time that its caller has to read. */
+  readonly readers: Set<{ hurry?: (() => void) | undefined }>
 }
 
-/** The memory that one guard spends on large requests and responses. */
+/** The memory of one guard. */
 export class Memory {
-  readonly budget: Budget
+  /** The bodies that are in memory. */
+  readonly budget: Semaphore
+  /** Comparing a body takes several times its size, and so does saving one. They are apart, since a save can hang. */
+  readonly comparing = new Semaphore(12 * MIB)
+  readonly saving = new Semaphore(64 * MIB)
   /** The answer to a request that gets no room. */
   readonly busy: Refusal
-  /** Comparing a body takes several times its size, and so does saving one. Only a few are at it at once. */
-  private readonly comparing = new Budget(12 * MIB)
-  private readonly saving = new Budget(64 * MIB)
-  private readonly copies = new Map<string, Copy>()
+  readonly replays = new Map<string, SharedReplay>()
 
   constructor(
     limit: number,
-    private readonly sendTimeoutMs: number,
+    readonly sendTimeoutMs: number,
     busyCode: string | undefined,
   ) {
     this.busy = REFUSALS.busy(limit, busyCode)
-    this.budget = new Budget(limit)
-  }
-
-  /** Runs work on a body of this size. Short work is done at once, and the rest in turns with other requests. */
-  pace<Result>(holder: Holder, bytes: number, work: Paced<Result>): Result | Promise<Result> {
-    const first = work.next()
-    return first.done ? first.value : within(this.comparing, holder, bytes, () => inTurns(work))
-  }
-
-  /** Runs the save of a large response, when its turn has come. */
-  save<Result>(holder: Holder, bytes: number, save: () => Promise<Result>): Promise<Result> {
-    return within(this.saving, holder, bytes, save)
-  }
-
-  /** Keeps the hold until the caller has its answer. */
-  holdUntilSent(hold: Hold, res: ServerResponse | undefined): void {
-    hold.onPressure = watchReader(res, this.sendTimeoutMs, () => hold.release())
-    // A response may be waiting already.
-    this.budget.review()
-  }
-
-  /** The response that `make` gives, of which all who ask by one name at one time get one copy. */
-  async share(
-    name: string,
-    holder: Holder,
-    bytes: number,
-    res: ServerResponse | undefined,
-    make: (hold: Hold) => Promise<StoredResponse | 'busy'>,
-  ): Promise<StoredResponse | 'busy'> {
-    const copy = this.copies.get(name) ?? this.newCopy(holder, bytes, make)
-    this.copies.set(name, copy)
-    copy.users++
-    let hurry: (() => void) | undefined
-    const leave = (): void => {
-      if (hurry) copy.hurries.delete(hurry)
-      if (--copy.users > 0) return
-      this.copies.delete(name)
-      copy.hold.release()
-    }
-    const response = await copy.response.catch((error) => {
-      leave()
-      throw error
-    })
-    hurry = watchReader(
-      response !== 'busy' && response.body.length > SMALL_BYTES ? res : undefined,
-      this.sendTimeoutMs,
-      leave,
-    )
-    if (hurry) copy.hurries.add(hurry)
-    return response
-  }
-
-  private newCopy(holder: Holder, bytes: number, make: (hold: Hold) => Promise<StoredResponse | 'busy'>): Copy {
-    const hold = this.budget.holdFor(holder)
-    const hurries = new Set<() => void>()
-    hold.onPressure = () => {
-      for (const hurry of hurries) hurry()
-    }
-    const load = async (): Promise<StoredResponse | 'busy'> => {
-      if (bytes > SMALL_BYTES && !(await hold.ask(bytes))) return 'busy'
-      const response = await make(hold)
-      if (response !== 'busy') hold.set(response.body.length)
-      return response
-    }
-    return { hold, hurries, response: load(), users: 0 }
-  }
-}
-
-async function within<Result>(
-  lane: Budget,
-  holder: Holder,
-  bytes: number,
-  run: () => Promise<Result>,
-): Promise<Result> {
-  const hold = lane.holdFor(holder)
-  await hold.insist(bytes)
-  try {
-    return await run()
-  } finally {
-    hold.release()
-  }
-}
-
-async function inTurns<Result>(work: Paced<Result>): Promise<Result> {
-  for (;;) {
-    await nextTurn()
-    const until = performance.now() + TURN_MS
-    do {
-      const step = work.next()
-      if (step.done) return step.value
-    } while (performance.now() < until)
+    this.budget = new Semaphore(limit)
   }
 }
 
 /** Responses that come after their timeout have no reader, so they need not queue behind their tenant's readers. */
 const LATE: Holder = { name: '' }
 
-/** The memory of one run: its request until the work ends, and its response until that has left. */
+/**
+ * The memory of one request: its body until the work ends, and its answer until that has left. Each gets a hold only
+ * once it turns out to be large.
+ */
 export class Room {
   private response: Hold | undefined
   private isLate = false
   private hasEnded = false
 
+  /** `request` is given for a body that was read before its tenant was known. */
   constructor(
     private readonly memory: Memory,
     private readonly holder: Holder,
-    private readonly request: Hold,
-    private readonly res: ServerResponse | undefined,
+    private readonly res: NodeResponse | undefined,
+    private request: Hold | undefined,
   ) {}
 
+  /** Whether the body may be read. Even a small one waits while its tenant is overdrawn. */
+  admitRequest(declared: number, isPatient: boolean): boolean | Promise<boolean> {
+    if (declared > SMALL_BYTES) return this.growRequest(declared, isPatient)
+    return !this.memory.budget.isOverdrawnBy(this.holder) || this.growRequest(1, isPatient)
+  }
+
+  growRequest(bytes: number, isPatient: boolean): boolean | Promise<boolean> {
+    return isPatient ? this.requestHold().ask(bytes) : this.requestHold().takeIfFree(bytes)
+  }
+
+  /** The body has been read, and takes so much. */
+  keepRequest(bytes: number): void {
+    if (bytes > SMALL_BYTES) this.requestHold().set(bytes)
+    else this.releaseRequest()
+  }
+
+  releaseRequest(): void {
+    this.request?.release()
+  }
+
+  /** Runs work on a body of this size. Short work is done at once, and the rest in turns with other requests. */
+  pace<Result>(bytes: number, work: Paced<Result>): Result | Promise<Result> {
+    const first = work.next()
+    return first.done ? first.value : this.memory.comparing.run(this.holder, bytes, () => inTurns(work))
+  }
+
   /** Room for the response to grow to this size. It is never refused. */
-  grow(bytes: number): true | Promise<true> {
+  growResponse(bytes: number): true | Promise<true> {
     if (this.hasEnded) return true
-    const hold = this.responseHold()
-    const granted = hold.insist(bytes)
-    return typeof granted === 'boolean' || granted.then((isGranted) => isGranted || this.grow(bytes))
+    const granted = this.responseHold().waitForBytes(bytes)
+    return typeof granted === 'boolean' || granted.then((isGranted) => isGranted || this.growResponse(bytes))
   }
 
   /** The same, for a response that does not wait. False if there is none. */
-  growIfFree(bytes: number): boolean {
+  growResponseIfFree(bytes: number): boolean {
     return !this.hasEnded && this.responseHold().takeIfFree(bytes)
   }
 
   /** Saves a large response in its turn, and counts it until it has left. */
-  async save<Result>(bytes: number, save: () => Promise<Result>): Promise<Result> {
+  async saveResponse<Result>(bytes: number, save: () => Promise<Result>): Promise<Result> {
     if (this.hasEnded) return save()
+    const { budget, saving, sendTimeoutMs } = this.memory
     const hold = this.responseHold()
     this.response = undefined
     this.end()
     hold.set(bytes)
     try {
-      return await this.memory.save(this.holder, bytes, save)
+      return await saving.run(this.holder, bytes, save)
     } finally {
-      this.memory.holdUntilSent(hold, this.res)
+      hold.onPressure = watchReader(this.res, sendTimeoutMs, () => hold.release())
+      // Another response may be waiting already.
+      budget.review()
     }
+  }
+
+  /** The response that `load` gives, of which all who ask by one name at one time get one copy. */
+  async shareReplay(name: string, bytes: number, load: LoadReplay): Promise<StoredResponse | 'busy'> {
+    const { replays, sendTimeoutMs } = this.memory
+    const shared = replays.get(name) ?? this.newReplay(bytes, load)
+    const reader: { hurry?: (() => void) | undefined } = {}
+    replays.set(name, shared)
+    shared.readers.add(reader)
+    const leave = (): void => {
+      shared.readers.delete(reader)
+      if (shared.readers.size > 0) return
+      replays.delete(name)
+      shared.hold.release()
+    }
+    const response = await shared.response.catch((error) => {
+      leave()
+      throw error
+    })
+    if (response === 'busy' || response.body.length <= SMALL_BYTES) leave()
+    else reader.hurry = watchReader(this.res, sendTimeoutMs, leave)
+    return response
   }
 
   /** A handler may never end, so its room is given back at its timeout. */
@@ -181,10 +149,31 @@ export class Room {
     this.release()
   }
 
+  /** Room is found before the response is loaded. */
+  private newReplay(bytes: number, load: LoadReplay): SharedReplay {
+    const hold = this.memory.budget.holdFor(this.holder)
+    const readers: SharedReplay['readers'] = new Set()
+    hold.onPressure = () => {
+      for (const { hurry } of readers) hurry?.()
+    }
+    const loadWithRoom = async (): Promise<StoredResponse | 'busy'> => {
+      if (bytes > SMALL_BYTES && !(await hold.ask(bytes))) return 'busy'
+      const response = await load((more) => hold.ask(more))
+      if (response !== 'busy') hold.set(response.body.length)
+      return response
+    }
+    return { hold, readers, response: loadWithRoom() }
+  }
+
   private release(): void {
-    this.request.release()
+    this.releaseRequest()
     this.response?.release()
     this.response = undefined
+  }
+
+  private requestHold(): Hold {
+    this.request ??= this.memory.budget.holdFor(this.holder)
+    return this.request
   }
 
   private responseHold(): Hold {
@@ -197,17 +186,13 @@ export class Room {
 const HURRIED_MS = 1000
 
 /** A socket, or an HTTP/2 stream. */
-type Connection = Duplex & { readonly server?: Server; setTimeout(ms: number): unknown }
+type Connection = Duplex & { readonly server?: { readonly timeout: number }; setTimeout(ms: number): unknown }
 
 /**
  * Calls `done` when the answer has left, or its caller has. A caller that takes nothing for `patienceMs` is cut off:
  * Node's timer counts any progress of a write as activity. Returns what shortens that time.
  */
-export function watchReader(
-  res: ServerResponse | undefined,
-  patienceMs: number,
-  done: () => void,
-): (() => void) | undefined {
+function watchReader(res: NodeResponse | undefined, patienceMs: number, done: () => void): (() => void) | undefined {
   const connection = res && connectionOf(res)
   // An adapter may have led the response's own members to the handler's draft, so those of its class are used.
   const { prependListener, removeListener } = EventEmitter.prototype
@@ -240,7 +225,7 @@ export function watchReader(
 }
 
 /** Undefined for a response that a test or a serverless platform made up. */
-function connectionOf(res: ServerResponse): Connection | undefined {
+function connectionOf(res: NodeResponse): Connection | undefined {
   const { stream, socket } = (res.req ?? {}) as { stream?: unknown; socket?: unknown }
   const connection = stream ?? socket
   return connection instanceof Duplex && 'setTimeout' in connection ? (connection as Connection) : undefined

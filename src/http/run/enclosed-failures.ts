@@ -2,7 +2,7 @@
 
 import { asBuffer } from '../../model/bytes.js'
 import type { Outcome } from '../../model/record.js'
-import { codingsIn, decode } from '../parse/body.js'
+import { codingsIn, decode } from '../codings.js'
 import { outcomeOfStatus, type Profile } from '../profiles.js'
 import type { StoredResponse } from '../response.js'
 

@@ -1,6 +1,7 @@
 /**
  * A 307 or 308 asks the caller to send the same request, with the same key, somewhere else. It may come after work, so
- * it completes its key like any other answer. The request that follows it is guarded under a key of its own.
+ * it completes its key like any other answer. The request that follows it is guarded under a key of its own, as is one
+ * that reused a key in observe mode.
  */
 
 import type { Decision } from '../../engine/claiming/decider.js'
@@ -15,7 +16,7 @@ import { MARKS, type StoredResponse, statusIn, unpackResponse } from '../respons
 /** Stands for the request's own host when a relative `Location` is read. */
 const NO_HOST = 'host.invalid'
 
-export const MOST_HOPS = 5
+const MOST_HOPS = 5
 
 /** Where a stored redirect sends its request. */
 interface Hop {
@@ -34,7 +35,9 @@ export function hostsOf(header: HeaderOf): Hosts {
 /** What is stored with a response that sends its request on, so that the request which follows it can be known. */
 export function redirectMarks(
   { status, headers }: StoredResponse,
-  { url, hosts, fingerprintAt }: { readonly url: string; readonly hosts: Hosts; fingerprintAt(url: string): string },
+  url: string,
+  hosts: Hosts,
+  fingerprintAt: (url: string) => string,
 ): Record<string, string> | undefined {
   const { location } = headers
   if (!keepsRequest(status) || typeof location !== 'string') return undefined
@@ -48,7 +51,7 @@ export function redirectMarks(
 }
 
 /** The key for a request that follows the redirects which began with `first`. Undefined if it follows none. */
-export async function keyAfterRedirects(
+async function keyAfterRedirects(
   engine: Engine,
   request: WorkRequest,
   hosts: Hosts,
@@ -83,7 +86,7 @@ export async function lastAfterRedirects(engine: Engine, first: KeyRecord): Prom
 }
 
 /** A key for a request that came with another's. */
-export function derivedKey(key: string, target: string): string {
+function derivedKey(key: string, target: string): string {
   return `${key.slice(0, 200).toWellFormed()}${DERIVED}${sha256(`${target} ${key}`).slice(0, 32)}`
 }
 
@@ -91,7 +94,7 @@ function keyOfHop(key: string, { origin, fingerprint }: Hop): string {
   return derivedKey(key, origin ? `${origin} ${fingerprint}` : fingerprint)
 }
 
-export function isRedirect(engine: Engine, record: KeyRecord): boolean {
+function isRedirect(engine: Engine, record: KeyRecord): boolean {
   const beginning = engine.payloads.beginningOf(record)
   return beginning !== undefined && keepsRequest(statusIn(beginning))
 }
@@ -122,21 +125,28 @@ async function hopAfter(engine: Engine, record: KeyRecord, payload: Uint8Array):
   }
 }
 
-export async function decide<Client>(
+/** Whether the record that stands in a request's way may not be the one that answers it. */
+export function mayHaveOtherKey(engine: Engine, decision: Decision): decision is Decision & { record: KeyRecord } {
+  if (decision.kind === 'different-request') return decision.record.pinned || isRedirect(engine, decision.record)
+  // After a redirect that changes only the host, the request that follows looks like a retry.
+  return decision.kind === 'completed' && isRedirect(engine, decision.record)
+}
+
+/** Asks again under the request's own key, if it follows a redirect or once reused its key. Else `first` stands. */
+export async function claimOtherKey<Client>(
   engine: Engine<Client>,
   hosts: Hosts,
   request: WorkRequest,
+  first: Decision<Client>,
 ): Promise<Decision<Client>> {
   const sentKey = request.sentKey ?? request.key
   let asked = request
-  let decision = await engine.decide(asked)
-  for (let hops = 0; hops < MOST_HOPS; hops++) {
-    // After a redirect that changes only the host, the request that follows looks like a retry.
-    if (decision.kind !== 'different-request' && decision.kind !== 'completed') break
+  let decision = first
+  for (let hops = 0; hops < MOST_HOPS && mayHaveOtherKey(engine, decision); hops++) {
     const { kind, record } = decision
     let key: string | undefined
     try {
-      if (isRedirect(engine, record)) key = await keyAfterRedirects(engine, request, hosts, record)
+      key = await keyAfterRedirects(engine, request, hosts, record)
       if (kind === 'different-request' && record.pinned) key ??= await keyOfEarlierReuse(engine, asked, record)
     } catch {
       return { kind: 'unavailable' }
