@@ -1,5 +1,14 @@
+/** A guarded request's body: reading it, whose share of memory it counts against, and the labels in it. */
+
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { BoundedMap } from '../engine/bounded-map.js'
+import type { LabelsInput } from '../engine/labels.js'
 import type { Hold, Holder } from '../engine/semaphore.js'
+import { checkJson } from '../fingerprint/canonical.js'
+import { inForm } from '../fingerprint/fields.js'
+import { findSource, textOf } from '../fingerprint/json-text.js'
+import { type Paced, STRETCH } from '../fingerprint/paced.js'
+import { type Body, FORM, mediaTypeOf } from '../fingerprint/request.js'
 import type { Guard } from '../http/guard.js'
 import { Intake, SMALL_BYTES } from '../http/memory/collector.js'
 import type { BodyReading } from '../http/request.js'
@@ -106,4 +115,45 @@ function putBack(req: IncomingMessage, bytes: Buffer): void {
 /** A caller that sent `Expect: 100-continue` waits for this, so one that is refused need not upload at all. */
 export function askForBody(req: IncomingMessage, res: ServerResponse): void {
   if (req.headers.expect) res.writeContinue()
+}
+
+const MOST_NAMES = 20_000
+
+/**
+ * The callers that the upstream or the forward-auth endpoint has accepted lately. Anybody can make up a credential or
+ * an address, so until then a caller's bodies count against the one share that all strangers have.
+ */
+export class Acquaintances {
+  private readonly names = new BoundedMap<string, true>(MOST_NAMES)
+
+  has(name: string): boolean {
+    return this.names.has(name)
+  }
+
+  add(name: string): void {
+    this.names.set(name, true)
+  }
+}
+
+/** Values are taken from the text, so a long account number is not rounded. `/a/b` is the form field `a[b]`. */
+export function* labelsIn(
+  body: Body,
+  contentType: string | undefined,
+  pointers: Readonly<Record<string, string>>,
+  maxDepth: number,
+): Paced<LabelsInput> {
+  if (body instanceof Uint8Array && body.length > STRETCH.characters) yield
+  const text = (body instanceof Uint8Array && textOf(body)) || ''
+  const valueIn = (yield* checkJson(text, maxDepth)) ? inJson : mediaTypeOf(contentType) === FORM ? inForm : undefined
+  if (!valueIn) return {}
+  const labels: [string, unknown][] = []
+  for (const [name, pointer] of Object.entries(pointers)) labels.push([name, yield* valueIn(text, pointer)])
+  return Object.fromEntries(labels)
+}
+
+function* inJson(json: string, pointer: string): Paced<string | undefined> {
+  const source = yield* findSource(json, pointer)
+  // An object would put part of the body in the store.
+  if (!source || /^[{[n]/.test(source)) return undefined
+  return source.startsWith('"') ? JSON.parse(source) : source
 }

@@ -1,12 +1,12 @@
-/**
- * Connections for guarded requests. If one breaks after its request was written, nothing tells whether the request ran.
- * A server that stops gracefully breaks two kinds: idle ones that it has answered on, and new ones that it has not
- * accepted yet. So each request gets a new connection, and is written only once the server has accepted that.
- */
+/** Connections to the upstream, and what is mended on their sockets. */
+
+import { subscribe } from 'node:diagnostics_channel'
 import { once } from 'node:events'
 import { connect, isIP, Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { connect as connectTls } from 'node:tls'
+import { buildConnector } from 'undici'
+import { BoundedMap } from '../engine/bounded-map.js'
 
 const CONNECT_TIMEOUT_MS = 10_000
 
@@ -14,11 +14,17 @@ const CONNECT_TIMEOUT_MS = 10_000
 const PROBE_GAP_MS = 4
 const PROBE_TIMEOUT_MS = 500
 const LONGEST_REST_MS = 600_000
+const MOST_SERVERS = 256
 
+/**
+ * Connections for guarded requests. If one breaks after its request was written, nothing tells whether the request ran.
+ * A server that stops gracefully breaks two kinds: idle ones that it has answered on, and new ones that it has not
+ * accepted yet. So each request gets a new connection, and is written only once the server has accepted that.
+ */
 export class Connections {
   readonly address: { readonly host: string; readonly port: number }
   private readonly isTls: boolean
-  private readonly probes = new Map<string, Probes>()
+  private readonly probes = new BoundedMap<string, Probes>(MOST_SERVERS)
   private session: { readonly name: string; readonly ticket: Buffer } | undefined
 
   constructor(url: URL) {
@@ -59,7 +65,6 @@ export class Connections {
   private probesOf(host: string): Probes {
     const probes = this.probes.get(host) ?? new Probes({ host, port: this.address.port })
     this.probes.set(host, probes)
-    if (this.probes.size > 256) this.probes.delete(this.probes.keys().next().value as string)
     return probes
   }
 }
@@ -141,4 +146,66 @@ const FORGIVING_WRITES: Pick<Socket, '_write' | '_writev'> = {
 
 function unlessClosed(done: (error?: Error | null) => void): (error?: NodeJS.ErrnoException | null) => void {
   return (error) => done(error?.code === 'EPIPE' || error?.code === 'ECONNRESET' ? null : error)
+}
+
+/** The length of a status line up to the last digit of its status, as in `HTTP/1.1 100`. */
+const STATUS_END = 12
+
+/** Follows the heads of one connection's responses, in whatever pieces they come. */
+class Heads {
+  /** `line`: the start of a head. `interim`: the rest of an interim response's head. `final`: nothing more to look at. */
+  private place: 'line' | 'interim' | 'final' = 'final'
+  /** The start of the line that is being read. */
+  private line = ''
+
+  expectResponse(): void {
+    this.place = 'line'
+    this.line = ''
+  }
+
+  rewrite(chunk: Buffer): void {
+    for (let at = 0; at < chunk.length && this.place !== 'final'; at++) {
+      const character = String.fromCharCode(chunk[at] as number)
+      if (character === '\n') {
+        if (this.line === '') this.place = 'line'
+        this.line = ''
+      } else if (character !== '\r' && this.line.length < STATUS_END) {
+        this.line += character
+        if (this.place !== 'line' || this.line.length < STATUS_END) continue
+        const status = this.line.slice(-3)
+        if (status === '100') chunk.write('2', at)
+        // After a 101, the bytes are no longer HTTP.
+        this.place = status.startsWith('1') && status !== '101' ? 'interim' : 'final'
+      }
+    }
+  }
+}
+
+const headsOf = new WeakMap<Socket, Heads>()
+
+// No request is pipelined, so the next byte to arrive starts the response to this one.
+subscribe('undici:client:sendHeaders', (message) =>
+  headsOf.get((message as { socket: Socket }).socket)?.expectResponse(),
+)
+
+/**
+ * Some servers send `100 Continue` unasked. HTTP allows that, but undici drops the connection, although it skips every
+ * other interim response. So on its way to undici, the status 100 becomes 102.
+ */
+export function connectorPastContinues(): buildConnector.connector {
+  const connect = buildConnector({})
+  return (options, done) =>
+    connect(options, (...result) => {
+      const [, socket] = result
+      if (socket) {
+        headsOf.set(socket, new Heads())
+        socket.push = pushRewritten
+      }
+      done(...result)
+    })
+}
+
+function pushRewritten(this: Socket, chunk: Buffer | null): boolean {
+  if (chunk) headsOf.get(this)?.rewrite(chunk)
+  return Socket.prototype.push.call(this, chunk)
 }

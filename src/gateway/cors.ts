@@ -1,20 +1,24 @@
-import type { IncomingMessage } from 'node:http'
-import {
-  ALLOW_CREDENTIALS,
-  ALLOW_HEADERS,
-  ALLOW_METHODS,
-  ALLOW_ORIGIN,
-  EXPOSE,
-  FRESH_MS,
-  type Grant,
-  Grants,
-  grantTo,
-  KEPT_MS,
-} from './grants.js'
+import { hash } from 'node:crypto'
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
+import { BoundedMap } from '../engine/bounded-map.js'
 import { type HeaderMap, routingOf } from './headers.js'
 import { KEY_STATES } from './key-state.js'
 import type { Router } from './router.js'
 import type { Upstream } from './upstream.js'
+
+const ALLOW_ORIGIN = 'access-control-allow-origin'
+const ALLOW_CREDENTIALS = 'access-control-allow-credentials'
+const ALLOW_METHODS = 'access-control-allow-methods'
+const ALLOW_HEADERS = 'access-control-allow-headers'
+const EXPOSE = 'access-control-expose-headers'
+
+/** How long a browser keeps the answer to a preflight by default, and how long Chromium keeps it at most. */
+const FRESH_MS = 5000
+const KEPT_MS = 2 * 3_600_000
+const MOST_KEPT = 1000
+
+/** The headers that let an origin read a response. Empty for a refusal to let it. */
+type Grant = Readonly<HeaderMap>
 
 /** A page needs these to tell a replay, a doubt and a pause, and to know when and how to try again. */
 const OURS = 'Idempotent-Replayed, Idempotency-Status, Idempotency-Paused, Retry-After, WWW-Authenticate'
@@ -153,4 +157,66 @@ function itemsOf(list: string | string[] | undefined): string[] {
 
 function listOf(...lists: (string | string[] | undefined)[]): string {
   return [...new Set(lists.flatMap(itemsOf))].join(', ')
+}
+
+interface NotedPreflight {
+  readonly grant: Grant
+  /** The methods and headers that the preflight allowed. */
+  readonly allowed: HeaderMap | undefined
+  readonly url: string
+  readonly at: number
+}
+
+/** What the upstream has lately answered to preflights. */
+class Grants {
+  private readonly byUrl = new BoundedMap<string, NotedPreflight>(MOST_KEPT)
+  /** The latest grant to each origin, for any URL that takes a key. */
+  private readonly byOrigin = new BoundedMap<string, NotedPreflight>(MOST_KEPT)
+
+  note(req: IncomingMessage, url: string, status: number, headers: IncomingHttpHeaders): void {
+    const { origin } = req.headers
+    if (origin === undefined || status >= 500) return
+    const grant = status < 300 ? grantTo(origin, headers) : {}
+    const name = nameOf(req, url)
+    // The gateway's own question does not name the headers that a page sends, so a browser's preflight knows better.
+    const allowed =
+      req.method === 'OPTIONS' ? only(headers, [ALLOW_METHODS, ALLOW_HEADERS]) : this.byUrl.get(name)?.allowed
+    const noted = { grant, allowed, url: name, at: performance.now() }
+    this.byUrl.set(noted.url, noted)
+
+    const anywhere = nameOf(req, '')
+    const method = req.headers['access-control-request-method'] ?? req.method ?? ''
+    if (grant[ALLOW_ORIGIN] && /^(POST|PATCH|PUT|DELETE)$/.test(method)) this.byOrigin.set(anywhere, noted)
+    else if (!grant[ALLOW_ORIGIN] && this.byOrigin.get(anywhere)?.url === noted.url) this.byOrigin.delete(anywhere)
+  }
+
+  /** For this request's origin and URL. Undefined if the upstream has not said within that time. */
+  at(req: IncomingMessage, url: string, withinMs: number): NotedPreflight | undefined {
+    return ifRecent(this.byUrl.get(nameOf(req, url)), withinMs)
+  }
+
+  /** For this request's origin, wherever it was allowed to send a payment. */
+  anywhere(req: IncomingMessage): Grant | undefined {
+    return ifRecent(this.byOrigin.get(nameOf(req, '')), KEPT_MS)?.grant
+  }
+}
+
+/** The part of an upstream's headers that lets `origin` read a response. */
+function grantTo(origin: string, headers: Readonly<IncomingHttpHeaders>): Grant {
+  if (headers[ALLOW_ORIGIN] !== origin && headers[ALLOW_ORIGIN] !== '*') return {}
+  return only(headers, [ALLOW_ORIGIN, ALLOW_CREDENTIALS, EXPOSE])
+}
+
+function only(headers: Readonly<IncomingHttpHeaders>, names: readonly string[]): HeaderMap {
+  const given = names.filter((name) => headers[name] !== undefined)
+  return Object.fromEntries(given.map((name) => [name, `${headers[name]}`]))
+}
+
+/** A hash, since a URL may be long or hold a credential. */
+function nameOf({ headers }: IncomingMessage, url: string): string {
+  return hash('sha256', JSON.stringify([headers.origin, headers.host, headers['x-forwarded-host'], url]))
+}
+
+function ifRecent(noted: NotedPreflight | undefined, withinMs: number): NotedPreflight | undefined {
+  return noted && performance.now() - noted.at < withinMs ? noted : undefined
 }

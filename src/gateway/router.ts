@@ -1,11 +1,12 @@
+/** Which requests are guarded, by which rule and in which mode, however their paths are spelled. */
+
 import type { IncomingMessage } from 'node:http'
+import { unescape as percentDecode } from 'node:querystring'
 import type { Guard } from '../http/guard.js'
-import type { Mode } from '../http/policy.js'
+import { type Mode, stricterOf } from '../http/policy.js'
 import type { Profile } from '../http/profiles.js'
 import type { Route } from '../http/route.js'
 import { METHOD_OVERRIDES } from './headers.js'
-import { type Matcher, matcherFor, readingsOf } from './paths.js'
-import { RouteModes } from './route-modes.js'
 import type { Settings } from './settings.js'
 
 export interface Rule {
@@ -102,4 +103,118 @@ function methodsOf({ method = '', headers }: IncomingMessage, url: string): stri
   const inQuery = method === 'POST' ? /[?&]_method=(\w+)/.exec(url)?.[1] : undefined
   const overrides = [...METHOD_OVERRIDES.map((name) => headers[name]), inQuery].filter((value) => value !== undefined)
   return [method, ...overrides.flatMap((value) => `${value}`.toUpperCase().split(/\s*,\s*/))]
+}
+
+interface Entry {
+  readonly method: string
+  /** Undefined for a route that is only listed as one that needs a key. */
+  readonly mode: Mode | undefined
+  readonly segments: readonly string[]
+  readonly matches: Matcher
+}
+
+/** The mode of each request's route, before its tenant is known. */
+class RouteModes {
+  private readonly usual: Mode
+  private readonly entries: readonly Entry[]
+
+  constructor({ mode, exemptRoutes, routeModes, routes }: Settings) {
+    this.usual = mode
+    const given = [...exemptRoutes.map((route) => ({ route, mode: 'exempt' as const })), ...routeModes, ...routes]
+    const entries = given.map(({ route: { method, path }, mode }) => ({
+      method,
+      mode,
+      segments: segmentsOf(path),
+      matches: matcherFor(path),
+    }))
+    this.entries = entries.some((entry) => entry.mode) ? entries : []
+  }
+
+  /**
+   * The strictest under every reading of the method, the path and the patterns. Otherwise `/search/../pay` would be as
+   * exempt as `/search/*` is, and `/orders.pay` as exempt as `/orders`.
+   */
+  of(methods: readonly string[], url: string): Mode {
+    if (this.entries.length === 0) return this.usual
+    const readings = readingsOf(url)
+    const modesOf = (method: string, reading: readonly string[]): Mode[] =>
+      [true, false].map((isLenient) =>
+        this.modeAmong(this.entries.filter((entry) => entry.method === method && entry.matches(reading, isLenient))),
+      )
+    return methods.flatMap((method) => readings.flatMap((reading) => modesOf(method, reading))).reduce(stricterOf)
+  }
+
+  /** The order of the settings decides nothing. */
+  private modeAmong(matching: readonly Entry[]): Mode {
+    const standing = matching.filter((wide) => !matching.some((narrow) => overrules(narrow, wide)))
+    const modes = standing.flatMap(({ mode }) => mode ?? [])
+    return modes.length > 0 ? modes.reduce(stricterOf) : this.usual
+  }
+}
+
+/** A route that needs a key is not made exempt by a wider pattern, but takes any other mode from it. */
+function overrules(narrow: Entry, wide: Entry): boolean {
+  if (narrow.mode === undefined && wide.mode !== 'exempt') return false
+  return wide.matches(narrow.segments, false) && !narrow.matches(wide.segments, false)
+}
+
+/** The path and query of a request target, which may come as a whole URL. */
+export function originForm(target: string): string {
+  return target.startsWith('/') ? target : target.replace(/^[a-z][a-z\d+.-]*:\/\/[^/?#]*\/?/i, '/')
+}
+
+/**
+ * Every way that some router might read this path, as lower-case segments. The upstream's router is not known, and a
+ * spelling that slips past a route would run with no key.
+ */
+export function readingsOf(url: string): string[][] {
+  const path = url.split(/[?#]/, 1)[0] ?? ''
+  if (/^[\w/-]*$/.test(path)) return [path.toLowerCase().split('/').filter(Boolean)]
+  const decoded = percentDecode(path)
+  const splits = [
+    path.split('/').map((segment) => percentDecode(segment)),
+    ...[decoded, percentDecode(decoded), decoded.split(/[;?#\0]/, 1)[0] ?? ''].map((text) => text.split(/[/\\]/)),
+  ]
+  return splits.flatMap((split) => {
+    const segments = split.map((segment) =>
+      (segment.split(';', 1)[0] ?? '').trim().normalize('NFKC').toUpperCase().toLowerCase(),
+    )
+    return [segments.filter(Boolean), withoutDots(segments.filter(Boolean)), withoutDots(segments).filter(Boolean)]
+  })
+}
+
+/** A lenient router ignores a suffix such as `.json`, and lets a last `*` stand for no segment at all. */
+type Matcher = (reading: readonly string[], isLenient: boolean) => boolean
+
+function segmentsOf(pattern: string): string[] {
+  return pattern
+    .split('/')
+    .filter(Boolean)
+    .map((segment) => percentDecode(segment).toLowerCase())
+}
+
+/** `:name`, `{name}`, `<name>` and `[name]` stand for one segment, and a last `*` for any number. */
+export function matcherFor(pattern: string): Matcher {
+  const expected = segmentsOf(pattern)
+  const openEnded = /^(\*|\[+\.\.\.|\{\*)/.test(expected.at(-1) ?? '')
+  if (openEnded) expected.pop()
+  const isParameter = expected.map((segment) => /^(:.+|\{.+\}|<.+>|\[.+\]|\*)$/.test(segment))
+  return (reading, isLenient) =>
+    (reading.length === expected.length ? isLenient || !openEnded : openEnded && reading.length > expected.length) &&
+    expected.every(
+      (segment, at) =>
+        isParameter[at] ||
+        reading[at] === segment ||
+        // Rails and Spring take `/charges.json` for `/charges`.
+        (isLenient && at === reading.length - 1 && reading[at]?.startsWith(`${segment}.`)),
+    )
+}
+
+function withoutDots(segments: readonly string[]): string[] {
+  const kept: string[] = []
+  for (const segment of segments) {
+    if (segment === '..') kept.pop()
+    else if (segment !== '.') kept.push(segment)
+  }
+  return kept
 }

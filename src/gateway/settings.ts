@@ -4,9 +4,7 @@ import { Vault } from '../engine/storage/vault.js'
 import { compileIgnored } from '../fingerprint/ignored.js'
 import { checkKeyField, comparedHeaders } from '../http/policy.js'
 import { type ProfileName, profiles } from '../http/profiles.js'
-import { mode, routeMode, tenantMode, tenantModes } from './mode-values.js'
-import { namedTokens } from './operators.js'
-import { signingKeyOf } from './signing.js'
+import { signingKeyOf } from './reconciler.js'
 import { hasPlaceholder, parseSpec, SPEC_FORMS } from './tenants/spec.js'
 import {
   commaList,
@@ -15,11 +13,16 @@ import {
   header,
   httpUrl,
   list,
+  mode,
+  namedTokens,
   origin,
   pointer,
   port,
+  routeMode,
   section,
   size,
+  tenantMode,
+  tenantModes,
   text,
   textOrSection,
   url,

@@ -3,8 +3,7 @@ import { Agent as TlsAgent, request as tlsRequest } from 'node:https'
 import type { Socket } from 'node:net'
 import { type Dispatcher, Pool } from 'undici'
 import { SMALL_BYTES } from '../http/memory/collector.js'
-import { Connections, readPastFailedWrites, resetWhenAnswered } from './connections.js'
-import { connectorPastContinues } from './continues.js'
+import { Connections, connectorPastContinues, readPastFailedWrites, resetWhenAnswered } from './connections.js'
 import type { HeaderMap } from './headers.js'
 
 /** An answer's headers may be larger than a request's. To refuse them would lose the result of work that has run. */

@@ -1,6 +1,8 @@
 /** The kinds of value that a setting can have. */
+
 import { z } from 'zod'
 import { toMilliseconds } from '../engine/duration.js'
+import { MODES, type Mode, type TenantMode } from '../http/policy.js'
 
 /** A schema whose every failure says what to write. */
 export function written<T>(advice: string, read: (value: string) => T | undefined): z.ZodType<T> {
@@ -46,7 +48,7 @@ export const section = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<
   })
 
 /** A table as a list of `NAME=VALUE`. A value that is a table or a list is left blank, and so is refused. */
-export function pairsIn(table: object): string[] {
+function pairsIn(table: object): string[] {
   return Object.entries(table).map(([name, value]) => `${name}=${typeof value === 'object' ? '' : value}`)
 }
 
@@ -80,4 +82,72 @@ export function textOrSection<A, B>(asText: z.ZodType<A>, asSection: z.ZodType<B
     for (const issue of result.error?.issues ?? []) context.addIssue({ ...issue })
     return result.success ? result.data : z.NEVER
   })
+}
+
+const modeIn = (text: string): Mode | undefined => MODES.find((mode) => mode === text.trim().toLowerCase())
+
+function tenantModeIn(text: string): TenantMode | undefined {
+  const mode = modeIn(text)
+  return mode === 'exempt' ? undefined : mode
+}
+
+/** A name may hold `=` too. */
+function halvesOf(text: string): [subject: string, mode: string] {
+  const [, subject = '', mode = ''] = /^(.*)=([^=]*)$/s.exec(text) ?? []
+  return [subject.trim(), mode]
+}
+
+export const mode = written('observe, optional, enforce or exempt', modeIn)
+
+export const tenantMode = written('observe, optional or enforce', tenantModeIn)
+
+const tenantAndMode = written("a tenant's name, =, and observe, optional or enforce", (value) => {
+  const [tenant, text] = halvesOf(value)
+  const mode = tenantModeIn(text)
+  return tenant && mode ? ([tenant, mode] as const) : undefined
+})
+
+/** A list of `NAME=MODE`, or in the file, names with their modes. */
+export const tenantModes = z
+  .preprocess((value) => {
+    const isTable = typeof value === 'object' && value !== null && !Array.isArray(value)
+    return isTable ? pairsIn(value) : [value].flat()
+  }, z.array(tenantAndMode))
+  .transform((pairs) => Object.fromEntries(pairs))
+
+export function routeMode<Route>(routeLine: z.ZodType<Route>): z.ZodType<{ route: Route; mode: Mode }> {
+  return written(
+    "a route, =, and observe, optional, enforce or exempt, such as 'POST /v1/charges=observe'",
+    (value) => {
+      const [line, text] = halvesOf(value)
+      const mode = modeIn(text)
+      return mode && { route: routeLine.parse(line), mode }
+    },
+  )
+}
+
+export interface NamedToken {
+  readonly name: string
+  readonly token: string
+}
+
+export const OPERATOR_FORM =
+  'NAME=TOKEN for each, with commas between, and tokens of at least 16 visible ASCII characters'
+
+const namedToken = written(OPERATOR_FORM, (value) => {
+  const [, name, token] = /^([^=]+)=\s*([!-~]{16,})$/.exec(value) ?? []
+  return name && token ? { name: name.trim(), token } : undefined
+})
+
+/** A file may also have each name with its token, as `Ana: TOKEN`. */
+export const namedTokens: z.ZodType<NamedToken[]> = z.preprocess(
+  (value) => [value].flat().flatMap((item) => (item && typeof item === 'object' ? pairsIn(item) : item)),
+  commaList(namedToken),
+)
+
+export function operatorsOf(
+  operators: readonly NamedToken[],
+  readOnlyOperators: readonly NamedToken[],
+): (NamedToken & { readonly readOnly?: boolean })[] {
+  return [...operators, ...readOnlyOperators.map((operator) => ({ ...operator, readOnly: true }))]
 }

@@ -6,7 +6,7 @@ import { compileIgnored } from '../../src/fingerprint/ignored.js'
 import { parseJson } from '../../src/fingerprint/json-text.js'
 import { atOnce } from '../../src/fingerprint/paced.js'
 import { fingerprinter, fingerprintRequest } from '../../src/fingerprint/request.js'
-import { labelsIn } from '../../src/gateway/labels.js'
+import { labelsIn } from '../../src/gateway/bodies.js'
 
 const FORM = 'application/x-www-form-urlencoded'
 const JSON_TYPE = 'application/json'

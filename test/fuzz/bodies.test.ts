@@ -9,7 +9,7 @@ import { compileIgnored } from '../../src/fingerprint/ignored.js'
 import { isJson, parseJson, sourceAt } from '../../src/fingerprint/json-text.js'
 import { atOnce, STRETCH } from '../../src/fingerprint/paced.js'
 import { FORM, fingerprintRequest } from '../../src/fingerprint/request.js'
-import { labelsIn } from '../../src/gateway/labels.js'
+import { labelsIn } from '../../src/gateway/bodies.js'
 import { accepts, codingsIn, decode } from '../../src/http/codings.js'
 import { damaged, holds, jsonOf, outcomeOf, pieces, text } from '../support/fuzz.js'
 

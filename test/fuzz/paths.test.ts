@@ -1,8 +1,8 @@
 /** A request's target, as routes, records, the report and redirects read it. */
 import fc from 'fast-check'
 import { test } from 'vitest'
-import { relocated } from '../../src/gateway/locations.js'
-import { matcherFor, originForm, readingsOf } from '../../src/gateway/paths.js'
+import { relocated } from '../../src/gateway/reply.js'
+import { matcherFor, originForm, readingsOf } from '../../src/gateway/router.js'
 import { methodAndPath } from '../../src/http/parse.js'
 import { reportedRoute } from '../../src/http/report/reporter.js'
 import { holds, pieces, text } from '../support/fuzz.js'

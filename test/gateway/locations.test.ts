@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { relocated } from '../../src/gateway/locations.js'
+import { relocated } from '../../src/gateway/reply.js'
 import { bearer, fleetFor, startApi, summary } from '../support/gateway.js'
 import { post } from '../support/http.js'
 

@@ -1,5 +1,5 @@
 import { afterEach, describe, expect, test, vi } from 'vitest'
-import { Health } from '../../src/gateway/outages/health.js'
+import { Health } from '../../src/gateway/outages.js'
 import { fleetFor, startApi } from '../support/gateway.js'
 import { latch, post, serve, startGateway, unavez } from '../support/http.js'
 

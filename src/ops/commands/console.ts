@@ -48,7 +48,7 @@ export function addConsole(program: Command): void {
 }
 
 async function operatorsFromEnvironment(): Promise<Operator[]> {
-  const { namedTokens, OPERATOR_FORM, operatorsOf } = await import('../../gateway/operators.js')
+  const { namedTokens, OPERATOR_FORM, operatorsOf } = await import('../../gateway/values.js')
   const read = (variable: string) => {
     const { data } = namedTokens.safeParse(process.env[variable]?.trim() || [])
     if (data) return data

@@ -152,7 +152,7 @@ async function adminFor(settings: Settings, store: Store, guard: Guard, logger: 
   const { adminPort: port, adminHost: host, adminAllowedHosts: allowedHosts, secrets } = settings
   if (port === undefined) return undefined
   const { startAdmin } = await import('../console/admin.js')
-  const { operatorsOf } = await import('../../gateway/operators.js')
+  const { operatorsOf } = await import('../../gateway/values.js')
   const operators = operatorsOf(settings.operators, settings.readOnlyOperators)
   let token = settings.adminToken
   if (!token && operators.length === 0) {
