@@ -64,3 +64,48 @@ export function within<T>(runtime: Runtime, ms: number, what: string, promise: P
     )
   })
 }
+
+interface Deadline {
+  readonly at: number
+  expire(): void
+}
+
+/** One timer for many deadlines, of which nearly all are met. */
+export class Deadlines {
+  private readonly waiting = new Set<Deadline>()
+  private timer: { readonly at: number; cancel(): void } | undefined
+
+  constructor(private readonly runtime: Runtime) {}
+
+  add(deadline: Deadline, now: number): void {
+    this.waiting.add(deadline)
+    if (!this.timer || deadline.at < this.timer.at) this.setTimer(deadline.at, now)
+  }
+
+  /** False if it has expired. */
+  meet(deadline: Deadline): boolean {
+    const wasWaiting = this.waiting.delete(deadline)
+    if (this.waiting.size === 0) {
+      this.timer?.cancel()
+      this.timer = undefined
+    }
+    return wasWaiting
+  }
+
+  private setTimer(at: number, now: number): void {
+    this.timer?.cancel()
+    this.timer = { at, cancel: this.runtime.after(Math.max(at - now, 0), () => this.expireUntil(at)) }
+  }
+
+  /** A timer may fire a little before its time, and after a freeze long after it. */
+  private expireUntil(due: number): void {
+    const now = this.runtime.now()
+    let next = Infinity
+    this.timer = undefined
+    for (const deadline of this.waiting) {
+      if (deadline.at > Math.max(due, now)) next = Math.min(next, deadline.at)
+      else if (this.waiting.delete(deadline)) deadline.expire()
+    }
+    if (next < Infinity) this.setTimer(next, now)
+  }
+}

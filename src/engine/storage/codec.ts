@@ -2,7 +2,7 @@
  * A record as the body of a row. Format 3:
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
- *     service | newline | attempt (JSON) | newline | effects (JSON) | newline | details (JSON) | newline |
+ *     service | newline | attempt (JSON) | newline | effects (JSON, with commas between) | newline | details (JSON) | newline |
  *     method and path | NUL | input | each step's value | payload
  *
  * Most completed keys have no attempt, effects or details. No part of the text holds a newline or a NUL.
@@ -20,6 +20,7 @@ import {
   type Rules,
   STATES,
   type Terms,
+  WHOLE,
 } from '../../model/record.js'
 import { upgradeRecord } from '../../upgrade/record.js'
 import { UnreadableRecordError } from './errors.js'
@@ -72,8 +73,8 @@ interface Details extends Partial<Omit<KeyRecord, 'input'>> {
 export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   const broken = brokenInvariant(record)
   if (broken) throw new UnreadableRecordError(`unavez refused to write a record that breaks its rule: ${broken}`)
-  const attempt = record.attempt ? JSON.stringify(packAttempt(record.attempt, isClaim)) : ''
-  const effects = record.effects.length > 0 ? JSON.stringify(record.effects.map((one) => packEffect(one, record))) : ''
+  const attempt = record.attempt ? attemptText(record.attempt, isClaim) : ''
+  const effects = record.effects.map((effect) => effectText(effect, record.attempt)).join()
   const text = `${record.service}\n${attempt}\n${effects}\n${detailsText(record)}\n${record.request ?? ''}\0`
   const blobs = [record.input, ...record.effects.map(({ value }) => value), record.payload]
 
@@ -129,10 +130,10 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
   }
   const textEnd = body.indexOf(0, AT.text)
   const text = body.toString('utf8', AT.text, textEnd)
-  const [service = '', attemptText, effectsText, detailsText, request] = format === FORMAT ? text.split('\n') : []
-  const attempt = attemptText ? unpackAttempt(JSON.parse(attemptText), row.writtenAt) : undefined
-  const effects: PackedEffect[] = effectsText ? JSON.parse(effectsText) : []
-  const details: Details = detailsText ? JSON.parse(detailsText) : {}
+  const [service = '', attemptJson, effectsJson, detailsJson, request] = format === FORMAT ? text.split('\n') : []
+  const attempt = attemptJson ? unpackAttempt(JSON.parse(attemptJson), row.writtenAt) : undefined
+  const effects: PackedEffect[] = effectsJson ? JSON.parse(`[${effectsJson}]`) : []
+  const details: Details = detailsJson ? JSON.parse(detailsJson) : {}
 
   let at = textEnd + 1
   const take = (length = body.length - at): Uint8Array | undefined => {
@@ -197,21 +198,12 @@ function detailsText(record: KeyRecord): string {
   return Object.keys(details).length > 0 ? JSON.stringify(details) : ''
 }
 
-function packAttempt({ id, startedAt, continues, ended, terms }: AttemptRecord, isClaim: boolean): PackedAttempt {
-  return [
-    id,
-    isClaim ? null : startedAt,
-    packFlags(continues, ended, terms.resumable, terms.observed),
-    terms.kind,
-    terms.route,
-    terms.leaseMs,
-    terms.timeoutMs,
-    terms.graceMs,
-    terms.retentionMs,
-    terms.secretId,
-    terms.queue,
-    terms.retries ?? null,
-  ]
+/** The JSON of a `PackedAttempt`. Each write has one, and `JSON.stringify` takes several times as long as a template. */
+function attemptText({ id, startedAt, continues, ended, terms }: AttemptRecord, isClaim: boolean): string {
+  const flags = packFlags(continues, ended, terms.resumable, terms.observed)
+  const timing = `${terms.leaseMs},${terms.timeoutMs},${terms.graceMs},${terms.retentionMs}`
+  const background = `${json(terms.queue)},${json(terms.retries)}`
+  return `["${id}",${isClaim ? null : startedAt},${flags},"${terms.kind}",${json(terms.route)},${timing},"${terms.secretId}",${background}]`
 }
 
 function unpackAttempt(packed: PackedAttempt, writtenAt: number): AttemptRecord {
@@ -227,19 +219,18 @@ function unpackAttempt(packed: PackedAttempt, writtenAt: number): AttemptRecord 
   }
 }
 
-function packEffect(effect: Effect, { attempt }: KeyRecord): PackedEffect {
-  const { name, starts, repeatableMs, firstStartedAt, value, inputHash, error } = effect
-  const state = EFFECT_STATES.indexOf(effect.state)
-  const others = starts.length === 1 && starts[0] === attempt?.id ? null : starts
-  const flags = packFlags(
-    effect.transactional,
-    effect.hasReconciler,
-    effect.wasFreed,
-    effect.wasRejected,
-    effect.hadEffect,
-  )
-  if (name === '') return [name, state, others, flags, repeatableMs]
-  return [name, state, others, flags, repeatableMs, firstStartedAt, value?.length ?? 0, inputHash, error]
+/** The JSON of a `PackedEffect`. */
+function effectText(effect: Effect, attempt: AttemptRecord | undefined): string {
+  const { name, starts, transactional, hasReconciler, wasFreed, wasRejected, hadEffect } = effect
+  const others = starts.length === 0 ? '[]' : starts.length === 1 && starts[0] === attempt?.id ? null : json(starts)
+  const flags = packFlags(transactional, hasReconciler, wasFreed, wasRejected, hadEffect)
+  const head = `${json(name)},${EFFECT_STATES.indexOf(effect.state)},${others},${flags},${effect.repeatableMs}`
+  if (name === WHOLE) return `[${head}]`
+  return `[${head},${effect.firstStartedAt ?? null},${effect.value?.length ?? 0},${json(effect.inputHash)},${json(effect.error)}]`
+}
+
+function json(value: unknown): string {
+  return value === undefined ? 'null' : value === '' ? '""' : JSON.stringify(value)
 }
 
 function unpackEffect(
@@ -265,8 +256,8 @@ function unpackEffect(
   }
 }
 
-function packFlags(...flags: boolean[]): number {
-  return flags.reduce((bits, flag, at) => bits | (Number(flag) << at), 0)
+function packFlags(first: boolean, second: boolean, third: boolean, fourth: boolean, fifth = false): number {
+  return +first + 2 * +second + 4 * +third + 8 * +fourth + 16 * +fifth
 }
 
 function unpackFlags(bits: number): [boolean, boolean, boolean, boolean, boolean] {
