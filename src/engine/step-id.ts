@@ -9,3 +9,12 @@ export function stepIdOf(operationId: string, name: string): string {
   bytes[8] = (bytes.readUInt8(8) & 0x3f) | 0x80
   return uuidOf(bytes.toString('hex', 0, 16))
 }
+
+/**
+ * The operation id that follows a start-over. It is derived, so that a restored copy of the key comes to the id that a
+ * lost run has used. It keeps the digits that hold the time and the version.
+ */
+export function operationIdAfter(previous: string): string {
+  const derived = stepIdOf(previous, '\0start over')
+  return derived.slice(0, 9) + previous.slice(9, 17) + derived.slice(17)
+}

@@ -128,17 +128,19 @@ function effectOf(record: KeyRecord, { operationId }: Owner, name: string): Effe
 function recordEffect(report: Report, result: Of<'executed'>): KeyRecord | undefined {
   const { record, owner, effect, now } = report
   const isStart = effect?.starts.includes(owner.attemptId) ?? false
-  if (effect && result.isRejection && record.attempt?.terms.observed) {
+  if (effect && result.isRejection && (!result.hadEffect || record.attempt?.terms.observed)) {
     if (effect.wasRejected && !isStart) return undefined
-    // A duplicate may yet succeed, so the rejection waits until every run has been heard from.
+    // A duplicate or a repeat may yet succeed, so the rejection waits until every run has been heard from.
     if (effect.starts.some((id) => id !== owner.attemptId) && isStart) {
       const rejected = { ...record, payload: result.payload }
       return endStart({ ...report, record: rejected }, { ...effect, wasRejected: true }, 'executed', undefined)
     }
   }
-  // Once the operation has gone on without this result, or has started the effect anew, it cannot take it.
-  const isAwaited = effect && (isStart || effect.starts.includes(UNLISTED) || effect.state === 'no-effect')
-  if (!isAwaited || !isLast(record, effect)) return recordStrayEffect(report)
+  // Once the operation has gone on to another step, it cannot take this result.
+  if (!effect || effect.state === 'done' || !isLast(record, effect)) return recordStrayEffect(report)
+  // Nor can plain work that has been started anew, because its new caller is given that run's own answer.
+  const isStartedAnew = !isStart && effect.starts.length > 0 && !effect.starts.includes(UNLISTED)
+  if (effect.name === WHOLE && isStartedAnew) return recordStrayEffect(report)
 
   const noted = noteIfLate(report, 'executed', record.state === 'released')
   if (effect.name === WHOLE) return complete(noted, result.payload, now)

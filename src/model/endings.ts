@@ -53,6 +53,8 @@ function startOver(record: KeyRecord, reason: Reason | undefined, now: number): 
   const startedOver = [...record.startedOver, record.operationId].slice(-MOST_STARTS_OVER)
   const noted = addHistory({ ...record, startedOver }, { type: 'started-over', at: now })
   if (!record.input || !reason || record.effectReported) return release(noted, now)
-  const paused = pause({ ...noted, effects: [], followUp: undefined }, reason, now)
+  // A run that the store has lost may have started over too, and run these steps under their new ids.
+  const lostRun = record.lostRun && { ...record.lostRun, cleared: [] }
+  const paused = pause({ ...noted, effects: [], followUp: undefined, lostRun }, reason, now)
   return { ...backOff(paused, reason, now), restarts: record.restarts + 1 }
 }

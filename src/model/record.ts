@@ -123,7 +123,7 @@ export interface Effect extends EffectTerms {
   readonly firstStartedAt: number | undefined
   /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
   readonly wasFreed: boolean
-  /** One of its observed duplicates was answered with a rejection, which the record keeps as its payload. */
+  /** One of its several starts was answered with a rejection, which the record keeps as its payload. */
   readonly wasRejected: boolean
   /** It is known to have happened, and is in doubt only because it has no value. */
   readonly hadEffect: boolean

@@ -14,6 +14,7 @@ import { isOpen, isRunBy, type KeyRecord, type Snapshot } from '../../model/reco
 import type { Parts } from '../parts.js'
 import { reportContradiction } from '../running/journal.js'
 import { sleep } from '../runtime.js'
+import { operationIdAfter } from '../step-id.js'
 import { UnreadableRecordError } from '../storage/errors.js'
 import { INPUT, type Sealed } from '../storage/payloads.js'
 import { StoreStoppedError } from '../storage/store.js'
@@ -127,7 +128,10 @@ export class Claimant {
       terms: plan.terms,
       effect: plan.effect,
     }
-    const operationId = request.observed?.operationId ?? runtime.uuid()
+    const hasStartedOver = sameRequest && previous?.startedOver.includes(previous.operationId)
+    const operationId =
+      request.observed?.operationId ??
+      (previous && hasStartedOver ? operationIdAfter(previous.operationId) : runtime.uuid())
     const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
     const draft = isBackground(request) ? takeTurn(record, now) : record
     if (previous?.input && previous.operationId !== record.operationId) {

@@ -202,7 +202,9 @@ export class Attempt<Client = unknown> {
   private conclusionOf(wanted: Result, { result, saved }: Ended): Conclusion {
     const { claimed, steps } = this
     if (!steps && wanted.outcome === 'executed') {
-      if (result.outcome === 'executed') return FINAL
+      // A rejection has not completed its key while another start may yet succeed.
+      if (result.outcome === 'executed')
+        return saved?.effects[0]?.wasRejected ? { held: 'unknown', withheld: undefined } : FINAL
       if (result.outcome === 'unknown') return { held: 'unknown', withheld: 'doubt' }
       return { held: undefined, withheld: saved ? 'rolled-back' : 'undecided' }
     }

@@ -81,8 +81,10 @@ export class Executor<Client = unknown> {
     const { journal, claimed } = this
     let isProof = await transaction.isRollbackProof()
     if (wanted.outcome === 'executed' && !transaction.isOver) {
+      // A rejection that commits what it wrote has had an effect, so nobody may free its key.
+      const hadEffect = wanted.hadEffect || (wanted.isRejection && (await transaction.hasWritten())) || undefined
       const committed = await transaction.commit(
-        this.transitionFor(name, wanted),
+        this.transitionFor(name, { ...wanted, hadEffect }),
         sealed?.saveChunks,
         wanted.isRejection,
       )

@@ -38,6 +38,10 @@ export class EffectTransaction<Client = unknown> {
     return use ? use !== 'wrote-nothing' : !this.parts.usage.isSuspect(this.title)
   }
 
+  async hasWritten(): Promise<boolean> {
+    return (await this.inspect()) === 'wrote'
+  }
+
   /** Undefined unless the commit is known to have gone through. A rejection is expected to have written nothing. */
   async commit(
     transition: Transition,
@@ -45,6 +49,7 @@ export class EffectTransaction<Client = unknown> {
     isRejection = false,
   ): Promise<Written | undefined> {
     const { usage, events } = this.parts
+    if (this.isOver) return undefined
     this.isOver = true
     const use = await this.inspect()
     // The rejection may be a throw, which counts as an answer only if it has no half-done writes to commit.

@@ -1,6 +1,6 @@
 import { isOpen, type KeyRecord, type Snapshot } from '../../model/record.js'
 import type { Events, StoreCall } from '../events.js'
-import { type Runtime, within } from '../runtime.js'
+import { Deadlines, type Runtime } from '../runtime.js'
 import { tallyOf } from '../standing.js'
 import { asWritten } from './as-written.js'
 import { decodeRecord, encodeRecord } from './codec.js'
@@ -49,6 +49,7 @@ export interface NoteSnapshot<Value> extends Answered {
 /** A store, in terms of records and notes: encoded, timed, and with a deadline on every call. */
 export class Records<Client = unknown> {
   hasWritten = false
+  private readonly deadlines: Deadlines
   private readonly turns = new Turns()
 
   constructor(
@@ -56,7 +57,9 @@ export class Records<Client = unknown> {
     private readonly runtime: Runtime,
     private readonly events: Events,
     private readonly timeoutMs: number,
-  ) {}
+  ) {
+    this.deadlines = new Deadlines(runtime)
+  }
 
   get hasTransactions(): boolean {
     return this.store.begin !== undefined
@@ -147,9 +150,10 @@ export class Records<Client = unknown> {
     return this.turns.take(tenant, bytes, calls)
   }
 
+  /** One that has expired counts until it is purged, since it may yet be renewed. */
   async readChunk(id: KeyId): Promise<Uint8Array | undefined> {
-    const { now, row } = await this.call('get', this.store.get(id))
-    return row && row.expiresAt > now ? row.body : undefined
+    const { row } = await this.call('get', this.store.get(id))
+    return row?.revision === CHUNK_REVISION ? row.body : undefined
   }
 
   /** An insert that loses has lost to an earlier copy of itself. */
@@ -209,10 +213,7 @@ export class Records<Client = unknown> {
       lookups: lookupsOf(next),
       isClaim,
     }
-    const send = (): Promise<WriteResult> => this.send(row, seen.record?.revision, via, timeoutMs)
-    // A record that an older format wrote may be this large. A transaction has a connection to itself.
-    const isPaced = row.body.length > 2 * LARGE_BYTES && via === this.store
-    const result = await (isPaced ? this.inTurn(row.tenant, row.body.length, send) : send())
+    const result = await this.send(row, seen.record?.revision, via, timeoutMs)
     const { now, fence } = result
     // Finding our own revision means that an earlier copy of this very write got through.
     if (!result.written) {
@@ -243,20 +244,26 @@ export class Records<Client = unknown> {
   }
 
   private call<T>(call: StoreCall, started: Promise<T>, timeoutMs = this.timeoutMs): Promise<T> {
-    const { runtime, events } = this
+    const { runtime, events, deadlines } = this
     const startedAt = runtime.now()
-    return within(runtime, timeoutMs, 'The store', started).then(
-      (result) => {
-        events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: true })
-        return result
-      },
-      (error: unknown) => {
-        if (error instanceof NoTransactionsError) throw error
+    return new Promise((resolve, reject) => {
+      const fail = (error: unknown): void => {
+        reject(error)
+        if (error instanceof NoTransactionsError) return
         events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: false })
         if (!isRefusedByPause(error)) events.fault('store', error)
-        throw error
-      },
-    )
+      }
+      const deadline = { at: startedAt + timeoutMs, expire: () => fail(new Error('The store did not answer in time')) }
+      deadlines.add(deadline, startedAt)
+      started.then(
+        (result) => {
+          if (!deadlines.meet(deadline)) return
+          resolve(result)
+          events.emit({ type: 'store-call', call, durationMs: runtime.now() - startedAt, ok: true })
+        },
+        (error) => deadlines.meet(deadline) && fail(error),
+      )
+    })
   }
 }
 
