@@ -73,8 +73,20 @@ export const mutations: Mutation[] = [
     wrong: 'false &&',
   },
   {
+    name: 'a new naming with no fence',
+    file: 'engine/claiming/namings.ts',
+    right: 'seen.revision, { raisesFence })',
+    wrong: 'seen.revision)',
+  },
+  {
+    name: 'an old reading of the namings, on a store with no fence',
+    file: 'engine/storage/fenced-cache.ts',
+    right: 'if (fence === undefined) return this.readSoon()',
+    wrong: 'fence ??= 0',
+  },
+  {
     name: "no look at a rotated credential's key",
-    file: 'engine/claiming/rotation.ts',
+    file: 'gateway/tenants/markers.ts',
     right: "rivals.every(({ holder }) => areTwoCallers(claim, holder)) ? undefined : 'taken'",
     wrong: 'undefined',
   },

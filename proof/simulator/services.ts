@@ -1,5 +1,6 @@
 /** The real product in one process, behind a route or a `once` call. */
 
+import { Markers } from '../../src/gateway/tenants/markers.js'
 import { type StoredResponse, toResponse } from '../../src/http/response.js'
 import { type Author, HANDLER } from '../../src/http/run/outcome.js'
 import { Pass, Run } from '../../src/http/run/run.js'
@@ -42,6 +43,7 @@ export function routeService(setup: Setup, machine: Machine, release: Release): 
     transaction: world.mode === 'transaction',
     repeatable: world.work === 'repeatable payment' ? WINDOW : undefined,
   })
+  const markers = world.change === 'credential' ? new Markers(guard.engine) : undefined
 
   /** For each key, how many of its runs here have no claim yet. */
   const unclaimed = new Map<string, number>()
@@ -55,13 +57,19 @@ export function routeService(setup: Setup, machine: Machine, release: Release): 
   async function respond(asked: Asked, { credential }: Manner): Promise<StoredResponse> {
     const { id, tenant, key, amount } = asked
     const headers: Record<string, string> = { [profile.header.toLowerCase()]: key, account: 'main' }
-    const isRotating = world.change === 'credential'
+    const header = (name: string): string | undefined => headers[name]
     // Where credentials rotate, two tenants who sent the same key and body would be taken for one.
-    const body = Buffer.from(JSON.stringify({ amount, payer: isRotating ? tenant : undefined }))
+    const body = Buffer.from(JSON.stringify({ amount, payer: markers && tenant }))
     const since = world.clock.now
     const run = await route.begin(
-      { method: 'POST', url: '/pay', header: (name) => headers[name], body: () => body },
-      isRotating ? { tenant: credential, identity: 'rotating' } : { tenant },
+      {
+        method: 'POST',
+        url: '/pay',
+        header,
+        body: () => body,
+        afterClaim: (claim) => markers?.afterClaim(claim, header),
+      },
+      { tenant: markers ? credential : tenant },
       'POST /pay',
     )
     if (!(run instanceof Run || run instanceof Pass)) return run

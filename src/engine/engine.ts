@@ -6,7 +6,6 @@ import { Sweeper } from './background/sweeper.js'
 import { Decider, type Decision, traceClaim } from './claiming/decider.js'
 import { Namings } from './claiming/namings.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './claiming/request.js'
-import { accountIn, mark } from './claiming/rotation.js'
 import { Service } from './claiming/service.js'
 import type { Events } from './events.js'
 import { createParts, type Parts } from './parts.js'
@@ -14,7 +13,7 @@ import { Attempt, type Recorder } from './running/attempt.js'
 import { within } from './runtime.js'
 import type { EngineOptions, Settings } from './settings.js'
 import type { Payloads } from './storage/payloads.js'
-import type { KeyId, Row } from './storage/store.js'
+import type { KeyId } from './storage/store.js'
 import { startSpan } from './tracing.js'
 
 interface EngineSetup {
@@ -27,10 +26,10 @@ interface EngineSetup {
 /** One service's engine: what the flows ask of the state machine, and its background work. */
 export class Engine<Client = unknown> {
   readonly service: Service
+  readonly namings: Namings
   readonly payloads: Payloads
   private readonly parts: Parts<Client>
   private readonly decider: Decider<Client>
-  private readonly namings: Namings
   private readonly sweeper: Sweeper
   private readonly reconciler: Reconciler | undefined
   private readonly ownsStore: boolean
@@ -46,7 +45,7 @@ export class Engine<Client = unknown> {
     this.parts = createParts(options)
     this.ownsStore = typeof options.store === 'function'
     this.payloads = this.parts.payloads
-    this.namings = new Namings(this.parts, this.service)
+    this.namings = new Namings(this.parts.records, this.service)
     this.sweeper = new Sweeper(this.parts)
     this.reconciler = setup.reconcile && new Reconciler(this.parts, this.service, this.sweeper, setup.reconcile)
     this.decider = new Decider(this.parts, this.service, this.namings, this.sweeper, {
@@ -72,7 +71,7 @@ export class Engine<Client = unknown> {
   }
 
   /** For what the flows keep in the store beside their attempts. */
-  get tools(): Pick<Parts<Client>, 'settings' | 'runtime' | 'events' | 'records'> {
+  get tools(): Pick<Parts<Client>, 'settings' | 'runtime' | 'events' | 'records' | 'payloads'> {
     return this.parts
   }
 
@@ -84,7 +83,7 @@ export class Engine<Client = unknown> {
 
   decide(request: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
     const span = startSpan('unavez claim')
-    const deciding = this.decider.claimOrWait(request, known)
+    const deciding = this.decider.decide(request, known)
     return span ? traceClaim(span, request, deciding) : deciding
   }
 
@@ -131,23 +130,8 @@ export class Engine<Client = unknown> {
   }
 
   /** Every naming that this service has used, but for the usual ones. Rejects if the store fails. */
-  allNamings(): Promise<readonly string[]> {
-    return this.namings.all(undefined)
-  }
-
-  /** Tells every process of this service that keys were once made under this naming. */
-  rememberNaming(naming: string): Promise<void> {
-    return this.namings.add(naming)
-  }
-
-  /** Gives a stored key the marker that it would have got, had it been claimed with a rotating credential. */
-  async markRotating(row: Row, now: number, naming: string): Promise<void> {
-    const record = current({ now, record: this.parts.records.decode(row) })
-    if (record && (record.state !== 'released' || record.pinned)) {
-      await this.namings.addMarking(record.rules ?? { naming })
-      const own = { ...record, writtenAt: now }
-      await mark(this.parts.records, { own, sentKey: own.key, isLasting: false, aliases: [] }, accountIn(own))
-    }
+  async allNamings(): Promise<readonly string[]> {
+    return (await this.namings.at(undefined)).namings
   }
 
   /** Refuses new work, and resolves when the running attempts have ended or timed out. `lastWrites` follows those. */

@@ -1,5 +1,4 @@
 import { Backlog } from './background/backlog.js'
-import { Credentials } from './claiming/credentials.js'
 import { Events } from './events.js'
 import { TransactionUsage } from './running/transaction-usage.js'
 import { type Runtime, runtimesOfStores, systemRuntime } from './runtime.js'
@@ -18,7 +17,6 @@ export interface Parts<Client = unknown> {
   readonly records: Records<Client>
   readonly vault: Vault
   readonly payloads: Payloads
-  readonly credentials: Credentials
   readonly backlog: Backlog
   readonly usage: TransactionUsage
 }
@@ -41,7 +39,6 @@ export function createParts<Client>(options: EngineOptions<Client>): Parts<Clien
     records,
     vault,
     payloads: new Payloads(records, vault, events),
-    credentials: new Credentials(records),
     usage: new TransactionUsage(),
     backlog: new Backlog(runtime, lazy),
   }

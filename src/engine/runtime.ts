@@ -14,9 +14,6 @@ export interface Runtime {
   track?(work: Promise<void>): void
 }
 
-/** Of one process's clock against another's. So a process trusts a reading for less time than the others wait. */
-export const SLOWEST_CLOCK_RATE = 0.8
-
 export const systemRuntime: Runtime = {
   now: () => performance.now(),
   after(ms, call, background) {

@@ -20,7 +20,8 @@ import { overrideOf, type Rule } from './router.js'
 import type { Settings } from './settings.js'
 import type { Identified } from './tenants/identify.js'
 import type { Refused, Visit } from './tenants/identity.js'
-import type { Turn, Turns } from './tenants/turns.js'
+import { type Markers, markersFor } from './tenants/markers.js'
+import type { Turns } from './tenants/turns.js'
 
 /** A request that has come to the gateway. `headers` are those that the upstream will get. */
 export interface Incoming {
@@ -42,8 +43,11 @@ interface AdmissionParts {
 /** Names a request's sender, and hands the request to the guard. */
 export class Admission {
   private readonly acquaintances = new Acquaintances()
+  private readonly markers: Markers | undefined
 
-  constructor(private readonly parts: AdmissionParts) {}
+  constructor(private readonly parts: AdmissionParts) {
+    this.markers = markersFor(parts.settings, parts.guard.engine)
+  }
 
   /** Either the request may go upstream, or here is its answer. `usual` is the mode of its route. */
   async begin(incoming: Incoming, { name, route, labels }: Rule, usual: Mode): Promise<Begun> {
@@ -60,7 +64,7 @@ export class Admission {
 
     const target = { method: req.method ?? '', path: url, headers }
     const mayClaim = mode === 'observe' || (await this.parts.gate.mayClaim(target))
-    let turn: Turn | undefined
+    let fence: number | undefined
     const override = overrideOf(req)
     const request: GuardedRequest = {
       method: override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? ''),
@@ -71,11 +75,10 @@ export class Admission {
       hold: upload.hold,
       insteadOfClaim: mayClaim ? undefined : GATEWAY_REFUSALS.down,
       mode,
-      beforeClaim: async () => {
-        const standing = await this.parts.turns.take()
-        if ('refusal' in standing) return standing.refusal
-        turn = standing
-        return undefined
+      beforeClaim: () => this.parts.turns.take(),
+      afterClaim: (claim) => {
+        fence = claim.fence
+        return this.markers?.afterClaim(claim, request.header)
       },
     }
     const labeller: Labeller | undefined =
@@ -83,10 +86,10 @@ export class Admission {
       ((body, pace) => pace(labelsIn(body, req.headers['content-type'], labels, this.parts.guard.limits.jsonDepth)))
     const run = await route.begin(request, caller, name, labeller)
     this.parts.accessLog?.note(upload.res, request.keyed ?? { tenant })
-    if (!(run instanceof Run && run.isGuarded && turn)) return run
+    if (!(run instanceof Run && run.isGuarded)) return run
 
-    // The claim may have taken so long that a gateway with other tenants' names has missed this key.
-    const refusal = await this.parts.turns.confirm(turn)
+    // A gateway with other names for the tenants may have taken over, and run this key already.
+    const refusal = await this.parts.turns.confirm(fence)
     if (!refusal) return run
     await run.cancel()
     return route.refuse(name, refusal)
@@ -99,9 +102,14 @@ export class Admission {
     const identified = await this.identifySender(incoming, true)
     if ('refusal' in identified) return answerTo(route, KEY_STATE_ROUTE, identified)
     // A gateway that has been superseded does not know the names that new keys are under.
-    const turn = await this.parts.turns.take()
-    if ('refusal' in turn) return route.refuse(KEY_STATE_ROUTE, turn.refusal)
-    return answerKeyState(this.parts.guard, route.profile, incoming.req, identified.caller, key)
+    const { turns, guard } = this.parts
+    const early = await turns.take()
+    if (early) return route.refuse(KEY_STATE_ROUTE, early)
+    const [refusal, answer] = await Promise.all([
+      turns.confirm(undefined),
+      answerKeyState(guard, route.profile, incoming.req, identified.caller, key),
+    ])
+    return refusal ? route.refuse(KEY_STATE_ROUTE, refusal) : answer
   }
 
   /** The upstream has answered this tenant with a success. */

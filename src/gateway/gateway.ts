@@ -87,7 +87,7 @@ export async function startGateway(
       waiters: settings.maxWaiters,
     },
   })
-  const turns = new Turns(settings, store, guard, logger)
+  const turns = new Turns(settings, guard.engine, logger)
   await turns.start()
   const accessLog = settings.accessLog ? new AccessLog(guard, requests) : undefined
   const proxy = new ReverseProxy(guard, turns, settings, logger, accessLog)

@@ -1,11 +1,10 @@
-import { type HeaderOf, namingOf } from '../engine/claiming/tenant-names.js'
+import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { type Duration, toMilliseconds } from '../engine/duration.js'
 import { Engine } from '../engine/engine.js'
 import type { Listener, UnavezEvent } from '../engine/events.js'
 import { infoOf, type KeyInfo } from '../engine/key-info.js'
 import { checkFunction, checkOptionNames } from '../engine/options.js'
 import { ENGINE_OPTION_NAMES, type EngineOptions, type Settings } from '../engine/settings.js'
-import type { Row } from '../engine/storage/store.js'
 import { findingOf } from '../engine/work/declaration.js'
 import type { InTransaction, PlainOperation, TransactionOperation } from '../engine/work/operation.js'
 import type { State } from '../model/record.js'
@@ -194,23 +193,6 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
   /** @internal */
   emit(event: UnavezEvent): void {
     this.#engine.events.emit(event)
-  }
-
-  /**
-   * Says that keys were once made with these account headers, and no namespace.
-   * @internal
-   */
-  rememberAccountHeaders(names: readonly string[]): Promise<void> {
-    return this.#engine.rememberNaming(namingOf(undefined, names))
-  }
-
-  /**
-   * Gives a key that version 0.1.0 stored under a credential the marker that it would get today.
-   * @internal
-   */
-  markRotatingKey(row: Row, now: number = row.writtenAt): Promise<void> {
-    const naming = namingOf(undefined, row.tenant.match(/(?<=\|)[\w-]+(?==)/g) ?? [])
-    return this.#engine.markRotating(row, now, naming)
   }
 }
 

@@ -1,7 +1,7 @@
 /** From a request's headers and bytes to its tenant, key and fingerprint. */
 import { parseItem } from 'structured-headers'
 import type { WorkRequest } from '../engine/claiming/request.js'
-import { accountOf, aliasesOf, storedTenant } from '../engine/claiming/tenant-names.js'
+import { aliasesOf, storedTenant } from '../engine/claiming/tenant-names.js'
 import { type Finding, kindOf, messageOf } from '../engine/events.js'
 import { type LabelsInput, toLabels } from '../engine/labels.js'
 import { isStorableName, type KeyId } from '../engine/storage/store.js'
@@ -115,10 +115,7 @@ export async function parse(exchange: Exchange, labels: Labeller | undefined): P
     prepareFor: size < SMALL_BYTES ? undefined : async (others) => void (await pace(formerUnder(others))),
     aliasesUnder: (namings) =>
       aliasesOf(namesOf(tenantName, caller), policy.naming, [...policy.nearNamings, ...namings], header),
-    rotation: caller.identity && {
-      isLasting: caller.identity === 'lasting',
-      accountUnder: (naming) => accountOf(naming, header),
-    },
+    afterClaim: request.afterClaim,
     route: exchange.route,
     methodAndPath: methodAndPath(method, url),
     mayClaim: request.insteadOfClaim === undefined,

@@ -1,4 +1,5 @@
 /** What an adapter tells the flow of a request, and of who sent it. */
+import type { AfterClaim } from '../engine/claiming/request.js'
 import type { Hold } from '../engine/semaphore.js'
 import { isStorableName } from '../engine/storage/store.js'
 import type { Body } from '../fingerprint/request.js'
@@ -42,6 +43,8 @@ export interface GuardedRequest {
    * @internal
    */
   readonly beforeClaim?: (() => Promise<Refusal | undefined>) | undefined
+  /** @internal */
+  readonly afterClaim?: AfterClaim | undefined
   /** By lower-case name. Repeated values are joined by ", ". */
   header(name: string): string | undefined
   /**
@@ -60,11 +63,6 @@ export interface Caller {
   readonly tenant: TenantName
   /** The names that this same caller had under earlier settings. The keys that it used then still count. */
   readonly formerTenants?: readonly TenantName[] | undefined
-  /**
-   * Set where a tenant can be a credential, so that a successor looks like a stranger. `rotating`: this tenant is one.
-   * `lasting`: this tenant is not, but the store may hold keys of tenants that were.
-   */
-  readonly identity?: 'rotating' | 'lasting' | undefined
   /** Why there is no tenant, where the mode may let the request through all the same. */
   readonly unnamed?: Unnamed | undefined
 }

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
 import { HANDLER } from '../../src/http/run/outcome.js'
+import { underApiKey } from '../support/credentials.js'
 import { guarded } from '../support/guarded.js'
 
 const DAY = 86_400_000
@@ -11,7 +12,7 @@ function byCredential(options = {}) {
   async function send(key, status, bytes) {
     const header = (name) => (name === 'idempotency-key' ? key : undefined)
     const request = { method: 'POST', url: '/pay', header, body: () => Buffer.from('{}') }
-    const run = await route.begin(request, { tenant: 'key-1', identity: 'rotating' }, 'POST *')
+    const run = await route.begin(underApiKey(guard, request), { tenant: 'key-1' }, 'POST *')
     if ('status' in run) return run.status
     await run.finish({ status, headers: {}, body: Buffer.alloc(bytes, 'x') }, HANDLER)
     return 'ran'

@@ -1,22 +1,90 @@
-import { expect, test } from 'vitest'
-import { Namings } from '../../src/engine/claiming/namings.js'
-import { Service } from '../../src/engine/claiming/service.js'
-import { createParts } from '../../src/engine/parts.js'
-import { systemRuntime } from '../../src/engine/runtime.js'
-import { openMemory } from '../../src/index.js'
+/** A change of naming reaches every process through the store's fence. */
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { encodeNote, noteTenant } from '../../src/engine/storage/notes.js'
+import { createOnce, openMemory } from '../../src/index.js'
+import { silent } from '../support/http.js'
+import { row } from '../support/stores.js'
 
-test('a process with a slow clock stops trusting its reading before a new naming is first used', async () => {
+const NAMINGS = noteTenant('namings')
+
+/** Each call to the store goes through `around`. */
+function through(store, around) {
+  const calls = ['insert', 'swap', 'get'].map((call) => [
+    call,
+    (id, expected) => around(id, () => store[call](id, expected), call),
+  ])
+  return { ...store, ...Object.fromEntries(calls) }
+}
+
+const withNoFence = (store) => through(store, async (_id, perform) => ({ ...(await perform()), fence: undefined }))
+
+/** A process of one service. A call gives the name of the process that ran its key. */
+function processOn(store, name, namespace?) {
+  const once = createOnce({ store, name: 'payouts', namespace, logger: silent })
+  onTestFinished(() => once.close())
+  return (key) => once(key, {}, () => name, { tenant: 'shop' })
+}
+
+describe.each([
+  ['a fence', (store) => store],
+  ['no fence', withNoFence],
+])('on a store with %s', (_name, wrap) => {
+  test('an old process finds a key at once that was made under a new naming', async () => {
+    const store = wrap(openMemory())
+    const [old, fresh] = [processOn(store, 'old'), processOn(store, 'new', 'eu')]
+    expect([await old('a'), await fresh('b'), await old('b'), await fresh('a')]).toEqual(['old', 'new', 'new', 'old'])
+  })
+})
+
+test('a naming whose process died before it raised the fence is fenced by the next', async () => {
   const store = openMemory()
-  let time = 0
-  const withClockRate = (rate) => {
-    const skip = async (ms) => {
-      time += ms / rate
-    }
-    const runtime = { ...systemRuntime, now: () => time * rate, skip }
-    return new Namings(createParts({ store, runtime }), new Service('http', {}))
+  const old = processOn(store, 'old')
+  await old('a')
+  const dying = through(store, async (write, perform) => {
+    if (!write.raisesFence) return perform()
+    await store.insert({ ...write, raisesFence: false })
+    throw new Error('killed')
+  })
+  await expect(processOn(dying, 'dying', 'eu')('b')).rejects.toThrow()
+  expect([await processOn(store, 'new', 'eu')('c'), await old('c')]).toEqual(['new', 'new'])
+})
+
+test('a naming that the store has lost is noted and fenced again', async () => {
+  const [original, restored] = [openMemory(), openMemory()]
+  let current = original
+  const store = {
+    ...original,
+    get: (id) => current.get(id),
+    insert: (write) => current.insert(write),
+    swap: (write, expected) => current.swap(write, expected),
   }
-  const [slow, fast] = [withClockRate(0.91), withClockRate(1.09)]
-  await slow.all(undefined)
-  await fast.all('@shop')
-  expect(slow.cached(undefined) ?? (await slow.all(undefined))).toEqual(['@shop'])
+  const fresh = processOn(store, 'new', 'eu')
+  await fresh('a')
+  current = restored
+  // To accept a loss moves the fence to where it has never been.
+  for (const key of ['1', '2', '3']) await restored.insert(row(key, { raisesFence: true }))
+  const old = processOn(store, 'old')
+  expect([await old('b'), await fresh('c'), await old('c')]).toEqual(['old', 'new', 'new'])
+})
+
+test('a note of version 0.2.0 still counts', async () => {
+  const store = openMemory()
+  await processOn(store, 'new', 'eu')('a')
+  const { row: note } = await store.get({ tenant: NAMINGS, key: 'payouts' })
+  await store.swap(row('payouts', { tenant: NAMINGS, body: encodeNote({ '@eu': Date.now() }) }), note.revision)
+  expect(await processOn(store, 'old')('a')).toBe('new')
+})
+
+test('under a steady naming the note is left alone, and a process that starts raises no fence', async () => {
+  const store = openMemory()
+  await processOn(store, 'first', 'eu')('a')
+  const calls = []
+  const counted = through(store, (id, perform, call) => {
+    if (id.tenant === NAMINGS) calls.push(call)
+    return perform()
+  })
+  const pay = processOn(counted, 'second', 'eu')
+  await Promise.all(['b', 'c', 'd'].map(pay))
+  for (const key of ['e', 'f', 'a']) await pay(key)
+  expect(calls).toEqual(['get'])
 })

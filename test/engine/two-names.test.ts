@@ -1,4 +1,5 @@
 /** One caller's key under two stored names, as during a change of settings or of credentials. */
+
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { until } from '../../harness/processes.js'
@@ -6,6 +7,7 @@ import { toResponse } from '../../src/http/response.js'
 import { HANDLER } from '../../src/http/run/outcome.js'
 import { Run } from '../../src/http/run/run.js'
 import { createGuard, createKeys, openMemory } from '../../src/index.js'
+import { underApiKey } from '../support/credentials.js'
 import { intercepted } from '../support/guarded.js'
 import { latch, silent } from '../support/http.js'
 import { onceWith, settled } from '../support/once.js'
@@ -23,8 +25,8 @@ const NAMES = {
     { policy: { profile: 'stripe' }, caller: { tenant: 'shop' } },
   ],
   'a rotated credential': [
-    { policy: {}, caller: { tenant: 'old', identity: 'rotating' } },
-    { policy: {}, caller: { tenant: 'new', identity: 'rotating' } },
+    { policy: {}, caller: { tenant: 'old' }, isApiKey: true },
+    { policy: {}, caller: { tenant: 'new' }, isApiKey: true },
   ],
 }
 
@@ -47,10 +49,10 @@ async function dieAfterClaim(store, start) {
 function twoNames(names, work) {
   const clock = { ahead: 0 }
   const store = withTransactions(openMemory({ now: () => Date.now() + clock.ahead }))
-  const begin = ({ policy, caller }, through = store) => {
+  const begin = ({ policy, caller, isApiKey }, through = store) => {
     const guard = createGuard({ store: through, logger: silent, ...work })
     onTestFinished(() => void guard.close())
-    return guard.route(policy).begin(request, caller, 'POST /pay')
+    return guard.route(policy).begin(isApiKey ? underApiKey(guard, request) : request, caller, 'POST /pay')
   }
   const [first, second] = names
   return { clock, store, keys: createKeys({ store, logger: silent }), begin, first, second }

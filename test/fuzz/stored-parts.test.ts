@@ -2,6 +2,7 @@
 import { deepStrictEqual, throws } from 'node:assert'
 import fc from 'fast-check'
 import { test } from 'vitest'
+import { isMarking } from '../../src/engine/claiming/namings.js'
 import {
   chunksOf,
   decodeChunk,
@@ -11,8 +12,8 @@ import {
   referenceTo,
 } from '../../src/engine/storage/chunks.js'
 import { UnreadableRecordError } from '../../src/engine/storage/errors.js'
-import { entryOf, isMarking, markingIn } from '../../src/engine/storage/markings.js'
 import { decodeNote, encodeNote } from '../../src/engine/storage/notes.js'
+import { entryOf, markingIn } from '../../src/gateway/tenants/markers.js'
 import { COUNT_NAMES, Sheet } from '../../src/http/report/sheet.js'
 import { packResponse, statusIn, unpackResponse } from '../../src/http/response.js'
 import { packId, packKey, unpackId, unpackKey } from '../../src/stores/kit/packed-key.js'

@@ -1,29 +1,86 @@
-import { expect, onTestFinished, test, vi } from 'vitest'
+/** Gateways with two tenant settings on one store. Its clock stands still, so nothing here can depend on time. */
+import { expect, onTestFinished, test } from 'vitest'
 import { loadSettings } from '../../src/gateway/config.js'
-import { GATEWAY_REFUSALS } from '../../src/gateway/refusals.js'
-import { TURN_MS } from '../../src/gateway/tenants/namings.js'
-import { Turns } from '../../src/gateway/tenants/turns.js'
-import { createGuard, openMemory } from '../../src/index.js'
-import { silent } from '../support/http.js'
+import { startGateway } from '../../src/gateway/gateway.js'
+import { openMemory } from '../../src/index.js'
+import { post, silent, startUpstream } from '../support/http.js'
 
-async function startedTurns(store, tenant) {
-  const guard = createGuard({ store, logger: silent })
-  onTestFinished(() => guard.close())
-  const turns = new Turns(loadSettings({ upstream: 'http://127.0.0.1:1', tenant }, {}), store, guard, silent)
-  await turns.start()
-  return turns
+const OLD = { tenant: 'fixed:old' }
+const NEW = { tenant: 'fixed:new', previousTenants: ['fixed:old'] }
+const ROLLED_BACK = { tenant: 'fixed:old', previousTenants: ['fixed:new'] }
+const SUPERSEDED = 'GATEWAY_SUPERSEDED'
+
+async function fleet() {
+  const upstream = await startUpstream()
+  const store = openMemory({ now: () => 1_800_000_000_000 })
+  async function start(flags, through = store) {
+    const gateway = await startGateway(
+      loadSettings({ upstream: upstream.url, port: '0', ...flags }, {}),
+      through,
+      silent,
+    )
+    onTestFinished(() => gateway.close())
+    return async (key) => {
+      const { status, replayed, code } = await post(gateway.url, key)
+      return status === 201 ? (replayed ? 'replay' : 'run') : code
+    }
+  }
+  return { store, start }
 }
 
-test('a gateway whose clock runs slow has stood down by the time that its successor may start', async () => {
-  let now = 0
-  const clock = vi.spyOn(performance, 'now').mockImplementation(() => now)
-  onTestFinished(() => clock.mockRestore())
-  const store = openMemory()
-  const slow = await startedTurns(store, 'fixed:old')
-  expect(await slow.take()).toHaveProperty('startsAt')
+test('the old gateway runs nothing once the new one has', async () => {
+  const { start } = await fleet()
+  const [old, fresh] = [await start(OLD), await start(NEW)]
+  expect([await old('a'), await fresh('b'), await old('b'), await fresh('a')]).toEqual([
+    'run',
+    'run',
+    SUPERSEDED,
+    'replay',
+  ])
+})
 
-  const successor = await startedTurns(store, 'fixed:new')
-  expect(await successor.take()).toHaveProperty('startsAt')
-  now += 0.85 * TURN_MS
-  expect(await slow.take()).toEqual({ refusal: GATEWAY_REFUSALS.superseded })
+test('a take-over whose gateway died before it raised the fence is finished by the next', async () => {
+  const { start, store } = await fleet()
+  const old = await start(OLD)
+  await old('a')
+  const swap = (write, expected) =>
+    write.raisesFence ? Promise.reject(new Error('killed')) : store.swap(write, expected)
+  const dying = await start(NEW, { ...store, swap })
+  expect([await dying('b'), await old('c')]).toEqual(['IDEMPOTENCY_STORE_UNAVAILABLE', 'run'])
+  const fresh = await start(NEW)
+  expect([await fresh('d'), await old('d'), await fresh('c')]).toEqual(['run', SUPERSEDED, 'replay'])
+})
+
+test('after a roll-back, a gateway that was never told of the other setting still runs nothing', async () => {
+  const { start } = await fleet()
+  const [old, fresh] = [await start(OLD), await start(NEW)]
+  await old('a')
+  await fresh('b')
+  const back = await start(ROLLED_BACK)
+  expect([await back('c'), await old('b'), await back('b')]).toEqual(['run', SUPERSEDED, 'replay'])
+})
+
+test('a gateway whose setting is forgotten stands down', async () => {
+  const { start } = await fleet()
+  const old = await start(OLD)
+  await old('a')
+  const fresh = await start({ tenant: 'fixed:new', forgetTenants: ['fixed:old'] })
+  expect([await fresh('b'), await old('b')]).toEqual(['run', SUPERSEDED])
+})
+
+test('under a steady setting, a key costs its two writes and nothing else', async () => {
+  const { start, store } = await fleet()
+  const calls = []
+  const counted = { ...store }
+  for (const call of ['get', 'insert', 'swap']) {
+    counted[call] = (id, expected) => {
+      calls.push(`${call} ${id.key}`)
+      return store[call](id, expected)
+    }
+  }
+  const pay = await start(OLD, counted)
+  await pay('a')
+  calls.length = 0
+  await pay('b')
+  expect(calls).toEqual(['insert b', 'swap b'])
 })

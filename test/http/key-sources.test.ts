@@ -2,6 +2,7 @@ import { gzipSync } from 'node:zlib'
 import { describe, expect, test } from 'vitest'
 import { Run } from '../../src/http/run/run.js'
 import { openMemory } from '../../src/index.js'
+import { underApiKey } from '../support/credentials.js'
 import { guarded, intercepted } from '../support/guarded.js'
 
 const seen = ({ replayed, code, json }) => code ?? `${replayed ? 'replay' : 'run'} ${json.id}`
@@ -97,7 +98,7 @@ describe('compared headers', () => {
     const headers = { 'idempotency-key': 'k', ...version('1') }
     const request = { method: 'POST', url: '/', header: (name) => headers[name], body: () => Buffer.from('{}') }
     const begin = (list, tenant) =>
-      guard.route({ compareHeaders: list }).begin(request, { tenant, identity: 'rotating' }, 'POST /')
+      guard.route({ compareHeaders: list }).begin(underApiKey(guard, request), { tenant }, 'POST /')
     await (await begin(before, 'key-1')).finish({ status: 201, headers: {}, body: Buffer.from('') }, { by: 'handler' })
     const retry = await begin(after, 'key-2')
     if (retry instanceof Run) await retry.cancel()

@@ -7,6 +7,7 @@ import type { Service } from './service.js'
 
 /** The request's key, as it was found under another of its tenant's names. */
 export interface Twin {
+  readonly kind: 'twin'
   readonly alias: Alias
   readonly seen: Snapshot
 }
@@ -53,6 +54,7 @@ async function findUnder(
 ): Promise<Twin | undefined> {
   const found = await Promise.all(
     aliases.map(async (alias) => ({
+      kind: 'twin' as const,
       alias,
       seen: await readFenced(records, { tenant: alias.tenant, key: request.key }),
     })),

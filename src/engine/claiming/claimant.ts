@@ -16,19 +16,32 @@ import { reportContradiction } from '../running/journal.js'
 import { sleep } from '../runtime.js'
 import { operationIdAfter } from '../step-id.js'
 import { UnreadableRecordError } from '../storage/errors.js'
-import { INPUT, type Sealed } from '../storage/payloads.js'
-import { StoreStoppedError } from '../storage/store.js'
+import { INPUT, isLargeInput, type Sealed } from '../storage/payloads.js'
+import type { Seen } from '../storage/records.js'
+import { type KeyId, StoreStoppedError } from '../storage/store.js'
 import { isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
 export interface Claimed {
   readonly kind: 'claimed'
   readonly record: KeyRecord
+  readonly fence: number | undefined
   /** On this process's clock. The store dated the claim no sooner than this. */
   readonly sentAt: number
 }
 
-type ClaimResult = Claimed | { readonly kind: Obstacle; readonly record: KeyRecord } | { readonly kind: 'unavailable' }
+export type Unclaimed = { readonly fence?: number | undefined } & (
+  | { readonly kind: Obstacle; readonly record: KeyRecord }
+  | { readonly kind: 'unavailable' }
+)
+
+/** A claim to be written. */
+interface Draft {
+  readonly kind: 'draft'
+  readonly record: KeyRecord
+  /** Writes a large input, which must be there before its claim. */
+  readonly saveChunks?: Sealed['saveChunks']
+}
 
 const MOST_FAILED_WRITES = 3
 /** With this many writes owed to the store, new claims are refused, so that they do not add to them. */
@@ -52,49 +65,40 @@ export class Claimant {
   }
 
   /** Claims the key, or returns what stands in the way. `known` is the key as it was just seen. */
-  async claim(request: WorkRequest, plan: Plan, known = ASSUMED_ABSENT): Promise<ClaimResult> {
-    const { runtime, settings, records, backlog } = this.parts
+  async claim(request: WorkRequest, plan: Plan, known: Seen | undefined): Promise<Claimed | Unclaimed> {
+    const { runtime, settings, records } = this.parts
+    let seen: Seen = known ?? (mustReadFirst(request) ? await this.readUnlessDown(request) : ASSUMED_ABSENT)
     const attemptId = runtime.uuid()
-    const startedAt = runtime.now()
-    const deadline =
-      startedAt + settings.storeTimeoutMs - Math.min(request.waitedMs ?? 0, 0.9 * settings.storeTimeoutMs)
+    const sentAt = runtime.now()
+    const deadline = sentAt + settings.storeTimeoutMs - Math.min(request.waitedMs ?? 0, 0.9 * settings.storeTimeoutMs)
     /** The revisions over which a write of ours failed, and so may yet land. */
     const failedOver: (number | undefined)[] = []
-    let seen = known
-    let previous: KeyRecord | undefined
-    let draft: KeyRecord | undefined
-    let saveChunks: Sealed['saveChunks']
+    let draft: Draft | undefined
 
     while (runtime.now() < deadline && failedOver.length < MOST_FAILED_WRITES) {
       if (seen.record && isRunBy(seen.record, attemptId)) {
         // Our write landed but was not acknowledged. It may not have reached the replicas, so it is written again.
-        draft = seen.record
+        draft = { kind: 'draft', record: seen.record }
+      } else if (seen.record?.attempt?.id === attemptId) {
+        // It landed, and has been settled since.
+        break
       } else {
-        if (seen.record?.attempt?.id === attemptId) break
-        previous = this.withoutAbandoned(seen)
+        const previous = this.withoutAbandoned(seen)
         const preparing = preparation(request, previous)
         if (preparing) await preparing
-        const sameRequest = previous !== undefined && isSameRequest(request, previous)
-        const sameService = previous !== undefined && this.service.owns(previous)
-        const kinship = { fingerprint: request.fingerprint, sameRequest, sameService }
-        const obstacle = previous && obstacleTo(previous, plan, kinship, seen.now)
-        if (previous && obstacle && !joins(request, previous, obstacle)) return { kind: obstacle, record: previous }
-        if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
-        if (isBackground(request) && !(previous && isDue(previous, seen.now))) return { kind: 'unavailable' }
-        const isShut = request.mayClaim === false || (this.closed && !request.observed)
-        if (isShut || backlog.size >= LONGEST_BACKLOG) break
-        if (previous && obstacle) draft = join(previous, plan.terms, attemptId, seen.now)
-        else ({ draft, saveChunks } = this.draft(previous, request, plan, sameRequest, attemptId, seen.now))
+        const next = this.draftOver(previous, request, plan, attemptId, seen.now)
+        if (!next) break
+        if (next.kind !== 'draft') return { ...next, fence: seen.fence }
+        draft = next
       }
 
       try {
-        if (saveChunks) await saveChunks()
-        const result = await records.claim(draft, seen, deadline - runtime.now())
+        if (draft.saveChunks) await draft.saveChunks()
+        const result = await records.claim(draft.record, seen, deadline - runtime.now())
         seen = result
-        if (!result.written || !result.record) continue
         // A claim that comes back late is given up, because by now it may have been settled and claimed anew.
-        if (runtime.now() >= deadline) break
-        return { kind: 'claimed', record: result.record, sentAt: startedAt }
+        if (result.written && result.record && runtime.now() < deadline)
+          return { kind: 'claimed', record: result.record, fence: result.fence, sentAt }
       } catch (error) {
         if (error instanceof UnreadableRecordError) throw error
         // A stopped store has written nothing, so there is nothing to withdraw.
@@ -103,44 +107,57 @@ export class Claimant {
         if (runtime.now() < deadline) await sleep(runtime, 20 * failedOver.length)
       }
     }
-    if (draft) this.abandon(draft, attemptId, failedOver)
-    return { kind: 'unavailable' }
+    if (draft) this.abandon(draft.record, attemptId, failedOver)
+    return { kind: 'unavailable', fence: seen.fence }
   }
 
-  private draft(
+  private readUnlessDown(id: KeyId): Promise<Seen> {
+    return this.parts.records.read(id).catch((error) => {
+      if (error instanceof UnreadableRecordError) throw error
+      return ASSUMED_ABSENT
+    })
+  }
+
+  /** The claim to write in place of `previous`, or why there is none. Undefined while this process takes no work. */
+  private draftOver(
     previous: KeyRecord | undefined,
     request: WorkRequest,
     plan: Plan,
-    sameRequest: boolean,
     attemptId: string,
     now: number,
-  ): { draft: KeyRecord; saveChunks?: Sealed['saveChunks'] } {
-    const { runtime, payloads } = this.parts
-    const { tenant, key, fingerprint, rules, labels, methodAndPath, defined } = request
-    const wanted = {
-      tenant,
-      key,
-      service: this.service.name,
-      fingerprint,
-      rules,
-      labels,
-      methodAndPath,
-      terms: plan.terms,
-      effect: plan.effect,
-    }
-    const hasStartedOver = sameRequest && previous?.startedOver.includes(previous.operationId)
+  ): Draft | Unclaimed | undefined {
+    const { runtime, backlog } = this.parts
+    const { tenant, key, fingerprint, rules, labels, methodAndPath, observed } = request
+    const sameRequest = previous !== undefined && isSameRequest(request, previous)
+    const obstacle =
+      previous &&
+      obstacleTo(previous, plan, { fingerprint, sameRequest, sameService: this.service.owns(previous) }, now)
+
+    if (previous && obstacle && !joins(request, previous, obstacle)) return { kind: obstacle, record: previous }
+    if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
+    if (isBackground(request) && !(previous && isDue(previous, now))) return { kind: 'unavailable' }
+    if (request.mayClaim === false || (this.closed && !observed) || backlog.size >= LONGEST_BACKLOG) return undefined
+    if (previous && obstacle) return { kind: 'draft', record: join(previous, plan.terms, attemptId, now) }
+
+    const { terms, effect } = plan
+    const wanted = { tenant, key, service: this.service.name, fingerprint, rules, labels, methodAndPath, terms, effect }
+    const hasStartedOver = sameRequest && previous.startedOver.includes(previous.operationId)
     const operationId =
-      request.observed?.operationId ??
-      (previous && hasStartedOver ? operationIdAfter(previous.operationId) : runtime.uuid())
+      observed?.operationId ?? (hasStartedOver ? operationIdAfter(previous.operationId) : runtime.uuid())
     const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
-    const draft = isBackground(request) ? takeTurn(record, now) : record
+    return this.withInput(isBackground(request) ? takeTurn(record, now) : record, previous, request.defined?.input)
+  }
+
+  /** A defined operation keeps its input in its record. */
+  private withInput(record: KeyRecord, previous: KeyRecord | undefined, given: Uint8Array | undefined): Draft {
+    const { payloads } = this.parts
     if (previous?.input && previous.operationId !== record.operationId) {
       // An input is sealed for one operation id, which a start-over changes.
-      return { draft: { ...draft, input: payloads.reseal(previous, record, INPUT, previous.input) } }
+      return { kind: 'draft', record: { ...record, input: payloads.reseal(previous, record, INPUT, previous.input) } }
     }
-    if (record.input || !defined?.input) return { draft }
-    const { payload, saveChunks } = payloads.seal(record, INPUT, defined.input)
-    return { draft: { ...draft, input: payload }, saveChunks }
+    if (record.input || !given) return { kind: 'draft', record }
+    const { payload, saveChunks } = payloads.seal(record, INPUT, given)
+    return { kind: 'draft', record: { ...record, input: payload }, saveChunks }
   }
 
   /** Withdraws a claim that may have been written, and fences one that is still on its way. */
@@ -167,6 +184,11 @@ export class Claimant {
     if (!record?.attempt || !this.abandoned.has(record.attempt.id)) return record
     return withdraw(record, record.attempt.id, seen.now) ?? record
   }
+}
+
+/** A large input is written before its claim, which would be in vain if the key is taken. */
+function mustReadFirst({ mayClaim, defined }: WorkRequest): boolean {
+  return mayClaim === false || (defined?.input !== undefined && isLargeInput(defined.input))
 }
 
 /** In observe mode a duplicate runs, so its claim joins the attempts that are in its way. */

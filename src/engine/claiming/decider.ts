@@ -1,3 +1,4 @@
+/** Decides, for each request, whether its work may run. */
 import { discard, type Obstacle, type Plan, withdraw } from '../../model/claims.js'
 import { wholeWork } from '../../model/effects.js'
 import { isLateRepeat, type KeyRecord, mayBeLookedUp, type Snapshot, stepsOf, type Terms } from '../../model/record.js'
@@ -5,26 +6,23 @@ import type { Sweeper } from '../background/sweeper.js'
 import type { Parts } from '../parts.js'
 import { Attempt } from '../running/attempt.js'
 import { NoTransactionsError, UnreadableRecordError } from '../storage/errors.js'
-import { isLargeInput } from '../storage/payloads.js'
-import { type KeyId, nameOf } from '../storage/store.js'
+import { nameOf } from '../storage/store.js'
 import { endSpan, type Span } from '../tracing.js'
 import { findOriginal, findTwin, redirect, supersedes, type Twin } from './aliases.js'
-import { Claimant, type Claimed } from './claimant.js'
+import { Claimant, type Claimed, type Unclaimed } from './claimant.js'
 import type { Namings } from './namings.js'
-import type { WorkRequest } from './request.js'
-import { isTakenUnder, type Mark, mark, markingOf, shorten } from './rotation.js'
+import type { Clearance, WorkRequest } from './request.js'
 import type { Service } from './service.js'
 import { Waiters } from './waiters.js'
 
 export type Decision<Client = unknown> =
-  | { readonly kind: 'run'; readonly attempt: Attempt<Client> }
+  /** `isTaken`: observe mode lets it run, although it would otherwise be `other-credential`. */
+  | { readonly kind: 'run'; readonly attempt: Attempt<Client>; readonly isTaken: boolean }
   | { readonly kind: Obstacle; readonly record: KeyRecord }
   /** `other-credential`: a tenant that may be this caller's earlier credential has the same key and request. */
   | { readonly kind: 'running' | 'other-credential' | 'unavailable' | 'unreadable'; readonly record?: undefined }
   /** The key is running, and the request may not wait for it. */
   | { readonly kind: 'too-many-waiters'; readonly record?: undefined }
-
-type FoundTwin = { readonly kind: 'twin' } & Twin
 
 interface DeciderSetup {
   readonly kind: Terms['kind']
@@ -36,7 +34,6 @@ interface DeciderSetup {
 /** Two requests that race under two names can each give way to the other. They then hear that the key is running. */
 const MOST_REDIRECTS = 2
 
-/** Decides, for each request, whether its work may run. */
 export class Decider<Client = unknown> {
   readonly waiters: Waiters
   /** Claims that are being written, and attempts that are running. */
@@ -44,7 +41,6 @@ export class Decider<Client = unknown> {
   private readonly claimant: Claimant
   /** The attempt on each key that runs here and may be waited for. Its waiters need not poll. */
   private readonly running = new Map<string, Attempt<Client>>()
-  private isClosed = false
   private onIdle: (() => void) | undefined
 
   constructor(
@@ -60,110 +56,79 @@ export class Decider<Client = unknown> {
 
   /** Refuses new work, and resolves when the running attempts have ended or timed out. */
   async close(): Promise<void> {
-    this.isClosed = true
     this.claimant.close()
     if (this.busy > 0) await new Promise<void>((resolve) => (this.onIdle = resolve))
     this.waiters.dismiss()
   }
 
-  async claimOrWait(given: WorkRequest, known: Snapshot | undefined): Promise<Decision<Client>> {
-    const { runtime } = this.parts
+  /** `known` is the key as it was just seen. */
+  async decide(given: WorkRequest, known: Snapshot | undefined): Promise<Decision<Client>> {
+    const { runtime, events } = this.parts
     const waitUntil = runtime.now() + given.terms.timeoutMs
-    let [request, seen, redirects] = [given, known, 0]
-    try {
-      for (;;) {
-        let decision = await this.tryToRun(request, seen)
-        // Without a claim, nothing has looked under the aliases yet.
-        const isUnclaimed = decision.kind === 'unavailable' && request.mayClaim === false
-        if ((decision.kind === 'different-request' || isUnclaimed) && redirects === 0)
-          decision = (await this.originalOf(request)) ?? decision
-        if (decision.kind === 'twin') {
-          if (++redirects > MOST_REDIRECTS) return { kind: 'running' }
-          request = redirect(request, decision.alias)
-          seen = decision.seen
-          continue
-        }
-        if (decision.kind !== 'running' || !request.wait) return decision
-        const awaited = await this.waiters.wait(request, waitUntil - runtime.now())
-        if (awaited === 'gave-up') return decision
-        if (awaited === 'no-room') {
-          this.parts.events.emit({ type: 'limited', limit: 'waiters', route: request.route })
-          return { kind: 'too-many-waiters' }
-        }
-        if (awaited === 'store-failed') return { kind: 'unavailable' }
-        seen = awaited
-        // Only the first claim shares its deadline with what came before it.
-        if (request.waitedMs) request = { ...request, waitedMs: 0 }
+    let request = given
+    let seen = known
+    let redirects = 0
+    for (;;) {
+      let decision: Decision<Client> | Twin
+      this.busy++
+      try {
+        const claim = await this.claimant.claim(request, this.planFor(request), seen)
+        if (claim.kind === 'claimed') decision = await this.start(request, claim)
+        else if (redirects === 0 && mayBeElsewhere(request, claim)) decision = await this.lookElsewhere(request, claim)
+        else decision = claim
+      } catch (error) {
+        if (error instanceof UnreadableRecordError) return { kind: 'unreadable' }
+        throw error
+      } finally {
+        this.leave()
       }
-    } catch (error) {
-      if (error instanceof UnreadableRecordError) return { kind: 'unreadable' }
-      throw error
-    }
-  }
 
-  private async tryToRun(request: WorkRequest, seen: Snapshot | undefined): Promise<Decision<Client> | FoundTwin> {
-    this.busy++
-    try {
-      if (!this.isClosed) this.namings.prefetch()
-      // A large input is written before its claim, which would be in vain if the key is taken.
-      const readsFirst = request.mayClaim === false || (request.defined?.input && isLargeInput(request.defined.input))
-      const known = readsFirst && !seen ? await this.readUnlessDown(request) : seen
-      const result = await this.claimant.claim(request, this.planFor(request), known)
-      return result.kind === 'claimed' ? await this.begin(request, result) : result
-    } finally {
-      this.leave()
-    }
-  }
+      if (decision.kind === 'twin') {
+        if (++redirects > MOST_REDIRECTS) return { kind: 'running' }
+        request = redirect(request, decision.alias)
+        seen = decision.seen
+        continue
+      }
+      if (decision.kind !== 'running' || !request.wait) return decision
 
-  private readUnlessDown(id: KeyId): Promise<Snapshot | undefined> {
-    return this.parts.records.read(id).catch((error) => {
-      if (error instanceof UnreadableRecordError) throw error
-      return undefined
-    })
-  }
-
-  private async originalOf(request: WorkRequest): Promise<Decision<Client> | FoundTwin | undefined> {
-    try {
-      const aliases = request.aliasesUnder?.(await this.namings.all(undefined)) ?? []
-      const original = await findOriginal(this.parts.records, this.service, request, aliases)
-      return original && { kind: 'twin', ...original }
-    } catch (error) {
-      return { kind: error instanceof UnreadableRecordError ? 'unreadable' : 'unavailable' }
+      const awaited = await this.waiters.wait(request, waitUntil - runtime.now())
+      if (awaited === 'gave-up') return decision
+      if (awaited === 'store-failed') return { kind: 'unavailable' }
+      if (awaited === 'no-room') {
+        events.emit({ type: 'limited', limit: 'waiters', route: request.route })
+        return { kind: 'too-many-waiters' }
+      }
+      seen = awaited
+      // Only the first claim shares its deadline with what came before it.
+      if (request.waitedMs) request = { ...request, waitedMs: 0 }
     }
   }
 
   /** The claim is written. The work may run unless the same key is taken under another name. */
-  private async begin(
-    request: WorkRequest,
-    { record: claimed, sentAt }: Claimed,
-  ): Promise<Decision<Client> | FoundTwin> {
+  private async start(request: WorkRequest, { record, fence, sentAt }: Claimed): Promise<Decision<Client> | Twin> {
     const { records, events, runtime } = this.parts
-    const { continues = false } = claimed.attempt ?? {}
-    let marked: Mark | 'taken' | undefined
-    const attempt = this.own(claimed, request.wait, (record) => {
-      if (marked && marked !== 'taken') void this.sweeper.track(shorten(records, marked, record))
+    let clearance: Clearance = {}
+    const attempt = this.own(record, request.wait, (saved) => {
+      if (clearance.onSaved) void this.sweeper.track(clearance.onSaved(saved))
     })
-    attempt.isUnverified = request.rotation?.isLasting === false
-    const giveWay = async <Instead>(instead: Instead): Promise<Instead> => attempt.withdraw().then(() => instead)
     try {
-      if (stepsOf(claimed).length === 0) {
-        const naming = request.rules?.naming ?? ''
-        const toTell = this.setup.usualNamings.includes(naming) ? undefined : naming
-        const aliases = request.aliasesUnder?.(this.namings.cached(toTell) ?? (await this.namings.all(toTell)))
-        const twin = aliases?.length ? await findTwin(records, this.service, request, claimed, aliases) : undefined
+      // A step that has started proves that an earlier attempt has made these checks.
+      if (stepsOf(record).length === 0) {
+        const reading = this.namings.at(fence, this.namingToNote(request))
+        const { namings } = reading instanceof Promise ? await reading : reading
+        const aliases = request.aliasesUnder?.(namings) ?? []
+        const twin = aliases.length > 0 && (await findTwin(records, this.service, request, record, aliases))
         if (twin) {
           await attempt.withdraw(supersedes(twin, request) ? discard : withdraw)
-          return { kind: 'twin', ...twin }
+          return twin
         }
-        const { rotation, sentKey = request.key } = request
-        if (rotation) {
-          const claim = { own: claimed, sentKey, isLasting: rotation.isLasting, aliases: aliases ?? [] }
-          const marking = markingOf(claimed, request)
-          marked = await mark(records, claim, rotation.accountUnder(marking.naming))
-          const isTaken =
-            marked === 'taken' ||
-            (await isTakenUnder(records, claim, request, rotation, await this.namings.allMarkings(marking)))
-          if (isTaken) return await giveWay({ kind: 'other-credential' } as const)
+
+        const clearing = request.afterClaim?.({ request, record, fence, aliases })
+        if (clearing) clearance = await clearing
+        attempt.seal = clearance.seal
+        if (clearance.isTaken && !request.observed) {
+          await attempt.withdraw()
+          return { kind: 'other-credential' }
         }
       }
       if (request.terms.transactional) await attempt.beginTransaction()
@@ -172,13 +137,33 @@ export class Decider<Client = unknown> {
       if (error instanceof NoTransactionsError || error instanceof UnreadableRecordError) throw error
       return { kind: 'unavailable' }
     }
-    const isLate = attempt.isPastTimeout || isLateRepeat(claimed, claimed.writtenAt + runtime.now() - sentAt)
-    if (isLate) return giveWay({ kind: 'unavailable' } as const)
-    const { tenant, key, operationId } = claimed
+
+    if (attempt.isPastTimeout || isLateRepeat(record, record.writtenAt + runtime.now() - sentAt)) {
+      await attempt.withdraw()
+      return { kind: 'unavailable' }
+    }
+    const { tenant, key, operationId } = record
+    const continues = record.attempt?.continues ?? false
     events.emit({ type: 'claimed', tenant, key, operationId, route: request.route, continues })
-    return { kind: 'run', attempt }
+    return { kind: 'run', attempt, isTaken: clearance.isTaken ?? false }
   }
 
+  private namingToNote({ rules, aliasesUnder }: WorkRequest): string | undefined {
+    const naming = rules?.naming ?? ''
+    return aliasesUnder && !this.setup.usualNamings.includes(naming) ? naming : undefined
+  }
+
+  /** The claim's own answer stands unless this very request is found under another of its tenant's names. */
+  private async lookElsewhere(request: WorkRequest, unclaimed: Unclaimed): Promise<Decision<Client> | Twin> {
+    try {
+      const aliases = request.aliasesUnder?.((await this.namings.at(unclaimed.fence)).namings) ?? []
+      return (await findOriginal(this.parts.records, this.service, request, aliases)) ?? unclaimed
+    } catch (error) {
+      return { kind: error instanceof UnreadableRecordError ? 'unreadable' : 'unavailable' }
+    }
+  }
+
+  /** Makes the attempt of a claim, which counts as busy and may be waited for until it stops. */
   private own(claimed: KeyRecord, mayBeAwaited: boolean, onSaved: (record: KeyRecord) => void): Attempt<Client> {
     const name = mayBeAwaited ? nameOf(claimed) : undefined
     let isCounted = true
@@ -222,6 +207,11 @@ export class Decider<Client = unknown> {
   private leave(): void {
     if (--this.busy === 0) this.onIdle?.()
   }
+}
+
+/** A different request under its own name may be about to give way. And with no claim, nothing has looked yet. */
+function mayBeElsewhere({ mayClaim }: WorkRequest, { kind }: Unclaimed): boolean {
+  return kind === 'different-request' || (kind === 'unavailable' && mayClaim === false)
 }
 
 /** The request's own operation. A key that another request or service has taken is not its own. */

@@ -1,113 +1,95 @@
-import type { Parts } from '../parts.js'
-import { SLOWEST_CLOCK_RATE, sleep } from '../runtime.js'
-import { entryOf, isMarking, type Marking, markingIn } from '../storage/markings.js'
+/**
+ * Every naming that a service has used, kept in a note. A naming says how a tenant's stored name is made, so after a
+ * change of settings the keys from before are found by trying the others.
+ *
+ * A naming is noted, and the store's fence raised, before any work runs under it. A claim that landed before that is
+ * found by the newcomer's look. A later one is answered with a new fence, so its process reads the note again. Either
+ * way, of two claims on one key under two namings, at least one sees the other.
+ */
+import { FencedCache } from '../storage/fenced-cache.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
+import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
 import type { Service } from './service.js'
 
-/** A new naming is first used this long after it was noted. */
-const NOTICE_MS = 1000
-/** No claim is checked against an older reading of the note. */
-const FRESH_MS = SLOWEST_CLOCK_RATE * NOTICE_MS
-
-/** For each naming, and each marking's entry, the store's time when it was first used. */
+/** For each entry, whether the fence has been raised for it. Version 0.2.0 wrote a time, which counts as `NOTED`. */
 type Note = Readonly<Record<string, number>>
+const NOTED = 1
+const FENCED = 0
 
-/**
- * Every naming that a service has used, kept in a note. A naming says how a tenant's stored name is made, so after a
- * change of settings the keys from before are found by trying the others. The note lists the service's markings in
- * the same way, so that they take no reading of their own.
- */
+interface Entries {
+  readonly namings: readonly string[]
+  /** The gateway lists in the same note the settings that its markers' names depend on. Each is a JSON object. */
+  readonly markings: readonly string[]
+  /** The entries that every process of the service is bound to learn of. */
+  readonly fenced: ReadonlySet<string>
+}
+
 export class Namings {
-  private known: readonly string[] = []
-  private markings: readonly Marking[] = []
-  /** For each naming, the time on this process's clock from which every other process knows of it. */
-  private readonly knownToAllAt = new Map<string, number>()
-  private readAt = Number.NEGATIVE_INFINITY
-  private reading: { readonly startedAt: number; readonly done: Promise<void> } | undefined
+  private readonly cache = new FencedCache(() => this.read())
+  private readonly adding = new Map<string, Promise<void>>()
 
   constructor(
-    private readonly parts: Pick<Parts, 'runtime' | 'records'>,
+    private readonly records: Records,
     private readonly service: Service,
   ) {}
 
-  /** Starts a reading beside a claim, so that the claim need not wait for one afterwards. */
-  prefetch(): void {
-    if (!this.reading && this.parts.runtime.now() - this.readAt > NOTICE_MS / 2) this.read().catch(() => {})
+  /** The entries as of the store's answer that had this fence. `own` is added first, if it is new. */
+  at(fence: number | undefined, own?: string): Entries | Promise<Entries> {
+    const including = (entries: Entries): Entries | Promise<Entries> =>
+      own === undefined || entries.fenced.has(own) ? entries : this.add(own).then(() => this.cache.at(fence))
+    const entries = this.cache.at(fence)
+    return entries instanceof Promise ? entries.then(including) : including(entries)
   }
 
-  /** All the namings, if they can be had at once. `own` is the one that the claim was made under, if others need telling. */
-  cached(own: string | undefined): readonly string[] | undefined {
-    const now = this.parts.runtime.now()
-    const isKnownToAll = own === undefined || now >= (this.knownToAllAt.get(own) ?? Infinity)
-    return isKnownToAll && now - this.readAt < FRESH_MS ? this.known : undefined
+  /** Resolves once every process of the service is bound to learn of the entry. */
+  add(entry: string): Promise<void> {
+    const adding = this.adding.get(entry) ?? this.write(entry).finally(() => this.adding.delete(entry))
+    this.adding.set(entry, adding)
+    return adding
   }
 
-  /**
-   * The same, however long it takes. The first claim under a new naming waits until every other process must have
-   * read of it. So of two claims on one key under two namings, at least one sees the other.
-   */
-  async all(own: string | undefined): Promise<readonly string[]> {
-    const { runtime } = this.parts
-    if (own !== undefined) {
-      if (!this.knownToAllAt.has(own)) await this.add(own)
-      const waitMs = (this.knownToAllAt.get(own) ?? 0) - runtime.now()
-      if (waitMs > 0) await sleep(runtime, waitMs)
-    }
-    const oldest = runtime.now() - FRESH_MS
-    if (this.readAt <= oldest) await (this.reading && this.reading.startedAt > oldest ? this.reading.done : this.read())
-    return this.known
-  }
-
-  /** All the markings, once every other process must have read of this one. */
-  async allMarkings(own: Marking): Promise<readonly Marking[]> {
-    const entry = entryOf(own)
-    if (!this.cached(entry)) await this.all(entry)
-    return this.markings
-  }
-
-  async addMarking(marking: Marking): Promise<void> {
-    const entry = entryOf(marking)
-    if (!this.knownToAllAt.has(entry)) await this.add(entry)
-  }
-
-  async add(naming: string): Promise<void> {
-    const { records } = this.parts
+  /** It takes two writes, so that if this process dies between the note and the fence, the next one raises it. */
+  private async write(entry: string): Promise<void> {
     const id = idOf(this.service.name)
-    let seen = await records.readNote<Note>(id)
-    while (seen.value?.[naming] === undefined) {
-      seen = await records.writeNote(id, { ...seen.value, [naming]: seen.now }, NOTE_LIFETIME, seen.revision)
+    let seen = await this.records.readNote<Note>(id)
+    const mark = async (stage: number, raisesFence: boolean): Promise<boolean> => {
+      const note = { ...seen.value, [entry]: stage }
+      const result = await this.records.writeNote<Note>(id, note, NOTE_LIFETIME, seen.revision, { raisesFence })
+      seen = result
+      return result.written
     }
-    this.learn(seen.value, seen.now)
+    let isRaised = false
+    while (seen.value?.[entry] !== FENCED) {
+      const isInTheNote = seen.value?.[entry] !== undefined
+      if ((isRaised && isInTheNote) || isOnlyMarking(entry, seen.value)) await mark(FENCED, false)
+      else isRaised = await mark(NOTED, true)
+    }
+    this.cache.forget()
   }
 
-  private read(): Promise<void> {
-    const { runtime, records } = this.parts
-    const startedAt = runtime.now()
-    const done = Promise.all(this.service.names.map((name) => records.readNote<Note>(idOf(name))))
-      .then((notes) => {
-        for (const { value, now } of notes) this.learn(value ?? {}, now)
-        this.readAt = Math.max(this.readAt, startedAt)
-      })
-      .finally(() => {
-        if (this.reading?.done === done) this.reading = undefined
-      })
-    this.reading = { startedAt, done }
-    return done
-  }
-
-  private learn(note: Note, storeNow: number): void {
-    // Whoever adds a later marking reads the first as it does so, so nobody needs time to learn of that one.
-    const firstMarking = Object.keys(note).find(isMarking)
-    for (const [naming, since] of Object.entries(note)) {
-      if (this.knownToAllAt.has(naming)) continue
-      // The note was dated just before it was written, so a young one gets the whole wait from now.
-      const isYoung = storeNow - since < 10 * NOTICE_MS && naming !== firstMarking
-      this.knownToAllAt.set(naming, this.parts.runtime.now() + (isYoung ? NOTICE_MS : 0))
-      if (isMarking(naming)) this.markings = [...this.markings, markingIn(naming)]
-      else this.known = [...this.known, naming]
+  private async read(): Promise<Entries> {
+    const notes = await Promise.all(
+      this.service.names.map(async (name) => (await this.records.readNote<Note>(idOf(name))).value ?? {}),
+    )
+    const [own = {}] = notes
+    const entries = [...new Set(notes.flatMap(Object.keys))]
+    return {
+      namings: entries.filter((entry) => !isMarking(entry)),
+      markings: entries.filter(isMarking),
+      fenced: new Set(entries.filter((entry) => own[entry] === FENCED)),
     }
   }
+}
+
+/** A naming starts with a header's name, or with `@`. */
+export function isMarking(entry: string): boolean {
+  return entry.startsWith('{')
+}
+
+/** Whoever has a marking has noted it. So with no other in the note, there is nobody to tell. */
+function isOnlyMarking(entry: string, note: Note = {}): boolean {
+  return isMarking(entry) && Object.keys(note).every((other) => other === entry || !isMarking(other))
 }
 
 function idOf(service: string): KeyId {

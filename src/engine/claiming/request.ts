@@ -1,3 +1,4 @@
+import type { Result } from '../../model/effects.js'
 import {
   type EffectTerms,
   isMarkedTaken,
@@ -7,6 +8,7 @@ import {
   type Rules,
   type Terms,
 } from '../../model/record.js'
+import type { Sealed } from '../storage/payloads.js'
 import type { KeyId } from '../storage/store.js'
 
 /** The terms that a route or a call chooses. The engine adds its own. */
@@ -25,8 +27,7 @@ export interface WorkRequest extends KeyId {
   /** Where those take long, this works them out ahead, without holding up other requests. */
   readonly prepareFor?: ((rules: Rules | undefined) => Promise<void>) | undefined
   readonly aliasesUnder?: AliasesUnder
-  /** Set where a tenant can be a credential that rotates. The account is the part of the tenant that is not. */
-  readonly rotation?: { readonly isLasting: boolean; accountUnder(naming: string): string } | undefined
+  readonly afterClaim?: AfterClaim | undefined
   /** The key as the caller sent it, if the request is stored under another. */
   readonly sentKey?: string
   readonly labels: Labels
@@ -44,6 +45,38 @@ export interface WorkRequest extends KeyId {
   readonly defined?: Defined | undefined
   readonly observed?: Observed | undefined
 }
+
+/** Runs once a claim is written and has no twin, before any work starts. If it rejects, the claim is taken back. */
+export type AfterClaim = (claim: WrittenClaim) => Promise<Clearance> | undefined
+
+export interface WrittenClaim {
+  readonly request: WorkRequest
+  readonly record: KeyRecord
+  /** The store's fence when it took the claim. */
+  readonly fence: number | undefined
+  /** The caller's other stored names. No key under one of them goes first. */
+  readonly aliases: readonly Alias[]
+}
+
+export interface Clearance {
+  /** A tenant that may be the same caller has this key and request, so the claim gives way, unless it is observed. */
+  readonly isTaken?: boolean
+  readonly seal?: Sealer | undefined
+  /** Hears of the record whenever the attempt has stopped and saved it. */
+  readonly onSaved?: ((record: KeyRecord) => Promise<void>) | undefined
+}
+
+/**
+ * What the work's answer shows of the caller's credential. `rejected`: nothing, and the request was turned down.
+ * `unclear`: nothing, and the work may have had its effect.
+ */
+export type Reception = 'accepted' | 'rejected' | 'unclear'
+
+/** May store less of an ending, or store it for less time. Undefined if it is stored as usual. */
+export type Sealer = (
+  ending: Result,
+  reception: Reception,
+) => Promise<{ readonly ending: Result; readonly sealed?: Sealed } | undefined>
 
 /** What observe mode adds to a request, whose work runs whatever its claim finds. */
 interface Observed {

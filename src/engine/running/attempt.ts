@@ -2,7 +2,7 @@
 import { claim, withdraw } from '../../model/claims.js'
 import { type Result, wholeWork } from '../../model/effects.js'
 import { type KeyId, type KeyRecord, NO_FINGERPRINT, type Snapshot, type Terms, WHOLE } from '../../model/record.js'
-import { type Reception, sealForStranger } from '../claiming/credentials.js'
+import type { Reception, Sealer } from '../claiming/request.js'
 import type { Parts } from '../parts.js'
 import { endSpan, startSpan } from '../tracing.js'
 import { type Ended, Executor, hasTaken } from './executor.js'
@@ -35,8 +35,7 @@ interface Hooks {
 export class Attempt<Client = unknown> {
   /** Only for resumable work. */
   readonly steps: StepRunner<Client> | undefined
-  /** The tenant is a credential that only the work checks, so anybody could have made it up. */
-  isUnverified = false
+  seal: Sealer | undefined
   private readonly executor: Executor<Client>
   private readonly startedAt: number
   private timeout: Promise<unknown> | undefined
@@ -158,10 +157,10 @@ export class Attempt<Client = unknown> {
     journal.stop()
     const span = startSpan('unavez outcome')
     const reviewed = steps ? await steps.stop(given) : given
-    const forStranger = this.isUnverified && reception && (await sealForStranger(parts, claimed, reviewed, reception))
-    const wanted = forStranger ? forStranger.ending : reviewed
+    const reduced = this.seal && reception && (await this.seal(reviewed, reception))
+    const wanted = reduced?.ending ?? reviewed
     const before = journal.latest().record
-    const ended = await executor.end(WHOLE, wanted, forStranger ? forStranger.sealed : undefined)
+    const ended = await executor.end(WHOLE, wanted, reduced?.sealed)
     if (steps && before && ended.saved) this.discardValues(before, ended.saved)
     const conclusion = this.conclusionOf(wanted, ended)
 

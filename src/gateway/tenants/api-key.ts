@@ -19,11 +19,6 @@ export function byApiKey(header: string): Identify {
   }
 }
 
-/** Whether a stored tenant was named after a credential. Account headers may follow the name. */
-export function isApiKeyTenant(tenant: string): boolean {
-  return /^key-[\w-]{22}(\||$)/.test(tenant)
-}
-
 function expires(credential: string): boolean {
   const token = credential.split(' ').at(-1) ?? ''
   try {

@@ -60,7 +60,6 @@ export function identifier(
 
   const current = identifierFor(settings.tenant)
   const previous = settings.previousTenants.map(identifierFor)
-  const identity = identityUnder(settings)
 
   return async (visit) => {
     const now = await current(visit)
@@ -73,7 +72,7 @@ export function identifier(
       else if (then.refusal === visit.busy) return then
       else if (!meansStranger(then)) return { refusal: GATEWAY_REFUSALS.authUnavailable }
     }
-    return { caller: { tenant: now.tenant, formerTenants, identity }, forUpstream: now.forUpstream }
+    return { caller: { tenant: now.tenant, formerTenants }, forUpstream: now.forUpstream }
   }
 }
 
@@ -82,11 +81,6 @@ function byHeader(header: string): Identify {
     const tenant = singleHeader(visit, header)
     return tenant ? { tenant } : unauthorized(`The ${header} header is required, once.`)
   }
-}
-
-function identityUnder({ tenant, previousTenants }: Settings): Caller['identity'] {
-  if (tenant.kind === 'api-key') return 'rotating'
-  return previousTenants.some(({ kind }) => kind === 'api-key') ? 'lasting' : undefined
 }
 
 /** Whether a refusal says that this credential has no name. A redirect leads to a login page. */

@@ -1,94 +1,128 @@
 /** At start-up: makes sure that the gateway's tenant settings can find every key that its service has made. */
-import { setTimeout as sleep } from 'node:timers/promises'
+import type { Engine } from '../../engine/engine.js'
 import type { Logger } from '../../engine/events.js'
 import { shellWord } from '../../engine/shell-word.js'
 import { decodeRecord } from '../../engine/storage/codec.js'
-import type { Row, Store } from '../../engine/storage/store.js'
-import type { Guard } from '../../http/guard.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import type { Records } from '../../engine/storage/records.js'
+import type { Row } from '../../engine/storage/store.js'
+import {
+  type LiveKeys,
+  namingIn,
+  SOME_SPEC,
+  type Survey,
+  specsBefore,
+  surveyKeys,
+} from '../../upgrade/gateway-survey.js'
 import type { Settings } from '../settings.js'
-import { type Naming, NamingRules, TURN_MS } from './namings.js'
-import { readNote, updateNote } from './note.js'
+import { finishEndings, isAmong, type Naming, NamingRules, readHistory, updateHistory } from './history.js'
+import { Markers } from './markers.js'
 import { specText } from './spec.js'
-import { couldHaveNamed, liveKeys, type Survey, surveyStore } from './survey.js'
 
-/** These stand for settings of version 0.1.0, of which only the kind is known, or nothing. */
-const SOME_API_KEY = 'api-key:HEADER'
-const SOME_SPEC = 'SPEC'
+/** Rows come with their responses, so a page is kept small. */
+const PAGE_ROWS = 100
+const PROGRESS_MS = 5000
 
-/** Throws, saying what to set, if keys that are still alive could run again under these settings. */
-export async function registerNaming(settings: Settings, store: Store, guard: Guard, logger: Logger): Promise<void> {
+/** Keys that are still alive could run again under the gateway's settings. The message says what to set. */
+export class LiveKeysError extends Error {}
+
+export async function registerNaming(settings: Settings, engine: Engine, logger: Logger): Promise<void> {
+  const { records } = engine.tools
   const rules = new NamingRules(settings)
-  const survey = await surveyOnce(store, guard, logger)
-  const refuseIfAlive = async (namings: readonly Naming[], advice: (naming: Naming) => string): Promise<void> => {
-    const alive = await firstWithLiveKeys(namings, store, logger)
-    if (alive) throw new Error(advice(alive))
+  const isStrange = (naming: Naming): boolean => rules.isStrange(naming)
+  const isGivenUp = (naming: Naming): boolean => rules.isStrange(naming) || rules.isForgotten(naming)
+  const refuseIfAlive = async (
+    namings: readonly Naming[],
+    advice = (naming: Naming): string => adviceOnChange(naming, rules.spec),
+  ): Promise<void> => {
+    const alive = await firstWithLiveKeys(namings, records, logger)
+    if (alive) throw new LiveKeysError(advice(alive))
   }
-  const strangeAmong = (namings: readonly Naming[]): Naming[] => namings.filter((naming) => rules.isStrange(naming))
-  const changedTenant = (naming: Naming): string => adviceOnChange(naming, rules.spec)
 
-  const started = await updateNote(store, async ({ note, now }) => {
-    let { namings } = note
+  const survey = await surveyOnce(engine, logger)
+  /** The strange namings that had ended for good when they were found to have no live keys. */
+  let searched: readonly Naming[] = []
+  await updateHistory(records, async (history, now) => {
+    let { namings } = history
     if (rules.ofThisService(namings).length === 0) {
       // A service that is new to the store may be an old one under a new name.
       const neighbours = namings.filter(({ namespace }) => namespace === settings.namespace)
-      await refuseIfAlive(strangeAmong(neighbours), (naming) => adviceOnNeighbour(naming, settings.name))
-      await guard.rememberAccountHeaders(survey.accountHeaders)
-      namings = [...namings, ...specsBefore(survey, rules).map((spec) => rules.naming(spec, 0, now))]
+      await refuseIfAlive(neighbours.filter(isStrange), (naming) => adviceOnNeighbour(naming, settings.name))
+      if (survey.accountHeaders.length > 0) await engine.namings.add(namingIn(survey))
+      const mentioned = rules.mentioned.map((spec) => ({ ...spec, text: specText(spec) }))
+      namings = [...namings, ...specsBefore(survey, mentioned).map((spec) => rules.naming(spec, 0, now))]
     }
     namings = rules.declare(namings)
     const own = rules.ofThisService(namings)
-    await refuseIfAlive(strangeAmong(own), changedTenant)
+    await refuseIfAlive(own.filter(isStrange))
+    searched = own.filter((naming) => isStrange(naming) && hasEnded(naming))
 
     // Gateways with a previous setting serve on until this one has named a caller, which shows that its own works.
-    const isServed = own.some((naming) => naming.until === undefined && !rules.isStrange(naming))
-    return { ...note, namings: isServed ? namings : rules.takeOver(namings, (await readNote(store)).now) }
+    const isServed = own.some((naming) => naming.until === undefined && !isGivenUp(naming))
+    return { ...history, namings: isServed ? namings : rules.takeOver(namings, now) }
   })
 
-  const spent = strangeAmong(rules.ofThisService(started.note.namings))
-  if (spent.length > 0) {
-    // A gateway with that setting may have been running, and may have claimed its first key just now.
-    const justEnded = spent.filter(({ until = 0 }) => until > started.now)
-    if (justEnded.length > 0) await sleep(TURN_MS)
-    await refuseIfAlive(justEnded, changedTenant)
-    const texts = spent.map((naming) => JSON.stringify(naming))
-    await updateNote(store, ({ note }) => ({
-      ...note,
-      namings: note.namings.filter((naming) => !texts.includes(JSON.stringify(naming))),
-    }))
-  }
+  const { namings } = await finishEndings(records, rules)
+  const spent = rules.ofThisService(namings).filter((naming) => isGivenUp(naming) && hasEnded(naming))
+  if (spent.length === 0) return
+  // A gateway with such a setting may have been running, and may have claimed its first key just now.
+  await refuseIfAlive(spent.filter((naming) => isStrange(naming) && !isAmong(searched, naming)))
+  await updateHistory(records, (history) => ({
+    ...history,
+    namings: history.namings.filter((naming) => !isAmong(spent, naming)),
+  }))
 }
 
-async function surveyOnce(store: Store, guard: Guard, logger: Logger): Promise<Survey> {
-  const { note } = await readNote(store)
-  if (note.survey) return note.survey
-  const survey = await surveyStore(store, guard, logger)
-  await updateNote(store, (latest) => ({ survey, ...latest.note }))
+async function surveyOnce(engine: Engine, logger: Logger): Promise<Survey> {
+  const { records } = engine.tools
+  const known = (await readHistory(records)).survey
+  if (known) return known
+  const markers = new Markers(engine)
+  const pages = liveKeys(records, logger, 'for the keys of version 0.1.0')
+  const survey = await surveyKeys(records, pages, (record, naming) => markers.markStored(record, naming))
+  await updateHistory(records, (latest) => ({ survey, ...latest }))
   return survey
 }
 
-/** The tenant settings that version 0.1.0 may have made this store's keys under. */
-function specsBefore(survey: Survey, rules: NamingRules): string[] {
-  const fitting = rules.mentioned.filter((spec) => couldHaveNamed(spec, survey))
-  const specs = [...new Set(fitting.map(specText))]
-  if (survey.hasApiKeyTenants && !fitting.some(({ kind }) => kind === 'api-key')) return [...specs, SOME_API_KEY]
-  return specs.length === 0 && survey.otherTenants.length > 0 ? [SOME_SPEC] : specs
+/** Every key that has not expired, a page at a time. An open key never does. */
+async function* liveKeys(records: Records, logger: Logger, purpose: string): LiveKeys {
+  let after: string | undefined
+  let keys = 0
+  let loggedAt = Number.NEGATIVE_INFINITY
+  do {
+    const { rows, now, next } = await records.list({ after, limit: PAGE_ROWS, keysOnly: true })
+    const live = rows.filter(({ tenant, open, expiresAt }) => !isNoteTenant(tenant) && (open || expiresAt > now))
+    keys += live.length
+    if (keys > 0 && performance.now() - loggedAt > PROGRESS_MS) {
+      logger.info({ keys }, `looking through the store ${purpose}`)
+      loggedAt = performance.now()
+    }
+    yield { rows: live, now }
+    after = next
+  } while (after !== undefined)
+  if (keys > 0) logger.info({ keys }, `looked through the store ${purpose}`)
 }
 
 async function firstWithLiveKeys(
   namings: readonly Naming[],
-  store: Store,
+  records: Records,
   logger: Logger,
 ): Promise<Naming | undefined> {
   if (namings.length === 0) return undefined
-  for await (const { rows } of liveKeys(store, logger, 'for the keys of another tenant setting')) {
+  for await (const { rows } of liveKeys(records, logger, 'for the keys of another tenant setting')) {
     const alive = namings.find((naming) => rows.some((row) => mayBeUnder(naming, row)))
     if (alive) return alive
   }
   return undefined
 }
 
-function mayBeUnder({ from, until = Number.POSITIVE_INFINITY, services }: Naming, row: Row): boolean {
-  if (row.claimedAt < from || row.claimedAt > until) return false
+function hasEnded(naming: Naming): naming is Naming & { readonly until: number } {
+  return naming.until !== undefined && !naming.isEnding
+}
+
+function mayBeUnder(naming: Naming, row: Row): boolean {
+  const { from, services } = naming
+  if (row.claimedAt < from || (hasEnded(naming) && row.claimedAt > naming.until)) return false
   try {
     const { service } = decodeRecord(row)
     return service === '' || services.includes(service)

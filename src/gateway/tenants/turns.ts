@@ -1,48 +1,37 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { type Logger, messageOf } from '../../engine/events.js'
-import { SLOWEST_CLOCK_RATE, systemRuntime, within } from '../../engine/runtime.js'
-import { isRefusedByPause, type Store, StoreStoppedError } from '../../engine/storage/store.js'
+/**
+ * A gateway cannot look for keys under a tenant setting that it has not been told of, so only one setting is in use at
+ * a time. One that takes over raises the store's fence first, and each gateway checks its turn after each claim.
+ */
+import type { Engine } from '../../engine/engine.js'
+import type { Logger } from '../../engine/events.js'
+import { within } from '../../engine/runtime.js'
+import { UnreadableRecordError } from '../../engine/storage/errors.js'
+import { FencedCache } from '../../engine/storage/fenced-cache.js'
+import { StoreStoppedError } from '../../engine/storage/store.js'
 import { REFUSALS, type Refusal } from '../../http/answer/refusals.js'
-import type { Guard } from '../../http/guard.js'
 import { GATEWAY_REFUSALS } from '../refusals.js'
 import type { Settings } from '../settings.js'
-import { NamingRules, TURN_MS } from './namings.js'
-import { updateNote } from './note.js'
-import { registerNaming } from './register.js'
-
-/** A stretch of time in which one naming is in use. It is known by its start, on the store's clock. */
-export interface Turn {
-  readonly startsAt: number
-}
-
-type Standing = Turn | { readonly refusal: Refusal }
+import { finishEndings, NamingRules, readHistory, updateHistory } from './history.js'
+import { LiveKeysError, registerNaming } from './register.js'
 
 /** Two gateways that each know the other's setting could take the turn back and forth, and neither would serve. */
 const LEAST_TURN_MS = 10_000
-/** A reading can wait behind another call that is failing, and then fail itself. A request does not wait for both. */
-const PATIENCE_MS = 4000
-const TRUSTED_MS = SLOWEST_CLOCK_RATE * TURN_MS
 
-/**
- * Gateways that name tenants differently could each claim the same key, so only one naming is in use at a time.
- * A gateway trusts what it read in the note for `TRUSTED_MS`, and one that takes over waits for `TURN_MS`.
- */
 export class Turns {
-  private standing: Standing = { refusal: REFUSALS.unavailable }
-  /** When the last good reading of the note began. */
-  private readAt = Number.NEGATIVE_INFINITY
-  private reading: Promise<boolean> | undefined
-  private hadTurn = false
-  private isRegistered = false
   private readonly rules: NamingRules
+  private readonly isInUse: FencedCache<boolean>
+  /** As this gateway last knew it. Only `confirm` lets work run. */
+  private standing: 'unregistered' | 'waiting' | 'serving' | 'superseded' = 'unregistered'
+  private hadTurn = false
+  private taking: Promise<Refusal | undefined> | undefined
 
   constructor(
     private readonly settings: Settings,
-    private readonly store: Store,
-    private readonly guard: Guard,
+    private readonly engine: Engine,
     private readonly logger: Logger,
   ) {
     this.rules = new NamingRules(settings)
+    this.isInUse = new FencedCache(async () => this.rules.isInUse((await readHistory(engine.tools.records)).namings))
   }
 
   /** Throws if live keys could run again under the settings. On a stopped store, that check waits until it serves. */
@@ -54,61 +43,58 @@ export class Turns {
     }
   }
 
-  /** Call it before a key is looked up. */
-  async take(): Promise<Standing> {
-    const oldestTrusted = performance.now() - TRUSTED_MS
-    while (this.readAt <= oldestTrusted) {
-      this.reading ??= this.read().finally(() => (this.reading = undefined))
-      const isRead = await within(systemRuntime, PATIENCE_MS, 'The store', this.reading).catch(() => false)
-      if (!isRead) return { refusal: REFUSALS.unavailable }
-    }
-    return this.standing
+  /** Call it before a key is looked up. It asks the store only while this gateway does not have the turn. */
+  async take(): Promise<Refusal | undefined> {
+    if (this.standing === 'serving') return undefined
+    const { runtime, settings } = this.engine.tools
+    this.taking ??= this.takeOver().finally(() => (this.taking = undefined))
+    return within(runtime, settings.storeTimeoutMs, 'The store', this.taking).catch(() => REFUSALS.unavailable)
   }
 
-  /** Call it once the key is claimed. With a refusal, the work must not start. */
-  async confirm(turn: Turn): Promise<Refusal | undefined> {
-    const standing = await this.take()
-    if ('refusal' in standing) return standing.refusal
-    return standing.startsAt === turn.startsAt ? undefined : GATEWAY_REFUSALS.superseded
+  /** Call it once a key is claimed, with that claim's fence. With a refusal, the work must not start. */
+  async confirm(fence: number | undefined): Promise<Refusal | undefined> {
+    try {
+      if (await this.isInUse.at(fence)) return undefined
+    } catch {
+      return REFUSALS.unavailable
+    }
+    if (this.standing === 'serving') this.standing = 'waiting'
+    // Even if the turn comes back now, the claim was made outside it.
+    return (await this.take()) ?? REFUSALS.unavailable
   }
 
   private async register(): Promise<void> {
-    await registerNaming(this.settings, this.store, this.guard, this.logger)
-    this.isRegistered = true
+    await registerNaming(this.settings, this.engine, this.logger)
+    this.standing = 'waiting'
   }
 
-  /** False if the store failed. */
-  private async read(): Promise<boolean> {
+  private async takeOver(): Promise<Refusal | undefined> {
     const { rules } = this
+    const { records, events } = this.engine.tools
     try {
-      if (!this.isRegistered) await this.register()
-      const began = performance.now()
-      const { note, now } = await updateNote(this.store, ({ note, now }) => {
-        const { namings } = note
-        if (rules.isInUse(namings) || rules.ofThisService(namings).some((other) => rules.isStrange(other))) return note
-        if (this.hadTurn && now < rules.othersEnd(namings) + LEAST_TURN_MS) return note
-        return { ...note, namings: rules.takeOver(namings, now) }
+      if (this.standing === 'unregistered') await this.register()
+      let { namings } = await updateHistory(records, (history, now) => {
+        const isTooSoon = this.hadTurn && now < rules.lastChange(history.namings) + LEAST_TURN_MS
+        const wouldMissKeys = rules.ofThisService(history.namings).some((other) => rules.isStrange(other))
+        return isTooSoon || wouldMissKeys ? history : { ...history, namings: rules.takeOver(history.namings, now) }
       })
-      if (rules.isInUse(note.namings)) await this.enterTurn(rules.othersEnd(note.namings), now)
-      else this.standDown()
-      this.readAt = began
-      return true
+      if (rules.hasTakenOver(namings) && !rules.isInUse(namings)) ({ namings } = await finishEndings(records, rules))
+      if (!rules.isInUse(namings)) return this.standDown()
+      this.isInUse.forget()
+      this.standing = 'serving'
+      this.hadTurn = true
+      return undefined
     } catch (error) {
-      if (!isRefusedByPause(error))
-        this.guard.emit({ type: 'fault', source: 'store', message: messageOf(error), id: undefined })
-      return false
+      // A call that the store failed has been reported already.
+      if (error instanceof LiveKeysError || error instanceof UnreadableRecordError) events.fault('store', error)
+      throw error
     }
   }
 
-  private async enterTurn(startsAt: number, now: number): Promise<void> {
-    if (startsAt > now) await sleep(Math.min(startsAt - now, TURN_MS))
-    this.standing = { startsAt }
-    this.hadTurn = true
-  }
-
-  private standDown(): void {
-    if ('refusal' in this.standing && this.standing.refusal === GATEWAY_REFUSALS.superseded) return
-    this.standing = { refusal: GATEWAY_REFUSALS.superseded }
-    this.logger.error({}, 'a gateway with another --tenant has taken over, so this one refuses guarded requests')
+  private standDown(): Refusal {
+    if (this.standing !== 'superseded')
+      this.logger.error({}, 'a gateway with another --tenant has taken over, so this one refuses guarded requests')
+    this.standing = 'superseded'
+    return GATEWAY_REFUSALS.superseded
   }
 }

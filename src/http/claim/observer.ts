@@ -1,5 +1,4 @@
 import type { WorkRequest } from '../../engine/claiming/request.js'
-import { markBeside } from '../../engine/claiming/rotation.js'
 import type { Engine } from '../../engine/engine.js'
 import type { Finding } from '../../engine/events.js'
 import type { Attempt, Recorder } from '../../engine/running/attempt.js'
@@ -196,23 +195,13 @@ async function claimObserved(engine: Engine, hosts: Hosts, given: WorkRequest): 
     const decision = await claimOtherKey(engine, hosts, request, await engine.decide(request))
     const { kind } = decision
     if (kind === 'run') {
-      const { attempt } = decision
-      if (given.rotation && !request.rotation) {
-        await markBeside(engine.tools.records, attempt.claimed, request, given.rotation).catch((error) => {
-          void attempt.withdraw()
-          throw error
-        })
-      }
-      return { attempt, finding: attempt.claimed.attempt?.continues ? 'ranTwice' : finding }
+      const { attempt, isTaken } = decision
+      return { attempt, finding: isTaken || attempt.claimed.attempt?.continues ? 'ranTwice' : finding }
     }
     if (kind === 'unavailable') return undefined
     if (kind === 'unreadable') break
     if (kind === 'other-service') return { finding: 'reusedKey' }
-    if (kind === 'other-credential') {
-      // The earlier credential's key may yet be freed, so this one is recorded as well, and joins that key's marker.
-      request = { ...request, rotation: undefined }
-      finding = 'ranTwice'
-    } else if (kind !== 'different-request') {
+    if (kind !== 'different-request') {
       if (decision.record && kind !== 'completed') await amend(engine, decision.record, recordUntrackedRun)
       // A stranger's rejection that was too large to store is kept only briefly, and this duplicate may pay.
       if (kind === 'completed' && !decision.record.payload) await amend(engine, decision.record, keep)

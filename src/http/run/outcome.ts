@@ -1,5 +1,6 @@
 /** What a response says of the work: whether it had its effect, and whose word that is. */
-import type { Reception } from '../../engine/claiming/credentials.js'
+
+import type { Reception } from '../../engine/claiming/request.js'
 import { kindOf } from '../../engine/events.js'
 import type { Work } from '../../engine/work/work.js'
 import type { Result } from '../../model/effects.js'

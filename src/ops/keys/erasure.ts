@@ -1,8 +1,8 @@
 /** Erasing what a key stores, and all that a tenant's keys store. Either way the keys stay as taken as they were. */
 
 import { renewOpenKeys } from '../../engine/background/open-keys.js'
-import { acceptanceOf } from '../../engine/claiming/credentials.js'
 import { escaped } from '../../engine/claiming/tenant-names.js'
+import { acceptanceOf } from '../../engine/storage/markers.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/pages.js'
 import type { Records } from '../../engine/storage/records.js'

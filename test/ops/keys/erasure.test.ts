@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { expect, test } from 'vitest'
-import { acceptanceOf } from '../../../src/engine/claiming/credentials.js'
+import { acceptanceOf } from '../../../src/engine/storage/markers.js'
 import { encodeNote } from '../../../src/engine/storage/notes.js'
 import { guarded } from '../../support/guarded.js'
 import { latch } from '../../support/http.js'

@@ -1,4 +1,5 @@
 /** An open key never expires, and nor does anything that it needs. */
+
 import { expect, onTestFinished, test } from 'vitest'
 import { until } from '../../../harness/processes.js'
 import { releasedVersion } from '../../../harness/released.js'
@@ -6,6 +7,7 @@ import { toResponse } from '../../../src/http/response.js'
 import { HANDLER } from '../../../src/http/run/outcome.js'
 import { Run } from '../../../src/http/run/run.js'
 import { createGuard, createKeys, createOnce, openMemory } from '../../../src/index.js'
+import { underApiKey } from '../../support/credentials.js'
 import { guarded } from '../../support/guarded.js'
 import { silent } from '../../support/http.js'
 import { failing, onceWith, settled } from '../../support/once.js'
@@ -127,7 +129,7 @@ test.each([
     async function send(credential) {
       const headers = { 'idempotency-key': 'k', ...sent }
       const request = { method: 'POST', url: '/pay', header: (name) => headers[name], body: () => Buffer.from('{}') }
-      const run = await route.begin(request, { tenant: credential, identity: 'rotating' }, 'POST /pay')
+      const run = await route.begin(underApiKey(guard, request), { tenant: credential }, 'POST /pay')
       if (run instanceof Run) await run.finish(toResponse({ status: 502, body: ++runs }), HANDLER)
     }
     await pay('old', 0)

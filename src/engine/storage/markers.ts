@@ -1,0 +1,32 @@
+/**
+ * Where the gateway keeps its notes on tenants that are API keys. Any process must be able to find them from a record
+ * alone, to renew an open key's marker or to erase a tenant.
+ */
+import { hash } from 'node:crypto'
+import { uuidOf } from '../../model/bytes.js'
+import type { KeyRecord } from '../../model/record.js'
+import { noteTenant } from './notes.js'
+import type { KeyId } from './store.js'
+
+/** The account is the part of a tenant's stored name that is not its credential. */
+export function markerId(account: string, key: string, fingerprint: string): KeyId {
+  const name = hash('sha256', JSON.stringify([account, key, fingerprint]))
+  // The stores keep a UUID in half the room of other text.
+  return { tenant: noteTenant('marker'), key: uuidOf(name.slice(0, 32)) }
+}
+
+/** Where a stored key has its marker, if it has one. */
+export function markerOf(record: KeyRecord, sentKey: string): KeyId {
+  return markerId(accountIn(record), sentKey, record.fingerprint)
+}
+
+function accountIn({ tenant, rules }: KeyRecord): string {
+  if (rules?.naming === '') return ''
+  const parts = tenant.replace(/^[^|]*(\|@[^|]*)?/, '')
+  return parts.replace(/(\|host=[^|]+?)\.?(:443|:80|:)?(?=\||$)/, '$1')
+}
+
+/** The note that says that the work has accepted this tenant. */
+export function acceptanceOf(tenant: string): KeyId {
+  return { tenant: noteTenant('accepted'), key: tenant }
+}
