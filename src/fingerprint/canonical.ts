@@ -1,20 +1,25 @@
 /**
- * One spelling for each JSON value, for hashing. It parses the text itself because `JSON.parse` rounds numbers
+ * One spelling for each JSON value, and its hash. It parses the text itself because `JSON.parse` rounds numbers
  * and hides repeated names, so that different payments would look alike.
  */
 import { hash } from 'node:crypto'
 import type { Ignored } from './ignored.js'
 import { atOnce, type Paced, STRETCH } from './paced.js'
 
+export function sha256(data: string | Uint8Array): string {
+  return hash('sha256', data, 'hex')
+}
+
+/** 160 bits of SHA-256. It is only ever compared within one tenant's one key. */
+export function fingerprintOf(canonical: string): string {
+  return sha256(canonical).slice(0, 40)
+}
+
 export class NestingError extends RangeError {
   override readonly name = 'NestingError'
 }
 
 /** Undefined for text that is not JSON, or that repeats a name. */
-export function canonicalJson(text: string, maxDepth: number, ignored?: Ignored): string | undefined {
-  return atOnce(spellJson(text, maxDepth, ignored))
-}
-
 export function spellJson(text: string, maxDepth: number, ignored?: Ignored): Paced<string | undefined> {
   return new Parser(text, maxDepth).whole(ignored?.size ? ignored : undefined)
 }
@@ -206,7 +211,7 @@ class Parser {
 const FEW = 16
 
 /** A long stretch is folded into its hash, so memory stays near the size of the input however it nests. */
-export function append(all: string, item: string): string {
+function append(all: string, item: string): string {
   const longer = `${all}${item},`
   return longer.length > 4096 ? `#${sha256(longer)}` : longer
 }
@@ -221,7 +226,7 @@ export function endOfString(text: string, start: number): number {
 }
 
 /** The members of one object, to be spelled in the order of their quoted names. */
-export class Members {
+class Members {
   private readonly names: string[] = []
   private readonly values: string[] = []
   /** Each line is `"name":value`. No quoted name is the start of another, so the lines sort as their names do. */
@@ -287,7 +292,7 @@ const RUN_LENGTH = 8192
  * Sorts any number of lines with no long pause. Each full run is sorted and kept as one text, which takes a fraction of
  * the memory of its separate lines, and the runs are merged as they are read.
  */
-export class SortedLines {
+class SortedLines {
   private latest: string[] = []
   private runs: string[] | undefined
 
@@ -323,13 +328,4 @@ function* merged(sources: IterableIterator<string>[]): IterableIterator<string> 
     yield line
   }
   for (; !next.done; next = right.next()) yield next.value
-}
-
-export function sha256(data: string | Uint8Array): string {
-  return hash('sha256', data, 'hex')
-}
-
-/** 160 bits of SHA-256. It is only ever compared within one tenant's one key. */
-export function fingerprintOf(canonical: string): string {
-  return sha256(canonical).slice(0, 40)
 }

@@ -24,12 +24,10 @@ interface Comparison {
   readonly ignored: Ignored
 }
 
-/** Equal for two requests if they are the same request. Throws `NestingError` past the depth limit. */
-export function fingerprintRequest(request: HashedRequest, comparison: Comparison): string {
-  return atOnce(fingerprinter(request, comparison))(request.url)
-}
-
-/** Reads the body once, and returns what gives the fingerprint of this method and body at any URL. */
+/**
+ * Reads the body once, and returns what gives the fingerprint of this method and body at any URL. Two requests have one
+ * fingerprint if they are the same request. Throws `NestingError` past the depth limit.
+ */
 export function* fingerprinter(
   request: Omit<HashedRequest, 'url'>,
   comparison: Comparison,

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest'
 import { NestingError } from '../../src/fingerprint/canonical.js'
 import { compileIgnored } from '../../src/fingerprint/ignored.js'
 import { sourceAt } from '../../src/fingerprint/json-text.js'
-import { fingerprintRequest } from '../../src/fingerprint/request.js'
+import { fingerprintRequest } from '../support/fingerprints.js'
 
 const FORM = 'application/x-www-form-urlencoded'
 const seeded = { seed: 20_261_231, numRuns: Number(process.env.FUZZ_RUNS ?? 400) }

@@ -2,11 +2,10 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { ROOT } from '../../harness/processes.js'
-import { canonicalJson } from '../../src/fingerprint/canonical.js'
 import { compileIgnored } from '../../src/fingerprint/ignored.js'
-import { fingerprintRequest } from '../../src/fingerprint/request.js'
 import { parseKey } from '../../src/http/parse.js'
 import { profiles } from '../../src/index.js'
+import { canonicalJson, fingerprintRequest } from '../support/fingerprints.js'
 import { holds, pieces } from '../support/fuzz.js'
 import { run } from '../support/http.js'
 
