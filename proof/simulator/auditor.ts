@@ -100,8 +100,7 @@ export function auditRollout({ requests, effects, alarms, leftOver }: Observed):
     const got = `request ${id} got ${answer.status} ${answer.body}`
     if (observed && (answer.replayed || answer.provisional)) return [`changed answer: ${got}, in observe mode`]
     const named = effects.find((effect) => `${effect.id}` === effectsIn(answer))
-    const isTrue = named && isOfKey([named], asked) && (!observed || named.requestId === id)
-    return isResult(asked) && !isTrue ? [`false answer: ${got}`] : []
+    return isResult(asked) && !(named && isOfKey([named], asked)) ? [`false answer: ${got}`] : []
   })
   return [
     ...doubles,

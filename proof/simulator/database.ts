@@ -110,10 +110,10 @@ export class Database {
       return { written: true, now: found.now }
     }
     const commit = async (): Promise<void> => {
-      if (ended) throw new Error('the transaction has ended')
+      if (ended || !pending) throw new Error('the transaction has ended')
       end()
       for (const effect of effects) effect()
-      if (pending) await this.direct.swap(pending.row, pending.expected)
+      await this.direct.swap(pending.row, pending.expected)
     }
     return {
       client: (effect) => void effects.push(effect),

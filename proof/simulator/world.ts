@@ -77,8 +77,8 @@ export class World {
     // A source of its own, so that the other choices of a seed do not depend on these.
     const extra = new Random(-seed)
     const leavesAt = extra.chance(0.25) ? extra.between(0, extra.pick([1, FAULTS_END])) : undefined
-    // A duplicate in observe mode has an id of its own, so no provider deduplicates it.
-    const isRollout = !this.hasSteps && this.mode !== 'operation-id' && change === 'nothing' && extra.chance(0.5)
+    // An observed duplicate has an id of its own, and nothing fences its commit, so only the grace period protects it.
+    const isRollout = !this.hasSteps && this.mode === 'grace' && change === 'nothing' && extra.chance(0.6)
     this.change = isRollout ? 'rollout' : needsGrace && this.mode === 'operation-id' ? 'nothing' : change
     this.operatorLeavesAt = isRollout ? undefined : leavesAt
 

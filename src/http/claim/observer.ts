@@ -4,7 +4,6 @@ import type { Finding } from '../../engine/events.js'
 import type { Attempt, Recorder } from '../../engine/running/attempt.js'
 import { sleep, within } from '../../engine/runtime.js'
 import { nameOf } from '../../engine/storage/store.js'
-import { nextTurn } from '../../fingerprint/paced.js'
 import { current, pin, recordUntrackedRun } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
 import { REFUSALS } from '../answer/refusals.js'
@@ -103,7 +102,7 @@ export class Observer {
       const claim = await (this.isStoreDown ? this.asTrial(tryOnce) : tryOnce())
       if (claim) return claim
       // The next trial goes to another claim, in case only this one fails.
-      await nextTurn()
+      await sleep(this.engine.tools.runtime, 0, true)
     }
   }
 
