@@ -34,8 +34,8 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
   })
   const rowsOf = async (key) => (await sql(url, 'select from credits where key = $1', [key])).length
 
-  async function joined(wrap, client, end) {
-    const store = await wrap(await openPostgres(url), client)
+  async function joined(wrap, client, end, options?) {
+    const store = await wrap(await openPostgres(url), client, options)
     onTestFinished(() => Promise.all([store.close(), end()]))
     return store
   }
@@ -75,7 +75,7 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
       ['waits behind a slow one', (trx, key) => Promise.all([raw(trx, SLOW), insert(trx, key)])],
     ])('sends no query that %s', async (_how, late) => {
       const db = new Kysely({ dialect: new PostgresDialect({ pool: new pg.Pool({ connectionString: url }) }) })
-      const store = await joined(withKysely, db, () => db.destroy())
+      const store = await joined(withKysely, db, () => db.destroy(), { poolSize: 10 })
       expect(await rowsLeftBy(store, (trx, ...rest) => insert(trx, rest[0]).then(() => late(trx, ...rest)))).toBe(0)
     })
   })

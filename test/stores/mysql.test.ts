@@ -115,7 +115,9 @@ for (const kind of ['mysql', 'mariadb']) {
           ({ transaction, key }) => transaction.execute(drizzleSql`insert into transfers values (${key}, 0)`),
         ],
         Kysely: async () => [
-          await withKysely(await opened(url), new Kysely({ dialect: new MysqlDialect({ pool: poolOf().pool }) })),
+          await withKysely(await opened(url), new Kysely({ dialect: new MysqlDialect({ pool: poolOf().pool }) }), {
+            poolSize: 10,
+          }),
           ({ transaction, key }) => transaction.insertInto('transfers').values({ name: key }).execute(),
         ],
       }

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
 import { createKeys, openMemory } from 'unavez'
-import { withDrizzle, withKysely, withPostgresJs } from 'unavez/orm'
+import { withDrizzle, withKysely, withPostgresJs, withPrisma } from 'unavez/orm'
 import { openPostgres } from 'unavez/postgres'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { sql, startPgBouncer, startPostgres } from '../../harness/postgres.js'
@@ -12,7 +12,7 @@ import { has } from '../../harness/programs.js'
 import { waysOn } from '../fixtures/orm/ways.js'
 import { latch, run, silent } from '../support/http.js'
 import { failing, settled } from '../support/once.js'
-import { generatePrismaClient } from '../support/orms.js'
+import { ALL_DONE, besideSlowTenant, generatePrismaClient } from '../support/orms.js'
 
 const IN_THE_MANUAL = ['drizzle', 'kysely', 'prisma', 'postgres-js']
 const ORMS = [...IN_THE_MANUAL, 'drizzle-postgres-js']
@@ -32,7 +32,7 @@ beforeAll(generatePrismaClient)
 test("the manual's set-up lines are those of the applications below", () => {
   const manual = readFileSync(`${ROOT}/docs/transactions.md`, 'utf8')
   const [block] = /^import \{ withDrizzle \}.*\n.*openPostgres.*$/m.exec(manual)
-  const lastLines = [...manual.matchAll(/\| `await (\w+)\(store, (\w+)\)` \|/g)]
+  const lastLines = [...manual.matchAll(/\| `await (\w+)\(store, ([^)]+)\)` \|/g)]
   const missing = lastLines.flatMap(([, name, client], index) => {
     const last = `const store = await ${name}(await openPostgres(url), ${client})`
     const source = readFileSync(`${ROOT}/test/fixtures/orm/${IN_THE_MANUAL[index]}.ts`, 'utf8')
@@ -63,8 +63,8 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
 
   const rowsOf = async (key) => (await sql(url, 'select from credits where key = $1', [key])).length
   const stateOf = async (store, key) => (await createKeys({ store }).get({ tenant: 'shop', key })).state
-  function waysWith(store, options = {}) {
-    const ways = waysOn(store, { logger: silent, ...options })
+  function waysWith(store, options = {}, tenant?) {
+    const ways = waysOn(store, { logger: silent, ...options }, tenant)
     onTestFinished(() => ways.close())
     return ways
   }
@@ -188,7 +188,7 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
     })
 
     test('thirty operations that also query their pool of ten do not freeze it', async () => {
-      const ways = waysWith(app.store, { timeout: '20s', storeTimeout: '20s' })
+      const waysOf = (tenant) => waysWith(app.store, { timeout: '20s', storeTimeout: '20s' }, tenant)
       const nine = latch()
       let [inside, most] = [0, 0]
       async function work() {
@@ -200,8 +200,15 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
         inside--
       }
       const key = randomUUID()
-      await Promise.all(Array.from({ length: 30 }, (_, n) => ways[WAYS[n % 3]](`${key}-${n}`, credit(key, work))))
+      await Promise.all(
+        Array.from({ length: 30 }, (_, n) => waysOf(`shop-${n}`)[WAYS[n % 3]](`${key}-${n}`, credit(key, work))),
+      )
       expect({ most, rows: await rowsOf(key) }).toEqual({ most: 9, rows: 30 })
+    })
+
+    test("one tenant's slow transactions leave room for another tenant's", async () => {
+      const { key, answers } = await besideSlowTenant(app.store, app.credit)
+      expect({ answers, rows: await rowsOf(key) }).toEqual({ answers: ALL_DONE, rows: 15 })
     })
 
     test.skipIf(!isOrm || orm === 'kysely')('a nested transaction is a savepoint', async () => {
@@ -238,6 +245,14 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
       await expect(app.join(copy)).rejects.toThrow(/not connected to the store's database/)
       await expect(app.join(openMemory())).rejects.toThrow(/need a PostgreSQL or MySQL store/)
     })
+  })
+
+  test("one tenant's slow transactions leave room on a pool that the store made, too", async () => {
+    const store = await openPostgres(url)
+    onTestFinished(() => store.close())
+    const credit = (key, transaction) => transaction.query('insert into credits (key) values ($1)', [key])
+    const { key, answers } = await besideSlowTenant(store, credit)
+    expect({ answers, rows: await rowsOf(key) }).toEqual({ answers: ALL_DONE, rows: 15 })
   })
 
   test.skipIf(!has('pgbouncer'))('each ORM commits and rolls back through PgBouncer', async () => {
@@ -305,5 +320,12 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
     await expect(withDrizzle(store, db)).rejects.toThrow(/needs a database on a pool/)
     await expect(withKysely(store, db)).rejects.toThrow(/not of that ORM. Pass the store first/)
     await expect(withDrizzle(store, db, { isolationLevel: 'Serializable' })).rejects.toThrow(/write 'read committed'/)
+    await expect(withDrizzle(store, db, { poolSize: '10' })).rejects.toThrow(/poolSize is "10": write a whole number/)
+    await expect(withKysely(store, { executeQuery() {} })).rejects.toThrow(
+      'withKysely(store, client, { poolSize: 10 })',
+    )
+    await expect(withPrisma(store, { $transaction() {} })).rejects.toThrow(
+      'withPrisma(store, client, { poolSize: 10 })',
+    )
   })
 })

@@ -35,7 +35,7 @@ export class Executor<Client = unknown> {
   /** Rejects if the store fails. */
   async beginTransaction(name: string): Promise<EffectTransaction<Client>> {
     const { parts, journal, terms } = this
-    const begun = await parts.records.begin()
+    const begun = await parts.records.begin(this.claimed.tenant)
     this.transaction = new EffectTransaction(parts, journal, transactionTitle(terms.route, name), begun)
     return this.transaction
   }

@@ -47,7 +47,7 @@ export function lazyStore<Client>(open: () => Promise<Store<Client>>): LazyStore
     list: async (query) => (await opened()).list(query),
     purge: async (limit) => (await opened()).purge(limit),
     countTallies: async (times) => (await opened()).countTallies?.(times),
-    begin: async () => (await opened()).begin?.() ?? Promise.reject(new NoTransactionsError()),
+    begin: async (tenant) => (await opened()).begin?.(tenant) ?? Promise.reject(new NoTransactionsError()),
     close: async () => (await opening?.catch(() => undefined))?.close(),
   }
 }

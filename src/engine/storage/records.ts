@@ -108,9 +108,9 @@ export class Records<Client = unknown> {
     }
   }
 
-  async begin(): Promise<Transaction<Client>> {
+  async begin(tenant: string): Promise<Transaction<Client>> {
     if (!this.store.begin) throw new NoTransactionsError()
-    const begun = this.store.begin()
+    const begun = this.store.begin(tenant)
     try {
       return await this.call('begin', begun)
     } catch (error) {

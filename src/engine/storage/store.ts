@@ -123,8 +123,8 @@ export interface Store<Client = unknown> {
   close(): Promise<void>
   /** Counts from an index. If a store has none, or gives undefined, each count reads every open row. */
   countTallies?(times: readonly number[]): Promise<readonly TallyCount[] | undefined>
-  /** Only where the user's own writes can commit together with a row. */
-  begin?(): Promise<Transaction<Client>>
+  /** Only where the user's own writes can commit together with a row. `tenant` lets it share out its pool. */
+  begin?(tenant?: string): Promise<Transaction<Client>>
   /** The identity that a durable store was given when it was created. */
   readonly id?: string
   /** The same rows, for a person's listings and verdicts. After a loss or a leap, it refuses only new notes and a purge. */

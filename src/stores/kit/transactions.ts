@@ -40,10 +40,10 @@ export interface Entered {
 export interface Lender<Client> {
   /** Whatever stands for the pool. Lenders with the same one share its connections. */
   readonly pool?: object | undefined
-  /** Undefined if the pool does not tell. */
-  readonly poolSize: number | undefined
-  /** Makes one round trip on a connection of the pool. */
-  ping(): Promise<unknown>
+  /** The most connections that the pool opens. */
+  readonly poolSize: number
+  /** Nothing but these transactions uses the pool, so they may take all of it. */
+  readonly isExclusive?: boolean | undefined
   /**
    * Begins a transaction, and calls `inside`. It commits if that resolves, and rolls back if it rejects. The client
    * must call `assertOpen` before each use, or a late query could reach a connection that is back in the pool.
@@ -80,14 +80,15 @@ const seatsOfPools = new WeakMap<object, Seats>()
 export function transactionsOn<Client>(
   lender: Lender<Client>,
   dialect: SqlDialect,
-): () => Promise<Transaction<Client>> {
-  const { pool = lender } = lender
-  const seats = seatsOfPools.get(pool) ?? new Seats(lender.poolSize, () => lender.ping())
+): (tenant?: string) => Promise<Transaction<Client>> {
+  const { pool = lender, poolSize, isExclusive } = lender
+  if (!(poolSize >= 1)) throw new RangeError(`poolSize is ${poolSize}: write the most connections that the pool opens`)
+  // The work may query its own pool too. With no connection left for that, each would wait for the others for ever.
+  const seats = seatsOfPools.get(pool) ?? new Seats(isExclusive ? poolSize : Math.max(1, poolSize - 1))
   seatsOfPools.set(pool, seats)
-  return async () => {
-    const { transaction, start } = await seats.take(() => borrow(lender, dialect))
-    start()
-    return transaction
+  return async (tenant = '') => {
+    await seats.take(tenant)
+    return borrow(lender, dialect, () => seats.giveBack(tenant))
   }
 }
 
@@ -99,17 +100,15 @@ export function withPlainErrors(query: Query): Query {
     })
 }
 
-interface Borrowed<Client> {
-  readonly transaction: Transaction<Client>
-  /** Resolves once the connection is back in its pool. */
-  readonly returned: Promise<unknown>
-  /** Says that the work is about to get the transaction. */
-  start(): void
-  giveBack(): Promise<void>
-}
-
-/** Turns the lender's callback inside out: the callback waits until the engine says how the transaction ends. */
-async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Promise<Borrowed<Client>> {
+/**
+ * Turns the lender's callback inside out: the callback waits until the engine says how the transaction ends.
+ * `onReturn` is called once the connection is back in its pool, or none could be had.
+ */
+async function borrow<Client>(
+  lender: Lender<Client>,
+  dialect: SqlDialect,
+  onReturn: () => void,
+): Promise<Transaction<Client>> {
   const lent = deferred<Loan<Client>>()
   const mayCommit = deferred<boolean>()
   let isLent = false
@@ -118,7 +117,6 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
   let isReturned = false
   let hasWaited = false
   let sendInTurn: Send | undefined
-  let nextTurn: NodeJS.Immediate | undefined
   let use: Promise<TransactionUse> | undefined
 
   async function inside(loan: Loan<Client>): Promise<void> {
@@ -142,12 +140,14 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
   }
   const send: Send = (text, run) => (sendInTurn ? sendInTurn(text, () => unlessEnding(run)) : unlessEnding(run))
 
-  const ended = lender.transact(inside, assertOpen, send)
+  // A lender that throws at once must give back its seat too.
+  const ended = (async () => lender.transact(inside, assertOpen, send))()
   const returned = ended
     .catch(() => {})
     .finally(() => {
       isOpen = false
       isReturned = true
+      onReturn()
     })
 
   function end(commits: boolean): void {
@@ -168,8 +168,10 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
     throw error
   })
   sendInTurn = entered.send
+  // No answer from a database can arrive before the event loop turns.
+  const nextTurn = setImmediate(() => (hasWaited = true))
 
-  const transaction: Transaction<Client> = {
+  return {
     client,
     inspect() {
       isOpen = false
@@ -193,11 +195,6 @@ async function borrow<Client>(lender: Lender<Client>, dialect: SqlDialect): Prom
     },
     rollback,
   }
-  // No answer from a database can arrive before the event loop turns.
-  function start(): void {
-    nextTurn = setImmediate(() => (hasWaited = true))
-  }
-  return { transaction, returned, start, giveBack: rollback }
 }
 
 async function useOf(entered: Entered): Promise<TransactionUse> {

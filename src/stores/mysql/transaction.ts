@@ -27,9 +27,9 @@ class NoXaError extends NoTransactionsError {
 export function mysqlLender(pool: Pool, isShared: boolean): Lender<MysqlClient> {
   return {
     pool,
-    // Nobody else can be waiting for a connection of a pool that the store made.
-    poolSize: (isShared && pool.pool.config.connectionLimit) || Number.POSITIVE_INFINITY,
-    ping: () => pool.query('select 1'),
+    // A limit of 0 is none.
+    poolSize: pool.pool.config.connectionLimit || Number.POSITIVE_INFINITY,
+    isExclusive: !isShared,
     async transact(inside, assertOpen, send) {
       const [connection, name] = [await pool.getConnection(), `'unavez ${randomUUID()}'`]
       const guarded =

@@ -2,8 +2,8 @@ import { once } from 'node:events'
 import { PassThrough, pipeline, type Readable } from 'node:stream'
 import type { DurableStore, Query } from '../kit/index.js'
 import type { Send } from '../kit/transactions.js'
-import { checkOrm, type IsolationLevel, join, type OrmOptions } from './join.js'
-import { guardedSql } from './postgres-js-guard.js'
+import { checkOrm, type IsolationLevel, join, type OrmOptions, poolSizeOf } from './join.js'
+import { guardedSql } from './postgres-js.js'
 
 /** A Drizzle database, on `pg`, postgres.js or `mysql2`. */
 interface Drizzle<Client> {
@@ -13,8 +13,15 @@ interface Drizzle<Client> {
 /** What a database and its transactions have in common. */
 interface Executor {
   readonly session: { client: Connection }
-  readonly $client?: { readonly options?: { readonly max?: number } }
+  readonly $client?: Pool
   execute(query: unknown): PromiseLike<unknown>
+}
+
+/** That of `pg` or postgres.js has `options`. That of `mysql2` has `config`, or wraps a `pool` that has. */
+interface Pool {
+  readonly options?: { readonly max?: number }
+  readonly config?: { readonly connectionLimit?: number }
+  readonly pool?: Pool
 }
 
 interface Connection {
@@ -52,18 +59,18 @@ export async function withDrizzle<Client>(
   checkOrm('withDrizzle', db, 'execute', options)
   const { isolationLevel } = options
   const root = db as unknown as Executor
+  await db.transaction(async (tx) => {
+    if ((tx as Executor).session !== root.session) return
+    throw new TypeError('withDrizzle needs a database on a pool: on one connection, transactions would mix')
+  })
   return join<Client>(store, {
     pool: root.$client,
-    poolSize: root.$client?.options?.max,
-    ping: async () => root.execute('select 1'),
+    poolSize: poolSizeOf('withDrizzle', options, sizeOf(root.$client)),
     async transact(inside, assertOpen, send) {
       const own = new Set<string>()
       let connection: Connection | undefined
       const lend = (client: Client): Promise<void> => {
         const tx = client as Executor
-        if (tx.session === root.session) {
-          throw new TypeError('withDrizzle needs a database on a pool: on one connection, transactions would mix')
-        }
         connection = tx.session.client
         // Drizzle has no listener for this, so a connection that breaks while the work waits would end the process.
         connection.on?.('error', ignore)
@@ -80,6 +87,11 @@ export async function withDrizzle<Client>(
       })
     },
   })
+}
+
+function sizeOf(pool: Pool | undefined): number | undefined {
+  const limit = (pool?.pool ?? pool)?.config?.connectionLimit
+  return limit === 0 ? Number.POSITIVE_INFINITY : (limit ?? pool?.options?.max)
 }
 
 /**

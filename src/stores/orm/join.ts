@@ -17,6 +17,13 @@ export type IsolationLevel = (typeof ISOLATION_LEVELS)[number]
 export interface OrmOptions {
   /** Default: what the ORM's own transactions get. */
   readonly isolationLevel?: IsolationLevel | undefined
+  /** The most connections that the ORM's pool opens. Default: what the pool says, where the ORM shows it. */
+  readonly poolSize?: number | undefined
+}
+
+/** For an ORM that hides its pool. */
+export interface SizedOrmOptions extends OrmOptions {
+  readonly poolSize: number
 }
 
 /** The same store, whose transactions are now the lender's. It is refused unless the two are on one database. */
@@ -34,7 +41,10 @@ export async function join<Client>(store: DurableStore, lender: Lender<Client>):
     (_text, run) => run(),
   )
   const borrow = transactionsOn(lender, dialect)
-  const begin = async (): Promise<Transaction<Client>> => ({ ...verified(await borrow(), store), forbidsRenewal })
+  const begin = async (tenant?: string): Promise<Transaction<Client>> => ({
+    ...verified(await borrow(tenant), store),
+    forbidsRenewal,
+  })
   return {
     ...store,
     get id() {
@@ -71,9 +81,12 @@ function verified<Client>(transaction: Transaction<Client>, store: DurableStore)
 }
 
 /** Checks what a `with…` function was given. `method` is one that the ORM's own object has. */
-export function checkOrm(owner: string, orm: unknown, method: string, options: OrmOptions): void {
-  checkOptionNames(owner, options, ['isolationLevel'])
-  const { isolationLevel } = options
+export function checkOrm(owner: string, orm: unknown, method: string, options: OrmOptions = {}): void {
+  checkOptionNames(owner, options, ['isolationLevel', 'poolSize'])
+  const { isolationLevel, poolSize } = options
+  if (poolSize !== undefined && !(Number.isInteger(poolSize) && poolSize >= 1)) {
+    throw new RangeError(`poolSize is ${JSON.stringify(poolSize)}: write a whole number from 1`)
+  }
   if (isolationLevel !== undefined && !ISOLATION_LEVELS.includes(isolationLevel)) {
     throw new RangeError(
       `isolationLevel is ${JSON.stringify(isolationLevel)}: write '${ISOLATION_LEVELS.join("', '")}'`,
@@ -85,6 +98,16 @@ export function checkOrm(owner: string, orm: unknown, method: string, options: O
         "Pass the store first, and then the ORM's own object, not the pool under it",
     )
   }
+}
+
+/** A guess could let transactions take every connection, and their work would then wait for one for ever. */
+export function poolSizeOf(owner: string, options: OrmOptions | undefined, shown?: number): number {
+  const poolSize = options?.poolSize ?? shown
+  if (poolSize !== undefined) return poolSize
+  throw new TypeError(
+    `${owner} cannot see how many connections your pool opens. Write ${owner}(store, client, { poolSize: 10 }), with ` +
+      "your pool's max or connectionLimit. That is 10 on pg and mysql2, unless you have set it",
+  )
 }
 
 /** The client, which refuses to be called or read once the work has ended. */

@@ -1,6 +1,6 @@
 import type { DurableStore, Query } from '../kit/index.js'
 import type { Send } from '../kit/transactions.js'
-import { checkOrm, type IsolationLevel, join, type OrmOptions } from './join.js'
+import { checkOrm, type IsolationLevel, join, poolSizeOf, type SizedOrmOptions } from './join.js'
 
 interface Kysely<Client> {
   transaction(): TransactionBuilder<Client>
@@ -35,20 +35,20 @@ interface Connection {
  * The store, with Kysely's transaction as each `transaction`.
  *
  * @example
- * const store = await withKysely(await openPostgres(url), db)
+ * const store = await withKysely(await openPostgres(url), db, { poolSize: 10 })
  */
 export async function withKysely<Client>(
   store: DurableStore,
   db: Kysely<Client>,
-  options: OrmOptions = {},
+  options: SizedOrmOptions,
 ): Promise<DurableStore<Client>> {
   checkOrm('withKysely', db, 'executeQuery', options)
+  const poolSize = poolSizeOf('withKysely', options)
   const { isolationLevel } = options
   const root = db as unknown as Database
   return join<Client>(store, {
     pool: db,
-    poolSize: undefined,
-    ping: () => queryOn(root)('select 1'),
+    poolSize,
     transact(inside, assertOpen, send) {
       const builder = isolationLevel ? db.transaction().setIsolationLevel(isolationLevel) : db.transaction()
       return builder.execute((trx) =>

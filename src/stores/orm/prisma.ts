@@ -1,6 +1,6 @@
 import type { DurableStore, Query, SqlDialect } from '../kit/index.js'
 import type { Send } from '../kit/transactions.js'
-import { checkOrm, guarded, join, type OrmOptions } from './join.js'
+import { checkOrm, guarded, join, poolSizeOf, type SizedOrmOptions } from './join.js'
 
 interface Prisma<Client> {
   $transaction(work: (tx: Client) => Promise<unknown>, options?: object): Promise<unknown>
@@ -15,7 +15,6 @@ interface Extendable<Client> {
   $extends(extension: { query: { $allOperations(operation: Operation): Promise<unknown> } }): Prisma<Client>
 }
 
-/** What a client and its transactions have in common. */
 interface Executor {
   $queryRawUnsafe(text: string, ...values: unknown[]): ReturnType<Query>
 }
@@ -33,12 +32,12 @@ const LIMITS = { timeout: 2 ** 31 - 1, maxWait: 60_000 }
  * The store, with Prisma's interactive transaction as each `transaction`.
  *
  * @example
- * const store = await withPrisma(await openPostgres(url), prisma)
+ * const store = await withPrisma(await openPostgres(url), prisma, { poolSize: 10 })
  */
 export async function withPrisma<Client extends object>(
   store: DurableStore,
   prisma: Prisma<Client>,
-  options: OrmOptions = {},
+  options: SizedOrmOptions,
 ): Promise<DurableStore<Client>> {
   checkOrm('withPrisma', prisma, '$transaction', options)
   if ((store as { readonly dialect?: SqlDialect } | undefined)?.dialect?.survivesFailures) {
@@ -47,12 +46,12 @@ export async function withPrisma<Client extends object>(
         "does not show its statements. Use the store's own transactions, withDrizzle or withKysely",
     )
   }
+  const poolSize = poolSizeOf('withPrisma', options)
   const { isolationLevel } = options
   const settings = isolationLevel ? { ...LIMITS, isolationLevel: LEVELS[isolationLevel] } : LIMITS
   return join<Client>(store, {
     pool: prisma,
-    poolSize: undefined,
-    ping: () => queryOn(prisma)('select 1'),
+    poolSize,
     transact(inside, assertOpen, send) {
       const { client, finished } = tracked(prisma as unknown as Extendable<Client>, send)
       return client.$transaction((tx) => {

@@ -17,9 +17,8 @@ const ignore = (): void => {}
 export function pgLender(pool: pg.Pool, isShared: boolean): Lender<PostgresClient> {
   return {
     pool,
-    // Nobody else can be waiting for a connection of a pool that the store made.
-    poolSize: isShared ? pool.options.max : Number.POSITIVE_INFINITY,
-    ping: () => pool.query('select'),
+    poolSize: pool.options.max,
+    isExclusive: !isShared,
     async transact(inside, assertOpen) {
       const session = new Session(await pool.connect())
       try {
