@@ -7,7 +7,7 @@ import { redis } from '../harness/redis.js'
 import { startStore } from '../harness/stores.js'
 import { TENANT } from './payment.js'
 import { type Contender, IN_FLIGHT, race, ratio, sample, type Timing, type Verdict } from './rounds.js'
-import { claimAndComplete, engineOn, markAsFiled, OUTCOME, RESPONSE_BYTES } from './rows.js'
+import { claimAndComplete, engineOn, OUTCOME, RESPONSE_BYTES } from './rows.js'
 import { fileOf, SQL_STORES, type SqlKind } from './stores.js'
 
 const SIZED_KEYS = 200_000
@@ -19,7 +19,7 @@ async function fill(kind: SqlKind, url: string, count: number): Promise<void> {
   // What an operation id of that moment is filed under.
   const lookup = `((${claimedAt}) / 256) % ${2 ** 24} * 128 + n % 128`
   const insert = (key: string, body: string, numbers: string): string =>
-    `insert into unavez_keys (key, tenant, revision, open, claimed_at, written_at, expires_at, body, lookup)
+    `insert into unavez_keys (key, tenant, revision, open, claimed_at, written_at, kept_until, body, lookup)
      select ${key}, '${TENANT}', n, false, ${claimedAt}, ${claimedAt}, ${claimedAt} + ${90 * 86_400_000}, ${body}, ${lookup} from ${numbers}`
   const body = Buffer.from(OUTCOME.body).toString('hex')
   if (kind === 'postgres') {
@@ -51,7 +51,6 @@ export async function fullStore(timing: Timing, count: number): Promise<Verdict[
   for (const [kind, name] of Object.entries(SQL_STORES) as [SqlKind, string][]) {
     const [empty, full] = [await startStore(kind), await startStore(kind)]
     await fill(kind, full.url, count)
-    await Promise.all([markAsFiled(empty.url), markAsFiled(full.url)])
     const stores = [await openStore(empty.url), await openStore(full.url)] as const
     let purged = 0
     const counted: Store = {

@@ -6,7 +6,6 @@ import { startStore } from '../harness/stores.js'
 import type { Job } from './load.js'
 import { TENANT } from './payment.js'
 import { type Contender, race, ratio, type Sample, type Timing, type Verdict } from './rounds.js'
-import { markAsFiled } from './rows.js'
 
 export interface Listening {
   readonly process: Process
@@ -32,7 +31,6 @@ export const startServer = (kind: string, url = ''): Promise<Listening> =>
 
 export async function startGateway(upstreamPort: number, ...flags: string[]): Promise<Listening> {
   const { url } = await startStore('sqlite')
-  await markAsFiled(url)
   return listening(
     CLI,
     'gateway',

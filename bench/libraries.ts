@@ -4,7 +4,6 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
 import { startRedis } from '../harness/redis.js'
 import { at, type Listening, listening, load, REPLAYED_KEYS } from './http.js'
 import { fastest, race, ratio, type Timing, type Verdict } from './rounds.js'
-import { markAsFiled } from './rows.js'
 
 const SERVERS = { Fastify: 'bench/server.ts', Express: 'bench/express-server.ts' }
 const TARGETS = { new: 0.9, replay: 1.1 }
@@ -20,7 +19,6 @@ export async function besidePeers(
   const onRedis = async (kind: string): Promise<Listening> => {
     // No rewrite of the log, which would fall into somebody else's round.
     const { url } = await startRedis({ 'auto-aof-rewrite-percentage': '0' })
-    if (kind === 'unavez') await markAsFiled(url)
     return start(kind, redis === 'far' ? await behindSlowLink(url) : url)
   }
   const [bare, ours, nodeIdempotency, powertools] = await Promise.all([

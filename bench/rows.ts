@@ -1,13 +1,12 @@
 import { randomUUID } from 'node:crypto'
 import type { Engine } from '../src/engine/engine.js'
-import { caughtUpRow } from '../src/engine/storage/catch-up.js'
 import { packResponse } from '../src/http/response.js'
 import type { RowWrite, Store, StoredResponse } from '../src/index.js'
 import { pay, TENANT } from './payment.js'
 
 /** The built engine, with the source's types: those of the package leave out its internals. */
 const built: typeof import('../src/engine/engine.js') = await import(`${'../dist/engine/engine.js'}`)
-const { openMemory, openStore }: typeof import('../src/index.js') = await import(`${'../dist/index.js'}`)
+const { openMemory }: typeof import('../src/index.js') = await import(`${'../dist/index.js'}`)
 
 const RESPONSE: StoredResponse = {
   status: 201,
@@ -16,16 +15,6 @@ const RESPONSE: StoredResponse = {
 }
 /** What any design would have to keep: the status, the headers and the body. */
 export const RESPONSE_BYTES = 2 + JSON.stringify(RESPONSE.headers).length + RESPONSE.body.length
-
-/**
- * Once in its life, a store is read through for keys of version 0.1.0. A new store is done with that at its first
- * sweep, unless a benchmark has filled it by then.
- */
-export async function markAsFiled(url: string): Promise<void> {
-  const store = await openStore(url)
-  await store.insert(caughtUpRow())
-  await store.close()
-}
 
 export function engineOn(store: Store, sweepInterval = '1h'): Engine {
   return new built.Engine({ kind: 'http', reconcile: undefined, usualNamings: [''] }, { store, sweepInterval })

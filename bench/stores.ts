@@ -21,9 +21,9 @@ export interface Steps {
 }
 
 const INSERT =
-  'insert into unavez_keys (revision, open, claimed_at, written_at, expires_at, body, lookup, key, tenant) values ($1, $2, $3, $4, $5, $6, $7, $8, $9) on conflict do nothing'
+  'insert into unavez_keys (revision, open, claimed_at, written_at, kept_until, body, lookup, key, tenant) values ($1, $2, $3, $4, $5, $6, $7, $8, $9) on conflict do nothing'
 const UPDATE =
-  'update unavez_keys set revision = $1, open = $2, claimed_at = $3, written_at = $4, expires_at = $5, body = $6, lookup = $7 where key = $8 and tenant = $9 and revision = $10'
+  'update unavez_keys set revision = $1, open = $2, claimed_at = $3, written_at = $4, kept_until = $5, body = $6, lookup = $7 where key = $8 and tenant = $9 and revision = $10'
 
 /** The baseline: the same table, rows and syncing, with one statement and one commit for each step. */
 async function statementByStatement(kind: SqlKind): Promise<Steps> {

@@ -97,7 +97,7 @@ export interface Logger {
 const toStandardError = (level: string) => (fields: object, msg: string) =>
   console.error(JSON.stringify({ level, time: Date.now(), name: 'unavez', ...fields, msg }))
 
-const defaultLogger: Logger = { info() {}, warn: toStandardError('warn'), error: toStandardError('error') }
+export const defaultLogger: Logger = { info() {}, warn: toStandardError('warn'), error: toStandardError('error') }
 
 /** Hands each event to the listeners, and logs those that a person should see. */
 export class Events {

@@ -1,11 +1,11 @@
 /** Version 0.1.0 kept no note of a gateway's tenant setting, so it is inferred from the tenants' names in the store. */
 import { namingOf } from '../engine/claiming/tenant-names.js'
-import { isFormat1 } from '../engine/storage/codec.js'
 import { UnreadableRecordError } from '../engine/storage/errors.js'
 import type { Records } from '../engine/storage/records.js'
 import type { Row } from '../engine/storage/store.js'
 import { current } from '../model/claims.js'
 import type { KeyRecord } from '../model/record.js'
+import { isKeyOfFirstVersion } from './rows.js'
 
 export interface Survey {
   readonly hasApiKeyTenants: boolean
@@ -56,7 +56,7 @@ export async function surveyKeys(
   }
 
   for await (const { rows, now } of pages) {
-    await Promise.all(rows.filter(isFormat1).map((row) => survey(row, now).catch(unlessUnreadable)))
+    await Promise.all(rows.filter(isKeyOfFirstVersion).map((row) => survey(row, now).catch(unlessUnreadable)))
   }
   return { hasApiKeyTenants, otherTenants: [...otherTenants], accountHeaders: [...accountHeaders] }
 }

@@ -10,7 +10,7 @@ import { SETTING_NAMES } from '../../src/gateway/settings.js'
 import { parseSpec, specText } from '../../src/gateway/tenants/spec.js'
 import { namedTokens, tenantModes } from '../../src/gateway/values.js'
 import { operatorFinder } from '../../src/ops/console/operators.js'
-import { takeDurability } from '../../src/stores/kit/durability.js'
+import { takeDurability } from '../../src/stores/kit/opening.js'
 import { settingsOf } from '../../src/stores/redis/settings.js'
 import { damaged, holds, jsonOf, name, outcomeOf, pieces, text } from '../support/fuzz.js'
 

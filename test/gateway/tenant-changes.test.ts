@@ -228,10 +228,12 @@ describe('on a store of version 0.1.0', LONG, () => {
     await expect(start(WHOAMI)).rejects.toThrow('--previous-tenant fixed:shop')
   })
 
-  test('an old and a new gateway with one setting share their keys', async () => {
+  test('an old gateway that is still up runs no key of the new one', async () => {
     const { start, startReleased, api } = await setUp()
-    const [released, upgraded] = [await startReleased(API_KEY), await start(API_KEY)]
-    await Promise.all([released.pay('a'), upgraded.pay('b')])
+    const released = await startReleased(API_KEY)
+    await released.pay('a')
+    const upgraded = await start(API_KEY)
+    await upgraded.pay('b')
     expect(await upgraded.pay('a')).toMatch(/^replay/)
     await released.pay('b')
     expect(api.payments).toHaveLength(2)

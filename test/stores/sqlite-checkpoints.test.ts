@@ -4,9 +4,9 @@ import Database from 'better-sqlite3'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { findCondaProgram } from '../../harness/conda.js'
 import { Process, ROOT, scratchFolder, until } from '../../harness/processes.js'
+import { findLibrary } from '../../src/stores/sqlite/connection.js'
 import { closeFile, openFile } from '../../src/stores/sqlite/file.js'
 import { openSqlite } from '../../src/stores/sqlite/index.js'
-import { findLibrary } from '../../src/stores/sqlite/library.js'
 import { silent } from '../support/http.js'
 
 const MIB = 1024 * 1024

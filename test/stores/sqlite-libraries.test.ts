@@ -42,7 +42,7 @@ describe.skipIf(!NODE_24)('the two SQLite libraries', () => {
       evaluate(
         node,
         `import { openFile } from './dist/stores/sqlite/file.js'
-         import { findLibrary } from './dist/stores/sqlite/library.js'
+         import { findLibrary } from './dist/stores/sqlite/connection.js'
          const { db } = openFile(await findLibrary(), '${join(scratchFolder(), 'keys.db')}', { create: true }, console.error)
          const names = ['journal_mode', 'synchronous', 'fullfsync', 'secure_delete', 'busy_timeout']
          const settings = Object.assign({}, ...names.map((name) => db.prepare('pragma ' + name).get()))
@@ -60,7 +60,7 @@ describe.skipIf(!NODE_24)('the two SQLite libraries', () => {
     const library = await evaluate(
       process.execPath,
       `import 'better-sqlite3'
-       import { findLibrary } from './dist/stores/sqlite/library.js'
+       import { findLibrary } from './dist/stores/sqlite/connection.js'
        process.chdir('${folder}')
        process.getBuiltinModule = () => ({ DatabaseSync: class {} })
        console.log(JSON.stringify((await findLibrary()).moduleName))`,

@@ -39,6 +39,20 @@ test('a file that has gained a table is refused, and the commands in the error m
   expect(new Database(file).prepare('select id from orders').all()).toEqual([{ id: 7 }])
 })
 
+test('no command calls a store ready in a file that the service would refuse', async () => {
+  const { url } = await storeWith('create table orders (id)')
+  const store = (command) => unavez(['store', command, '--store', url])
+  const refused = {
+    code: 1,
+    stdout: expect.not.stringContaining('ready'),
+    stderr: expect.stringMatching(/other tables/),
+  }
+  for (const command of ['init', 'status']) expect(await store(command), command).toMatchObject(refused)
+  expect((await store('pause')).code).toBe(0)
+  expect((await store('status')).stdout).toMatch(/has been paused/)
+  expect(await store('resume')).toMatchObject(refused)
+})
+
 test("no store is created in an application's file, which is left as it was", async () => {
   const { url: source } = await storeWith('')
   const file = join(scratchFolder(), 'shop.db')
@@ -107,7 +121,7 @@ test("the refusal costs the application none of its writes through another SQLit
        tries.push(code + ' with ' + readdirSync('/dev/fd').length + ' files open')
      }
      // A command that finds no lock on the file takes its WAL away.
-     execFileSync(process.execPath, ['${ROOT}/dist/ops/commands/main.js', 'store', 'status', '--store', '${url}'])
+     execFileSync(process.execPath, ['${ROOT}/dist/ops/commands/main.js', 'keys', 'list', '--state', 'open', '--store', '${url}'])
      own.exec('insert into orders values (4)')
      process.stdout.write(JSON.stringify(tries), () => process.kill(process.pid, 'SIGKILL'))`,
   )

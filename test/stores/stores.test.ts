@@ -9,10 +9,10 @@ import { has } from '../../harness/programs.js'
 import { clusterIsUp, keysInSlot, redis, startCluster, startRedis } from '../../harness/redis.js'
 import { ALL_STORE_KINDS, isInstalled, startStore } from '../../harness/stores.js'
 import { openMemory, openStore } from '../../src/index.js'
-import { listSelect } from '../../src/stores/kit/sql.js'
+import { listSelect } from '../../src/stores/kit/listing.js'
 import { storeSuite } from '../../src/stores/kit/suite.js'
 import { openPostgres, postgresMigrations } from '../../src/stores/postgres/index.js'
-import { bucketOf, indexName, rowName } from '../../src/stores/redis/layout.js'
+import { bucketOf, indexName, OPEN_INDEX, rowName } from '../../src/stores/redis/layout.js'
 import { prepareStatements } from '../../src/stores/sqlite/statements.js'
 import { guarded } from '../support/guarded.js'
 import { LONG, quickOn } from '../support/long.js'
@@ -284,7 +284,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     await until('the replica has synced', async () => (await send('first')).status === 201)
     await replica.process.kill()
     expect([(await send('second')).status, runs.length]).toEqual([503, 1])
-    await redis(primary.url, 'SET', 'unavez:schema', '3')
+    await redis(primary.url, 'SET', 'unavez:schema', '4')
     await expect(openStore(primary.url)).rejects.toThrow(/upgrade unavez/)
   })
 
@@ -318,7 +318,7 @@ describe.skipIf(!has('redis-server'))('Redis', () => {
     const nodes = await startCluster()
     const store = await opened(openStore(nodes[0].url, CREATE))
     await store.insert(row('k', { open: true }))
-    const index = indexName(bucketOf(row('k')))
+    const index = indexName(bucketOf(row('k'))) + OPEN_INDEX
     const slot = await redis(nodes[0].url, 'CLUSTER', 'KEYSLOT', index)
     const [from, to] = [
       nodes[Math.floor((slot * 3) / 16_384)],

@@ -8,7 +8,7 @@ import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { json } from 'node:stream/consumers'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { cleanUp, Process, ROOT, scratchFolder, until } from '../../harness/processes.js'
+import { CLI, cleanUp, Process, ROOT, scratchFolder, until } from '../../harness/processes.js'
 import { releasedVersion } from '../../harness/released.js'
 import { ALL_STORE_KINDS, isInstalled, startServers } from '../../harness/stores.js'
 import { createKeys, openStore } from '../../src/index.js'
@@ -113,7 +113,7 @@ async function startProvider() {
 
 /** The programs of the package in `folder`, on one store. */
 function versionAt(folder, store, provider) {
-  const cli = join(folder, 'dist/cli/main.js')
+  const cli = folder === ROOT ? CLI : join(folder, 'dist/cli/main.js')
   async function start(args) {
     const child = new Process(process.execPath, args, { env: { TMPDIR: scratchFolder() } })
     return { url: await child.printed(/listening on (http:[\d./:]+)["\n]/), kill: () => child.kill() }

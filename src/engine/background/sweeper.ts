@@ -2,7 +2,6 @@ import { current } from '../../model/claims.js'
 import { isDue } from '../../model/follow-up.js'
 import type { KeyRecord, Snapshot } from '../../model/record.js'
 import type { Parts } from '../parts.js'
-import { catchUp } from '../storage/catch-up.js'
 import type { Row } from '../storage/store.js'
 import { RENEWAL_INTERVAL_MS, renewOpenKeys } from './open-keys.js'
 
@@ -15,7 +14,6 @@ const LONGEST_REST_MS = 4000
 /** Runs the background jobs, each on its own timer, and finds the keys that are due for them. It purges by itself. */
 export class Sweeper {
   isStopped = false
-  private hasCaughtUp = false
   private renewedAt = Number.NEGATIVE_INFINITY
   private readonly timers = new Set<() => void>()
   private readonly rounds = new Set<Promise<void>>()
@@ -26,7 +24,6 @@ export class Sweeper {
       if (!parts.records.isOpen) return
       await this.renew()
       await this.purge()
-      await this.catchUp()
     })
   }
 
@@ -97,14 +94,6 @@ export class Sweeper {
   private async purge(): Promise<void> {
     for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
       if (purged !== PURGE_STEP) return
-    }
-  }
-
-  private async catchUp(): Promise<void> {
-    if (this.hasCaughtUp || !this.parts.records.hasWritten) return
-    for await (const progress of this.paced(() => catchUp(this.parts.records))) {
-      this.hasCaughtUp = progress === 'done'
-      if (progress !== 'more') return
     }
   }
 

@@ -27,10 +27,10 @@ import { UnreadableRecordError } from './errors.js'
 import type { Row } from './store.js'
 
 const FORMAT = 3
-const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
+export const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const
 
 /** Method 1 is that of version 0.1.0, which did not store its rules. A record keeps the method that it was hashed by. */
-const METHOD = { withoutRules: 1, withRules: 2 } as const
+export const METHOD = { withoutRules: 1, withRules: 2 } as const
 const PLAIN_RULES: Rules = { naming: '', ignore: [] }
 
 /** Positional, since every claim writes one. */
@@ -92,11 +92,6 @@ export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   }
   body.writeUInt32BE(crc32(body.subarray(AT.format)))
   return body
-}
-
-/** Whether version 0.1.0 wrote this row. */
-export function isFormat1(row: Row): boolean {
-  return row.body[AT.format] === 1
 }
 
 export function decodeRecord(row: Row): KeyRecord {

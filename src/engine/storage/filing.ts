@@ -4,7 +4,7 @@ import { dueAt } from '../../model/follow-up.js'
 import { hasUnhandledContradiction } from '../../model/overrides.js'
 import type { KeyRecord } from '../../model/record.js'
 import { tallyOf } from '../standing.js'
-import { decodeRecord, isFormat1 } from './codec.js'
+import { decodeRecord } from './codec.js'
 import { isNoteTenant } from './notes.js'
 import type { Due, Row, RowWrite } from './store.js'
 
@@ -37,8 +37,7 @@ export function dueOf(record: KeyRecord, now: number): Due | undefined {
 export function copyOf(row: Row, now: number): RowWrite {
   const { tenant, key, revision, open, body, claimedAt, writtenAt, expiresAt } = row
   const copy = { tenant, key, revision, open, body, claimedAt, writtenAt, lifetime: expiresAt - claimedAt }
-  // The open keys of 0.1.0 are found among the running ones, until their next write.
-  if (isNoteTenant(tenant) || (open && isFormat1(row))) return copy
+  if (isNoteTenant(tenant)) return copy
   try {
     const record = decodeRecord(row)
     return { ...copy, tally: tallyOf(record), due: dueOf(record, now), lookups: lookupsOf(record) }

@@ -1,6 +1,6 @@
 import type { Row } from './store.js'
 
-/** A record that version 0.1.0 wrote holds its response, however large. So a walk starts with a small page. */
+/** A row may be large, and a listing brings its body. So a walk starts with a small page. */
 export const FIRST_PAGE_SIZE = 8
 const LARGEST_PAGE = 500
 const PAGE_BYTES = 4 * 1024 * 1024

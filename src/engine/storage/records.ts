@@ -48,7 +48,6 @@ export interface NoteSnapshot<Value> extends Answered {
 
 /** A store, in terms of records and notes: encoded, timed, and with a deadline on every call. */
 export class Records<Client = unknown> {
-  hasWritten = false
   private readonly deadlines: Deadlines
   private readonly turns = new Turns()
 
@@ -171,12 +170,7 @@ export class Records<Client = unknown> {
   async extend(id: KeyId, least: number, until: number): Promise<void> {
     const { now, row } = await this.call('get', this.store.get(id))
     if (!row || row.open || row.expiresAt >= least) return
-    await this.refile({ ...row, expiresAt: until }, now)
-  }
-
-  /** Writes a row as it is, so that the store files it. It loses to any other write, which files the row itself. */
-  async refile(row: Row, now: number): Promise<void> {
-    await this.call('swap', this.store.swap(copyOf(row, now), row.revision))
+    await this.call('swap', this.store.swap(copyOf({ ...row, expiresAt: until }, now), row.revision))
   }
 
   decode(row: Row): KeyRecord {
@@ -220,7 +214,6 @@ export class Records<Client = unknown> {
       const record = result.row && this.decode(result.row)
       return { now, fence, record, written: result.row?.revision === row.revision }
     }
-    this.hasWritten = true
     return { now, fence, written: true, record: asWritten(next, row, isClaim, now) }
   }
 

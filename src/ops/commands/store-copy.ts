@@ -44,7 +44,7 @@ async function copy(from: string, to: string): Promise<Copied> {
   }
   const source = await openStore(from, { create: false, logger: QUIET, isCommand: true })
   try {
-    const target = await openStore(to, { create: true, logger: QUIET, isCommand: true })
+    const target = await openStore(to, { create: true, logger: QUIET, isCommand: true, mayUpgrade: true })
     return await copyStore(source, target, show).finally(() => target.close())
   } finally {
     await source.close()

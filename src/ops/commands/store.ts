@@ -1,12 +1,12 @@
 import { userInfo } from 'node:os'
 import type { Command } from 'commander'
 import { remedyFor, type StopCause } from '../../engine/storage/store.js'
-import { unfinishedOperations } from '../../stores/kit/accept-loss.js'
-import { type DurableStore, NoStoreError, type StoreStatus } from '../../stores/kit/index.js'
+import { type DurableStore, NoStoreError, type OpenOptions, type StoreStatus } from '../../stores/kit/index.js'
 import { dateOf } from '../../stores/kit/state.js'
-import { openStore } from '../../stores/open.js'
+import { unfinishedOperations } from '../../stores/kit/stopping.js'
+import { openStore, sqliteFileIn } from '../../stores/open.js'
 import { storeOption } from './options.js'
-import { addCopyAndBackup, QUIET as logger } from './store-copy.js'
+import { addCopyAndBackup, QUIET } from './store-copy.js'
 import { printable, printableJson } from './terminal.js'
 
 type Standing = 'serving' | 'pausing' | StopCause
@@ -21,6 +21,12 @@ interface Flags {
   readonly originalNeverResumed?: true
 }
 
+/** An upgrade tells of its progress in warnings. A pause does too, which these commands print themselves. */
+const UPGRADING: OpenOptions = {
+  mayUpgrade: true,
+  logger: { ...QUIET, warn: (fields, message) => 'upgrade' in fields && console.error(message) },
+}
+
 export function addStore(program: Command): void {
   const group = program
     .command('store')
@@ -28,7 +34,7 @@ export function addStore(program: Command): void {
   const command = (name: string, description: string): Command =>
     group.command(name).description(description).addOption(storeOption()).option('--json', 'print JSON')
 
-  command('init', 'create a store for a new service, or migrate the one that is there').action(async (flags: Flags) => {
+  command('init', 'create a store for a new service, or upgrade the one that is there').action(async (flags: Flags) => {
     await report(await openOrCreate(flags), flags)
   })
   command('status', "show a store's identity, and exit with 1 unless it serves").action(async (flags: Flags) => {
@@ -40,7 +46,7 @@ export function addStore(program: Command): void {
       if (running !== shown) console.error(`Waiting for ${running} running ${running === 1 ? 'key' : 'keys'}.`)
       shown = running
     }
-    await report(await open(flags), flags, (store) => store.pause({ onWait }), 'paused')
+    await report(await open(flags, UPGRADING), flags, (store) => store.pause({ onWait }), 'paused')
   })
   command('resume', 'let a paused store serve again')
     .option(
@@ -73,16 +79,16 @@ export function addStore(program: Command): void {
   addCopyAndBackup(group)
 }
 
-function open({ store: url }: Flags, create = false): Promise<DurableStore> {
-  return openStore(url, { create, logger, isCommand: true })
+function open({ store: url }: Flags, options: OpenOptions = {}): Promise<DurableStore> {
+  return openStore(url, { logger: QUIET, isCommand: true, ...options })
 }
 
 async function openOrCreate(flags: Flags): Promise<DurableStore> {
   try {
-    return await open(flags)
+    return await open(flags, { ...UPGRADING, needsOwnFile: true })
   } catch (error) {
     if (!(error instanceof NoStoreError)) throw error
-    const store = await open(flags, true)
+    const store = await open(flags, { create: true })
     if (!flags.json) console.log('There was no store here, so a new, empty one was created.')
     return store
   }
@@ -91,15 +97,18 @@ async function openOrCreate(flags: Flags): Promise<DurableStore> {
 /** Runs `change`, prints the store's status, and fails unless that is `wanted`. What `change` returns joins the JSON. */
 async function report(
   store: DurableStore,
-  { json }: Flags,
+  flags: Flags,
   change?: (store: DurableStore) => Promise<unknown>,
   wanted: Standing = 'serving',
 ): Promise<void> {
   try {
     const outcome = await change?.(store)
     const status = await store.status()
+    // A store is not ready in a file that the service would refuse.
+    if (standingOf(status) === 'serving' && sqliteFileIn(flags.store))
+      await (await open(flags, { needsOwnFile: true })).close()
     const lines = statusLines(status).map(printable).join('\n')
-    console.log(json ? printableJson(Object.assign(statusJson(status), outcome), 2) : lines)
+    console.log(flags.json ? printableJson(Object.assign(statusJson(status), outcome), 2) : lines)
     if (standingOf(status) !== wanted) process.exitCode = 1
   } finally {
     await store.close()

@@ -51,7 +51,7 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
   const { limit = 100 } = filter
   if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
   const matches = matcherFor(filter)
-  const sources = await sourcesFor(records, filter)
+  const sources = sourcesFor(filter)
   const keys: KeyInfo[] = []
   const unreadable: KeyId[] = []
   let place = placeIn(filter.after, sources)

@@ -1,9 +1,6 @@
 /** Which of the store's listings hold the keys that a filter asks for. No key comes from two of them. */
 
-import { hasCaughtUp } from '../../engine/storage/catch-up.js'
-import { isFormat1 } from '../../engine/storage/codec.js'
 import { CONTRADICTED, lookupOf, lookupsOf } from '../../engine/storage/filing.js'
-import type { Records } from '../../engine/storage/records.js'
 import type { Row, RowQuery } from '../../engine/storage/store.js'
 import type { KeyRecord } from '../../model/record.js'
 
@@ -16,7 +13,6 @@ interface IndexedFilter {
   readonly exact?: string | undefined
   readonly labels?: Readonly<Record<string, string>> | undefined
   readonly contradicted?: boolean | undefined
-  readonly after?: string | undefined
 }
 
 export interface Source {
@@ -27,7 +23,7 @@ export interface Source {
   gives(row: Row, record: KeyRecord): boolean
 }
 
-export async function sourcesFor(records: Records, filter: IndexedFilter): Promise<Source[]> {
+export function sourcesFor(filter: IndexedFilter): Source[] {
   const { state, tenant, key, exact } = filter
   const open = state === 'open' || state === 'running' || state === 'unknown' || state === 'paused'
   const lookups = lookupsFor(filter)
@@ -36,19 +32,17 @@ export async function sourcesFor(records: Records, filter: IndexedFilter): Promi
     return [{ name: 'all', query: { open, tenant, key, keysOnly: true }, gives: () => true }]
   }
   const isNamed = (row: Row): boolean => row.key === exact?.trim()
-  // A listing whose first page was read without the index goes on without it, because its cursor fits only that.
-  const isIndexed = !filter.after?.startsWith('any-') && (await hasCaughtUp(records))
   const sources: Source[] = [
     {
       name: 'running',
       query: { open: true, untallied: true, tenant },
-      gives: (row, record) => !isFiled(row, record) && !isNamed(row),
+      gives: (row, record) => !isFiled(record) && !isNamed(row),
     },
     ...lookups.map((lookup) => ({
-      name: `${isIndexed ? 'filed' : 'any'}-${lookup}`,
-      query: isIndexed ? { lookup } : { tenant, keysOnly: true },
+      name: `filed-${lookup}`,
+      query: { lookup },
       gives: (row: Row, record: KeyRecord) =>
-        isFiled(row, record) && !isNamed(row) && lookups.find((each) => lookupsOf(record)?.includes(each)) === lookup,
+        isFiled(record) && !isNamed(row) && lookups.find((each) => lookupsOf(record)?.includes(each)) === lookup,
     })),
   ]
   const named = exact?.trim()
@@ -68,6 +62,6 @@ function lookupsFor({ operationId, exact, labels = {}, contradicted }: IndexedFi
   return contradicted ? [CONTRADICTED] : []
 }
 
-function isFiled(row: Row, record: KeyRecord): boolean {
-  return record.state !== 'running' && !(row.open && isFormat1(row))
+function isFiled(record: KeyRecord): boolean {
+  return record.state !== 'running'
 }

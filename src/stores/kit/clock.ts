@@ -1,6 +1,8 @@
 /** What to make of a store's clock that has moved further than the time that has passed. */
 import { uptime } from 'node:os'
-import type { ClockLeap, Row } from '../../engine/storage/store.js'
+import type { ClockLeap, KeyId, Reading, Row } from '../../engine/storage/store.js'
+import type { Driver } from './driver.js'
+import { callUnwatched, NEVER, ownId, replace } from './own-rows.js'
 
 const DAY = 86_400_000
 /** A step below this is an ordinary correction. */
@@ -104,4 +106,25 @@ export function held<Found extends Row>(row: Found, hold: Hold): Found {
   // A key that was claimed near `to` was claimed after the leap.
   if (hadExpired || row.claimedAt >= Math.max(to - TOLERANCE_MS, (from + to) / 2)) return row
   return { ...row, expiresAt: Math.max(row.expiresAt, until), leap: attempts && row.open ? { from, to } : undefined }
+}
+
+/** A row whose `claimedAt` is the last time that a process believed, for those that start or wake later. */
+export class TimeNote {
+  private readonly id: KeyId
+
+  constructor(private readonly driver: Driver) {
+    this.id = ownId(driver, 'time', 0)
+  }
+
+  read(): Promise<Reading> {
+    return callUnwatched(this.driver, { id: this.id })
+  }
+
+  /** Keeps the noted time well within the tolerance. */
+  async write(note: Reading, now: number): Promise<void> {
+    if (note.row && Math.abs(now - note.row.claimedAt) < TOLERANCE_MS / 6) return
+    const revision = (note.row?.revision ?? 0) + 1
+    const row = { ...this.id, revision, open: false, body: new Uint8Array(), claimedAt: now, lifetime: NEVER }
+    await replace(this.driver, row, note)
+  }
 }

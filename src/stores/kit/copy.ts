@@ -4,22 +4,22 @@
  */
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { caughtUpRow } from '../../engine/storage/catch-up.js'
+import { copyOf } from '../../engine/storage/filing.js'
+import { isNoteTenant } from '../../engine/storage/notes.js'
+import type { Row } from '../../engine/storage/store.js'
 import { isNear } from './clock.js'
 import type { DurableStore } from './durable-store.js'
-import { Mirror, type Tally } from './mirror.js'
-import { hasOtherOrigin } from './origin.js'
 import { OWN_TENANT } from './own-rows.js'
-import { mayBeStale } from './pause.js'
 import { CONDITIONS_LAST_MS } from './rounds.js'
-import { isOfCopy, isPause, type State } from './state.js'
+import { hasOtherOrigin, isOfCopy, isPause, type State } from './state.js'
+import { mayBeStale } from './stopping.js'
 import type { Unwatched } from './unwatched.js'
 
 const MOST_VERIFICATIONS = 3
 
 export type CopyStage = 'copying' | 'verifying'
 
-export interface Copied extends Tally {
+export interface Copied extends RowCounts {
   /** False unless the source was paused. It is then left as it was, and a later copy takes only what has changed. */
   readonly isMoved: boolean
 }
@@ -49,11 +49,10 @@ export async function copyStore(
   for (let tries = 0; tries < MOST_VERIFICATIONS; tries++) {
     const verified = await mirror.pass((keys) => onProgress('verifying', keys))
     if (verified.written > 0) continue
-    await to.put(caughtUpRow())
-    const { stopped, accepted, lossAcceptedAt, hold } = last
+    const { accepted, lossAcceptedAt, hold } = last
     const origin = await to.origin()
     await to.changeState(() => ({
-      stopped: stopped.before,
+      stopped: undefined,
       pausingSince: undefined,
       accepted,
       lossAcceptedAt,
@@ -63,7 +62,7 @@ export async function copyStore(
     return { ...verified, written: first.written, isMoved: true }
   }
   throw new Error(
-    'The two stores still differ, so both are stopped. End every process of 0.1.0 that uses FROM, and copy again',
+    'The two stores still differ, so both are stopped. End whatever else writes to either, and copy again',
   )
 }
 
@@ -94,4 +93,65 @@ async function assertUnused(to: Unwatched, target: State, source: State): Promis
     if (rows.some(({ tenant }) => tenant !== OWN_TENANT))
       throw new Error('TO has been used already: copy into a new store')
   }
+}
+
+interface RowCounts {
+  readonly keys: number
+  /** The rows beside the keys: parts of large responses, markers, and the like. */
+  readonly notes: number
+  /** How many of both the target lacked, or had otherwise. */
+  readonly written: number
+}
+
+/** Makes one store's rows the same as another's, a page at a time. */
+class Mirror {
+  constructor(
+    private readonly from: Unwatched,
+    private readonly to: Unwatched,
+  ) {}
+
+  /** Compares every row, and writes those that differ. `onPage` hears how many keys it has been through. */
+  async pass(onPage: (keys: number) => void): Promise<RowCounts> {
+    const counts = { keys: 0, notes: 0, written: 0 }
+    for await (const { rows, now } of this.from.pages()) {
+      const copied = rows.filter(isCopied)
+      const writes = await Promise.all(copied.map((row) => this.match(row, now)))
+      for (const { tenant } of copied) counts[isNoteTenant(tenant) ? 'notes' : 'keys']++
+      counts.written += writes.filter(Boolean).length
+      onPage(counts.keys)
+    }
+    return counts
+  }
+
+  /** Ends the rows that an earlier pass copied, and that the source has purged since. */
+  async dropExtras(): Promise<void> {
+    for await (const { rows } of this.to.pages()) {
+      const drop = async (row: Row): Promise<void> => {
+        if ((await this.from.get(row)).row) return
+        const { tenant, key, revision, body } = row
+        await this.to.swap({ tenant, key, revision, body, open: false, claimedAt: 1, lifetime: 0 }, revision)
+      }
+      await Promise.all(rows.filter(isCopied).map(drop))
+    }
+  }
+
+  /** True if it had to write. */
+  private async match(row: Row, now: number): Promise<boolean> {
+    const write = copyOf(row, now)
+    const result = await this.to.insert(write)
+    if (result.written) return true
+    if (result.row && isSame(row, result.row)) return false
+    await this.to.put(write)
+    return true
+  }
+}
+
+/** Each store has its own state and witnesses. */
+function isCopied({ tenant }: Row): boolean {
+  return tenant !== OWN_TENANT
+}
+
+function isSame(one: Row, other: Row): boolean {
+  const fields = ['revision', 'open', 'claimedAt', 'writtenAt', 'expiresAt'] as const
+  return fields.every((field) => one[field] === other[field]) && Buffer.compare(one.body, other.body) === 0
 }

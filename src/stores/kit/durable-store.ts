@@ -12,17 +12,24 @@ import {
   StoreStoppedError,
   type WriteResult,
 } from '../../engine/storage/store.js'
-import { type AcceptedLoss, acceptLoss, type LossAcceptance } from './accept-loss.js'
+import { migrateStore } from '../../upgrade/migration.js'
 import { type Answer, Batcher, batched } from './batcher.js'
 import { held, inForce } from './clock.js'
 import { type Call, type Driver, LATER } from './driver.js'
 import { raiseFence } from './fence.js'
 import { Heartbeat } from './heartbeat.js'
 import type { OpenOptions } from './opening.js'
-import { hasOtherOrigin } from './origin.js'
-import { callUnwatched, OWN_TENANT, ownId, partitionOf, partitionsOf } from './own-rows.js'
-import { type PauseOptions, pause, type ResumeOptions, resume } from './pause.js'
-import { type Acceptance, isPause, pauseAt, type Stop } from './state.js'
+import { absentId, callUnwatched, OWN_TENANT, partitionOf, partitionsOf } from './own-rows.js'
+import { type Acceptance, hasOtherOrigin, isPause, pauseAt, type Stop } from './state.js'
+import {
+  type AcceptedLoss,
+  acceptLoss,
+  type LossAcceptance,
+  type PauseOptions,
+  pause,
+  type ResumeOptions,
+  resume,
+} from './stopping.js'
 import { Unwatched } from './unwatched.js'
 import { Watch } from './watch.js'
 
@@ -67,6 +74,7 @@ export async function storeOn<Client = unknown>(
   driver: Driver & Pick<Store<Client>, 'begin'>,
   options: OpenOptions = {},
 ): Promise<DurableStore<Client>> {
+  await migrateStore(driver, options)
   const events = new Events(Date.now, options.logger)
   const watch = new Watch(driver, options.isCommand === true, (stop) =>
     stop.stopCause === 'paused' ? events.advise(stop.message) : reporterFor(options)(stop),
@@ -84,7 +92,7 @@ export async function storeOn<Client = unknown>(
   const submit = (call: Call): Promise<WriteResult> => (batchers[partitionOf(driver, call.id)] as Batcher).submit(call)
   // A read is answered like a write that lost, and so has the fence too.
   const watched = { ...batched(submit), get: (id: KeyId) => submit({ id }) as Promise<Reading> }
-  const absentId = ownId(driver, 'absent', 0)
+  const absent = absentId(driver)
 
   async function commit(partition: number, calls: readonly Call[], alone = false): Promise<readonly Answer[]> {
     try {
@@ -130,13 +138,13 @@ export async function storeOn<Client = unknown>(
   async function list(query: RowQuery): Promise<RowPage> {
     watch.assertServing()
     const page = await driver.list(query)
-    await watch.believe(page.now)
+    await watch.assertClockPlausible(page.now)
     return pageForCallers(page)
   }
 
   async function purge(limit: number): Promise<number> {
     // The driver is given a time that has been checked, since its own clock could leap at any moment.
-    const { now } = await watched.get(absentId)
+    const { now } = await watched.get(absent)
     return driver.purge(limit, inForce(watch.hold, now)?.from ?? now)
   }
 
@@ -175,7 +183,7 @@ export async function storeOn<Client = unknown>(
 
   async function status(): Promise<StoreStatus> {
     await watch.reviewPatiently()
-    const { now } = await unwatched.get(absentId).catch(() => ({ now: Date.now() }))
+    const { now } = await unwatched.get(absent).catch(() => ({ now: Date.now() }))
     const { state, stopped, hold } = watch
     // A paused store may be out of reach, in the middle of its restore.
     const origin = isPause(stopped) ? await driver.origin?.().catch(() => undefined) : undefined

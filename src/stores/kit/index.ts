@@ -11,7 +11,6 @@ export type {
   TransactionUse,
   WriteResult,
 } from '../../engine/storage/store.js'
-export type { AcceptedLoss, LossAcceptance } from './accept-loss.js'
 export {
   type Batch,
   type Call,
@@ -22,16 +21,37 @@ export {
   MOST_BYTES,
   SERVER_TIMEOUT_MS,
 } from './driver.js'
-export { type Durability, mayForget, takeDurability } from './durability.js'
 export { type DurableStore, reporterFor, type StoreStatus, storeOn } from './durable-store.js'
-export { missingDriver } from './missing-driver.js'
-export { cannotOpen, checkSchemaVersion, mayCreate, NoStoreError, type OpenOptions } from './opening.js'
+export {
+  decodeCursor,
+  encodeCursor,
+  IS_TALLIED,
+  type Listed,
+  listClauses,
+  listSelect,
+  MOST_SCANNED,
+  pageOf,
+  positionOf,
+  rowOf,
+  type SqlRow,
+  sqlPage,
+} from './listing.js'
+export {
+  assertMayUpgrade,
+  cannotOpen,
+  checkSchemaVersion,
+  type Durability,
+  mayCreate,
+  mayForget,
+  missingDriver,
+  NoStoreError,
+  type OpenOptions,
+  takeDurability,
+} from './opening.js'
 export { packId, packKey, packQueue, unpackId, unpackKey } from './packed-key.js'
-export { decodeCursor, encodeCursor, type Listed, MOST_SCANNED, pageOf, positionOf } from './paging.js'
-export type { PauseOptions, ResumeOptions } from './pause.js'
 export { type Change, commitInRounds, type Glimpse, type Rounds, wholeRow } from './rounds.js'
-export { IS_TALLIED, listClauses, listSelect, rowOf, type SqlRow, sqlPage } from './sql.js'
 export { createIdentity, hasIdentity, identityRow } from './state.js'
+export type { AcceptedLoss, LossAcceptance, PauseOptions, ResumeOptions } from './stopping.js'
 export {
   type Entered,
   type Lender,

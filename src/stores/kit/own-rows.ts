@@ -5,6 +5,9 @@ import { type Call, type Driver, LATER } from './driver.js'
 
 export const OWN_TENANT = noteTenant('store')
 
+/** The year 6429: no clock that is merely wrong reaches it, and it fits in six bytes. */
+export const NEVER = 2 ** 47
+
 export function partitionOf(driver: Driver, id: KeyId): number {
   return driver.partitions?.of(id) ?? 0
 }
@@ -19,6 +22,11 @@ export function ownId(driver: Driver, name: string, partition: number): KeyId {
     const id = { tenant: OWN_TENANT, key: suffix === 0 ? name : `${name}.${suffix}` }
     if (partitionOf(driver, id) === partition) return id
   }
+}
+
+/** A row that is never written. To read it checks a batch's conditions, and gives the store's time. */
+export function absentId(driver: Driver, partition = 0): KeyId {
+  return ownId(driver, 'absent', partition)
 }
 
 /** One call in a batch of its own, with no conditions. */

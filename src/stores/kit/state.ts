@@ -2,9 +2,10 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import type { KeyId, Reading, Row, RowWrite, StopCause } from '../../engine/storage/store.js'
 import { asBuffer } from '../../model/bytes.js'
+import { upgradeState } from '../../upgrade/state.js'
 import type { Hold } from './clock.js'
 import type { Driver } from './driver.js'
-import { callUnwatched, OWN_TENANT, ownId, partitionsOf, replace } from './own-rows.js'
+import { callUnwatched, NEVER, OWN_TENANT, ownId, partitionsOf, replace } from './own-rows.js'
 
 export interface Stop {
   readonly cause: StopCause
@@ -12,8 +13,6 @@ export interface Stop {
   readonly at: number
   /** The same in both stores of one copy. */
   readonly copyId?: string | undefined
-  /** The stop that a store had already when version 0.2.0 moved it, which goes with its keys. */
-  readonly before?: Stop | undefined
 }
 
 /** `store copy` makes and ends these stops. */
@@ -53,10 +52,14 @@ export interface State {
   /** When a loss of writes was last accepted. A clock that leapt loses none. */
   readonly lossAcceptedAt?: number | undefined
   readonly hold?: Hold | undefined
+  /** Its rows are an older version's, and whoever opens it must finish their migration. */
+  readonly isUpgrading?: boolean | undefined
 }
 
-/** The year 6429: no clock that is merely wrong reaches it, and it fits in six bytes. */
-export const NEVER = 2 ** 47
+/** A state with no origin adopts the present one, and a database that shows none is taken at its word. */
+export function hasOtherOrigin(state: State | undefined, origin: string | undefined): boolean {
+  return origin !== undefined && state?.origin !== undefined && state.origin !== origin
+}
 
 const NAME = 'state'
 
@@ -66,9 +69,9 @@ export function identityRow(): RowWrite {
 }
 
 /** Gives an identity to a store whose schema has no transaction to carry `identityRow`. It is safe to repeat. */
-export async function createIdentity(driver: Driver): Promise<void> {
+export async function createIdentity(driver: Driver, more: Pick<State, 'isUpgrading'> = {}): Promise<void> {
   const [first, ...others] = stateIds(driver) as [KeyId, ...KeyId[]]
-  const ours = { id: randomUUID(), revision: 1 }
+  const ours = { ...more, id: randomUUID(), revision: 1 }
   const { row } = await callUnwatched(driver, { id: first, write: rowFor(first, ours) })
   const winner = row ? stateIn(row) : ours
   await Promise.all(others.map((id) => callUnwatched(driver, { id, write: rowFor(id, winner) })))
@@ -84,27 +87,28 @@ export function stateIds(driver: Driver): KeyId[] {
   return partitionsOf(driver).map((partition) => ownId(driver, NAME, partition))
 }
 
-export interface Copy extends Reading {
+/** One partition's state row, as it was read. */
+export interface StateRow extends Reading {
   readonly id: KeyId
 }
 
-/** The copies that can be reached. One server that is down must not stop the others. */
-export async function readCopies(driver: Driver, ids: readonly KeyId[]): Promise<Copy[]> {
+/** Those that can be reached. One server that is down must not stop the others. */
+export async function readStateRows(driver: Driver, ids: readonly KeyId[] = stateIds(driver)): Promise<StateRow[]> {
   const results = await Promise.allSettled(ids.map(async (id) => ({ id, ...(await callUnwatched(driver, { id })) })))
-  const copies = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
-  if (copies.length === 0) throw (results[0] as PromiseRejectedResult).reason
-  return copies
+  const stateRows = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
+  if (stateRows.length === 0) throw (results[0] as PromiseRejectedResult).reason
+  return stateRows
 }
 
-export function newestState(copies: readonly Copy[]): State | undefined {
-  const [newest] = copies.flatMap(({ row }) => row ?? []).sort((a, b) => b.revision - a.revision)
+export function newestState(stateRows: readonly StateRow[]): State | undefined {
+  const [newest] = stateRows.flatMap(({ row }) => row ?? []).sort((a, b) => b.revision - a.revision)
   return newest && stateIn(newest)
 }
 
-/** Brings the copies up to `state`. False if another process changed one of them first. */
-export async function writeCopies(driver: Driver, copies: readonly Copy[], state: State): Promise<boolean> {
-  const behind = copies.filter(({ row }) => row?.revision !== state.revision)
-  const results = await Promise.all(behind.map((copy) => replace(driver, rowFor(copy.id, state), copy)))
+/** Brings the rows up to `state`. False if another process changed one of them first. */
+export async function writeStateRows(driver: Driver, stateRows: readonly StateRow[], state: State): Promise<boolean> {
+  const behind = stateRows.filter(({ row }) => row?.revision !== state.revision)
+  const results = await Promise.all(behind.map((read) => replace(driver, rowFor(read.id, state), read)))
   return results.every(({ written, row }) => written || row?.revision === state.revision)
 }
 
@@ -116,14 +120,15 @@ export function changed(state: State, changes: Partial<State>, now: number): Sta
   return { ...state, ...changes, revision: Math.max(state.revision, Math.min(now * 32, NEVER)) + randomInt(1, 32) }
 }
 
-function rowFor(id: KeyId, { revision, ...state }: State): RowWrite {
-  return { ...id, revision, open: false, body: Buffer.from(JSON.stringify(state)), claimedAt: 1, lifetime: NEVER }
+function rowFor(id: KeyId, { id: identity, revision, ...state }: State): RowWrite {
+  const body = Buffer.from(JSON.stringify({ identity, ...state }))
+  return { ...id, revision, open: false, body, claimedAt: 1, lifetime: NEVER }
 }
 
 function stateIn({ body, revision }: Row): State {
   try {
-    const state = JSON.parse(asBuffer(body).toString())
-    if (typeof state.id === 'string') return { ...state, revision }
+    const { identity: id, ...state } = upgradeState(JSON.parse(asBuffer(body).toString()))
+    if (typeof id === 'string') return { ...state, id, revision }
   } catch {
     // Reported below, as a state with no identity is.
   }

@@ -1,26 +1,36 @@
 import { randomUUID } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { type Answered, type KeyId, StoreStoppedError } from '../../engine/storage/store.js'
-import { type Anchor, type Hold, holdAfter, isNear, type Leap, leapAtStart, leapSince, localTime } from './clock.js'
+import {
+  type Anchor,
+  type Hold,
+  holdAfter,
+  isNear,
+  type Leap,
+  leapAtStart,
+  leapSince,
+  localTime,
+  TimeNote,
+} from './clock.js'
 import type { Call, Committed, Driver } from './driver.js'
 import { QUICK_BATCH_MS } from './fence.js'
 import { LossCheck } from './loss-check.js'
 import { NoStoreError } from './opening.js'
-import { hasOtherOrigin, UnvouchedOrigin } from './origin.js'
 import { partitionsOf } from './own-rows.js'
 import {
-  type Copy,
   changed,
   dateOf,
+  hasOtherOrigin,
   isOfCopy,
   isPause,
   newestState,
-  readCopies,
+  readStateRows,
   type State,
+  type StateRow,
   type Stop,
   stateIds,
-  writeCopies,
+  writeStateRows,
 } from './state.js'
-import { TimeNote } from './time-note.js'
 
 const MOST_TRIES = 5
 const ANCHOR_EVERY_MS = 1000
@@ -86,7 +96,7 @@ export class Watch {
   }
 
   /** Rejects unless the store's clock can be believed when it says `now`. */
-  async believe(now: number): Promise<void> {
+  async assertClockPlausible(now: number): Promise<void> {
     if (this.anchor && isNear(now, this.anchor.now)) return
     await this.review()
     if (this.stopped || !this.anchor || !isNear(now, this.anchor.now))
@@ -113,7 +123,7 @@ export class Watch {
 
   async refreshTimeNote(): Promise<void> {
     const note = await this.timeNote.read()
-    await this.believe(note.now)
+    await this.assertClockPlausible(note.now)
     if (!this.stopped) await this.timeNote.write(note, note.now)
   }
 
@@ -131,7 +141,7 @@ export class Watch {
       : lossCheck.commit(batch, anchor.now))
     if (committed === 'refused') return committed
     const fence = performance.now() - startedAt < QUICK_BATCH_MS ? state.revision : undefined
-    await this.believe(committed.now)
+    await this.assertClockPlausible(committed.now)
     if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
     return { now: committed.now, answers: committed.answers, fence }
   }
@@ -150,8 +160,8 @@ export class Watch {
   /** False if another process changed the state meanwhile. */
   private async reviewOnce(): Promise<boolean> {
     const sentAt = localTime()
-    const copies = await readCopies(this.driver, this.stateIds)
-    const found = newestState(copies)
+    const stateRows = await readStateRows(this.driver, this.stateIds)
+    const found = newestState(stateRows)
     if (found && this.isFreshStart(found)) {
       this.startWitnesses()
       this.anchor = undefined
@@ -172,22 +182,22 @@ export class Watch {
     // Each of a cluster's servers has its own clock, and the one that is furthest off decides.
     const noted = note?.row?.claimedAt
     const expected = this.anchor?.now ?? noted ?? sentAt.wall
-    const now = copies
-      .map((copy) => copy.now)
+    const now = stateRows
+      .map((read) => read.now)
       .sort((a, b) => Math.abs(b - expected) - Math.abs(a - expected))[0] as number
 
-    const { next, waiting } = await this.judge(copies, found, noted, now)
+    const { next, waiting } = await this.judge(stateRows, found, noted, now)
     const stop = next.stopped ?? waiting
     if (stop !== this.unvouched?.stop) this.unvouched = undefined
     this.state ??= found
     this.hold = next.hold
     if (stop) this.setStopped(stop)
     if (!this.isCommand) {
-      if (!(await writeCopies(this.driver, copies, next))) return false
+      if (!(await writeStateRows(this.driver, stateRows, next))) return false
       this.state = next
     } else if (found && (found === next || !stop)) {
       // A change that has reached only some partitions is finished, or the others would refuse every batch.
-      if (!stop && !(await writeCopies(this.driver, copies, found))) return false
+      if (!stop && !(await writeStateRows(this.driver, stateRows, found))) return false
       this.state = found
     }
     if (stop) return true
@@ -198,7 +208,7 @@ export class Watch {
   }
 
   private async judge(
-    copies: readonly Copy[],
+    stateRows: readonly StateRow[],
     found: State | undefined,
     noted: number | undefined,
     now: number,
@@ -207,7 +217,7 @@ export class Watch {
     const state = found ?? { id: randomUUID(), ...this.state, revision: this.state?.revision ?? 0 }
     // Read before the witnesses, so that they speak for this origin, and not for one that came before it.
     const origin = await this.originNow()
-    const loss = await this.lossIn(copies, found)
+    const loss = await this.lossIn(stateRows, found)
     // A stop outlasts a restore, since a process that started after it has no witness to miss.
     const known = isPause(this.state?.stopped) ? undefined : this.state?.stopped
     const lost = known ?? (loss === undefined ? undefined : { cause: 'lost-writes' as const, detail: loss, at: now })
@@ -256,9 +266,9 @@ export class Watch {
     return this.state !== undefined && (id !== this.state.id || revision < this.state.revision)
   }
 
-  private async lossIn(copies: readonly Copy[], found: State | undefined): Promise<string | undefined> {
+  private async lossIn(stateRows: readonly StateRow[], found: State | undefined): Promise<string | undefined> {
     if (!found) return 'it has been emptied'
-    if (copies.some(({ row }) => !row)) return 'a part of it has been emptied'
+    if (stateRows.some(({ row }) => !row)) return 'a part of it has been emptied'
     if (this.state && found.id !== this.state.id) return `another store has taken the place of ${this.state.id}`
     if (isPause(found.stopped)) return 'it has gone back to a pause that has ended'
     if (isPause(this.state?.stopped) && this.isBehind(found)) return 'it has gone back to a time before its pause'
@@ -294,4 +304,31 @@ function leapStop({ from, to }: Leap): Stop {
 function aheadStop({ to }: Leap): Stop {
   const detail = `the store's clock says ${dateOf(to)}, and this machine's ${dateOf(Date.now())}`
   return { cause: 'clock-ahead', detail, at: to }
+}
+
+/** After a failover, a running process needs this long to give up on the old server and judge the new one. */
+const VOUCHED_WITHIN_MS = 5000
+const PAUSE_MS = 200
+
+/**
+ * Another origin than the state's means a restore or a failover. Only a process that ran through it can tell which, so
+ * every other process stops until one has recorded the new origin. That stop is never written, since somebody still may.
+ */
+class UnvouchedOrigin {
+  readonly stop: Stop
+  private readonly deadline = performance.now() + VOUCHED_WITHIN_MS
+
+  constructor(at: number) {
+    const detail = 'it has been restored, or has failed over while no process ran, so it may lack its latest writes'
+    this.stop = { cause: 'lost-writes', detail, at }
+  }
+
+  /** It is too early to tell anybody of the stop. */
+  get isFresh(): boolean {
+    return performance.now() < this.deadline
+  }
+
+  wait(): Promise<void> {
+    return sleep(PAUSE_MS)
+  }
 }

@@ -1,7 +1,9 @@
 import '../../engine/bundled-require.js'
 import type { IndexDescription, MongoClient } from 'mongodb'
 import { messageOf } from '../../engine/events.js'
+import { upgradeMongodb } from '../../upgrade/mongodb.js'
 import {
+  assertMayUpgrade,
   cannotOpen,
   checkSchemaVersion,
   commitInRounds,
@@ -26,12 +28,12 @@ export interface MongodbOptions extends OpenOptions {
   readonly durability?: Durability | undefined
 }
 
-const VERSION = 1
+const VERSION = 2
 /** The wire version of MongoDB 8.0, whose `bulkWrite` is the first command to answer each write of a batch. */
 const LOWEST_WIRE_VERSION = 25
 /** One index's name holds the schema's version, so a collection that a stray write has made is no store. */
 const INDEXES: IndexDescription[] = [
-  { name: `expiry_v${VERSION}`, key: { expiresAt: 1 } },
+  { name: `expiry_v${VERSION}`, key: { standing: 1, expiresAt: 1 } },
   { name: 'lookups', key: { lookups: 1, _id: 1 } },
   { name: 'open', key: { standing: 1, claimedAt: 1, _id: 1 }, partialFilterExpression: { standing: { $gte: 0 } } },
   { name: 'due', key: { dueQueue: 1, dueAt: 1, _id: 1 }, partialFilterExpression: { dueAt: { $exists: true } } },
@@ -77,10 +79,12 @@ export async function openMongodb(source: string, options: MongodbOptions = {}):
     const version = await versionOf(keys)
     checkSchemaVersion(version, VERSION)
     if (version === 0 && !mayCreate(options)) throw new NoStoreError('this database has no store')
-    if (version === 0) {
-      // Sharding a collection can take longer than a payment may wait.
-      const patient = new MongoClient(url, { w: 'majority' })
-      await create(new Keys(patient, isSharded), driver, isSharded).finally(() => patient.close())
+    if (version < VERSION) {
+      if (version > 0) assertMayUpgrade(options)
+      // Sharding a collection, or building an index, can take longer than a payment may wait.
+      const patient = new Keys(new MongoClient(url, { w: 'majority' }), isSharded)
+      const prepared = version === 0 ? create(patient, driver, isSharded) : upgradeMongodb(patient, INDEXES)
+      await prepared.finally(() => patient.client.close())
     }
     const shards = isSharded ? await keys.collection.aggregate([{ $collStats: { count: {} } }]).toArray() : []
     return await storeOn({ ...driver, spreadOver: shards.length }, options)

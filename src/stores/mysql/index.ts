@@ -6,7 +6,6 @@ import {
   type Driver,
   type Durability,
   type DurableStore,
-  mayCreate,
   missingDriver,
   type OpenOptions,
   SERVER_TIMEOUT_MS,
@@ -77,7 +76,7 @@ export async function openMysql(source: string | Pool, options: MysqlOptions = {
       purge: (limit, until) => purge(chores, limit, until),
       close,
     }
-    await prepareDatabase(queriesOn(chorePool, durability, 10 * SERVER_TIMEOUT_MS), driver, mayCreate(options))
+    await prepareDatabase(queriesOn(chorePool, durability, 10 * SERVER_TIMEOUT_MS), driver, options)
     const begin = transactionsOn(mysqlLender(users, users === source), dialect)
     return Object.assign(await storeOn({ ...driver, begin }, options), { dialect })
   } catch (error) {

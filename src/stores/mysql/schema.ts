@@ -1,7 +1,16 @@
-import { checkSchemaVersion, createIdentity, type Driver, mayForget, NoStoreError } from '../kit/index.js'
+import {
+  assertMayUpgrade,
+  checkSchemaVersion,
+  createIdentity,
+  type Driver,
+  mayCreate,
+  mayForget,
+  NoStoreError,
+  type OpenOptions,
+} from '../kit/index.js'
 import type { Query } from './keys.js'
 
-const VERSION = 1
+const VERSION = 2
 const LEAST_PACKET = 16 * 1024 * 1024
 
 /** `standing` is null for a closed row, and else 1 with a tally or 0 without. `replaces` serves only a swap's check. */
@@ -35,7 +44,7 @@ export async function checkSettings(query: Query): Promise<void> {
 }
 
 /** MySQL creates no table inside a transaction. So each step is safe to repeat, and the version comes last. */
-export async function prepareDatabase(query: Query, driver: Driver, create: boolean): Promise<void> {
+export async function prepareDatabase(query: Query, driver: Driver, options: OpenOptions): Promise<void> {
   const [server] = await query<{ name: string | null; packet: number }>(
     'select database() as name, @@max_allowed_packet as packet',
   )
@@ -49,10 +58,13 @@ export async function prepareDatabase(query: Query, driver: Driver, create: bool
   if (unsafe) throw new Error(`its table could forget keys: run "alter table ${unsafe.name} engine = InnoDB"`)
   const [found] =
     tables.length < 3 ? [] : await query<{ version: number }>('select max(version) as version from unavez_migrations')
-  if (found?.version) return checkSchemaVersion(found.version, VERSION)
-  if (!create) throw new NoStoreError('this database has no store, or this user may not read its three tables')
-  await query(TABLES)
-  await createIdentity(driver)
+  const version = found?.version ?? 0
+  checkSchemaVersion(version, VERSION)
+  if (version === VERSION) return
+  if (version > 0) assertMayUpgrade(options)
+  else if (mayCreate(options)) await query(TABLES).then(() => createIdentity(driver))
+  else throw new NoStoreError('this database has no store, or this user may not read its three tables')
+  // Every version so far has these same tables. A higher number keeps an older unavez from starting on them.
   await query(`insert ignore into unavez_migrations values (${VERSION})`)
 }
 

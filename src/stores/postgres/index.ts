@@ -15,12 +15,11 @@ import {
   type TallyCount,
   transactionsOn,
 } from '../kit/index.js'
-import { withAdvice } from './advice.js'
 import { commitBatch } from './batch.js'
 import { Connections, codeOf, quiet } from './connections.js'
 import { postgresDialect } from './dialect.js'
 import { originReader } from './origin.js'
-import { type Leave, prepareDatabase } from './schema.js'
+import { prepareDatabase, type SchemaPermissions, withAdvice } from './schema.js'
 import { type PostgresClient, pgLender } from './transaction.js'
 
 export { postgresMigrations } from './schema.js'
@@ -54,6 +53,7 @@ export async function openPostgres(
   const config =
     typeof source === 'string' ? { connectionString: source } : { ...source.options, password: source.options.password }
   const may = {
+    ...options,
     create: mayCreate(options),
     migrate: options.migrate ?? true,
     skipSync: durabilityOf(config.connectionString, options) === 'vouched',
@@ -82,7 +82,7 @@ export async function openPostgres(
           const { text, values } = listSelect(table, query, NOW)
           // The join brings the time even when no row is found.
           const { rows } = await chores.query<SqlRow & { now: number }>({
-            text: `select clock.now, found.* from (select ${NOW} as now) clock left join (${text}) found on true`,
+            text: `select clock.now, found.*, kept_until as expires_at from (select ${NOW} as now) clock left join (${text}) found on true`,
             values,
           })
           return sqlPage(
@@ -101,8 +101,8 @@ export async function openPostgres(
           return rows.map(({ counts, ...tally }) => ({ ...tally, claimedBy: JSON.parse(counts) }))
         },
         async purge(limit, until) {
-          const expired = `select ctid from ${table} where not open and expires_at <= $2
-            order by expires_at limit $1 for update skip locked`
+          const expired = `select ctid from ${table} where not open and kept_until <= $2
+            order by kept_until limit $1 for update skip locked`
           const purge = `with gone as (
               delete from ${table} where ctid = any (array(${expired})) returning key, tenant, more_lookups
             ), unfiled as (
@@ -133,7 +133,7 @@ function durabilityOf(url: string | undefined, options: PostgresOptions): 'check
   throw new RangeError(`durability is ${durability}: write check or vouched`)
 }
 
-async function prepare(users: pg.Pool, own: Connections, may: Leave): Promise<string> {
+async function prepare(users: pg.Pool, own: Connections, may: SchemaPermissions): Promise<string> {
   const client = await users.connect()
   client.on('error', () => {})
   // The connection is closed rather than returned, in case a failed migration left its transaction open.

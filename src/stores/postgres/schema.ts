@@ -1,26 +1,30 @@
+/** Opening: what the server must be, its schema's version, and what to do about each refusal. */
 import type { PoolClient, QueryResultRow } from 'pg'
 import { messageOf } from '../../engine/events.js'
-import { checkSchemaVersion, NoStoreError } from '../kit/index.js'
-import { OWN_TYPES } from './connections.js'
-import { VERSION_1 } from './version-1.js'
-import { VERSION_2 } from './version-2.js'
-import { VERSION_3 } from './version-3.js'
+import { postgresUpgradeFrom } from '../../upgrade/postgres.js'
+import { assertMayUpgrade, checkSchemaVersion, NoStoreError, type OpenOptions } from '../kit/index.js'
+import { codeOf, OWN_TYPES } from './connections.js'
+import { BATCH_FUNCTION, GRANTS, TABLES } from './tables.js'
 
-/** The schema's version is its number of migrations. Add to the end; never edit. */
-const MIGRATIONS: readonly string[] = [VERSION_1, VERSION_2, VERSION_3]
+const VERSION = 3
 
 const VERSIONS = 'create table if not exists unavez_migrations (version int primary key);'
+/** What is made from here on goes beside the keys, and the function keeps this path. */
+const BESIDE_THE_KEYS =
+  "select set_config('search_path', relnamespace::regnamespace::text, true) from pg_class where oid = 'unavez_keys'::regclass;"
 
 /**
  * The SQL that takes the schema from version `from` to the current one, for your own migration tool. Run it in one
  * transaction, then open the store with `migrate: false`.
  */
 export function postgresMigrations(from = 0): string {
-  const steps = MIGRATIONS.map((sql, index) => `${sql}\ninsert into unavez_migrations values (${index + 1});`)
-  return `${[VERSIONS, ...steps.slice(from)].join('\n\n')}\n`
+  if (from >= VERSION) return `${VERSIONS}\n`
+  const tables = from === 0 ? [VERSIONS, TABLES, BESIDE_THE_KEYS] : [BESIDE_THE_KEYS, ...postgresUpgradeFrom(from)]
+  const versions = `insert into unavez_migrations select generate_series(${from + 1}, ${VERSION});`
+  return `${[...tables, BATCH_FUNCTION, GRANTS, versions].join('\n\n')}\n`
 }
 
-export interface Leave {
+export interface SchemaPermissions extends OpenOptions {
   readonly create: boolean
   readonly migrate: boolean
   /** Whether the server may run with `fsync = off`. */
@@ -28,7 +32,7 @@ export interface Leave {
 }
 
 /** Refuses a server that could lose a key, and brings the schema up to date. Returns the schema's quoted name. */
-export async function prepareDatabase(client: PoolClient, may: Leave): Promise<string> {
+export async function prepareDatabase(client: PoolClient, may: SchemaPermissions): Promise<string> {
   const server = await firstRow(
     client,
     `select pg_is_in_recovery() as replica, current_setting('fsync') as fsync,
@@ -46,13 +50,14 @@ export async function prepareDatabase(client: PoolClient, may: Leave): Promise<s
   }
 
   let found = await installed(client)
-  if (found.version < MIGRATIONS.length) {
+  if (found.version < VERSION) {
     const { version } = found
     const byHand = `apply postgresMigrations(${version}), which "npx unavez migrations --from ${version}" prints`
     if (version === 0 && !may.migrate)
       throw new NoStoreError(`this database has no store in its search path: ${byHand}`)
     if (!may.migrate) throw new Error(`its schema has version ${version}: ${byHand}`)
     if (version === 0 && !may.create) throw new NoStoreError('this database has no store in its search path')
+    if (version > 0) assertMayUpgrade(may)
     await migrate(client).catch((cause) => {
       const advice =
         version === 0
@@ -64,7 +69,7 @@ export async function prepareDatabase(client: PoolClient, may: Leave): Promise<s
     })
     found = await installed(client)
   }
-  checkSchemaVersion(found.version, MIGRATIONS.length)
+  checkSchemaVersion(found.version, VERSION)
   return found.schema
 }
 
@@ -98,4 +103,32 @@ async function installed(client: PoolClient): Promise<{ version: number; schema:
 
 async function firstRow(client: PoolClient, text: string): Promise<QueryResultRow> {
   return (await client.query({ text, types: OWN_TYPES })).rows[0] ?? {}
+}
+
+const UNKNOWN_AUTHORITY = /^(SELF_SIGNED_CERT_IN_CHAIN|DEPTH_ZERO_SELF_SIGNED_CERT|UNABLE_TO_(GET_ISSUER|VERIFY_LEAF))/
+const INSUFFICIENT_PRIVILEGE = '42501'
+
+const NEEDED_GRANTS =
+  'grant usage on schema SCHEMA to ROLE; grant select, insert, update, delete on unavez_keys, unavez_lookups to ROLE; ' +
+  'grant select on unavez_migrations to ROLE'
+
+/** Adds what to set or to grant to an error from opening, where the server's or the driver's words do not say. */
+export function withAdvice(error: unknown): unknown {
+  const advice = adviceFor(codeOf(error), messageOf(error))
+  return advice ? new Error(`${messageOf(error)}. ${advice}`, { cause: error }) : error
+}
+
+function adviceFor(code: string, message: string): string | undefined {
+  if (UNKNOWN_AUTHORITY.test(code)) {
+    return (
+      "Unlike psql, the driver checks the server's certificate under sslmode=require too. " +
+      "Get your host's CA certificate, and put sslmode=verify-full&sslrootcert=/path/to/ca.pem in the URL"
+    )
+  }
+  if (code === 'ERR_TLS_CERT_ALTNAME_INVALID') {
+    return 'Connect by a name that the certificate has, or check only its CA, with uselibpqcompat=true&sslmode=verify-ca'
+  }
+  if (code === '28000' && /no encryption|SSL off/.test(message))
+    return 'If it needs TLS, put sslmode=verify-full in the URL'
+  return code === INSUFFICIENT_PRIVILEGE ? `As the role that owns the tables, run: ${NEEDED_GRANTS}` : undefined
 }

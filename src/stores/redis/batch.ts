@@ -1,6 +1,6 @@
 /** A batch travels as one argument, and its answers as one reply, since the driver's cost is for each argument. */
 import { type Batch, type Call, type Committed, type KeyId, LATER, packQueue, type Row } from '../kit/index.js'
-import { bucketOf, indexName, rowIn, rowName } from './layout.js'
+import { bucketOf, indexName, OPEN_INDEX, rowIn, rowName } from './layout.js'
 import type { Link } from './link.js'
 import { APPLY, evaluate, KINDS } from './scripts.js'
 
@@ -37,7 +37,10 @@ export async function applyBatch(link: Link, batch: Batch, touch = false): Promi
   const index = indexName(batch.partition)
   // A cluster must know every row, or it could take one that is moving to another node for absent.
   const keys = link.isSharded ? [index, ...items.map(({ name }) => name)] : [index]
-  const answers = await evaluate<Buffer | null>(link, APPLY, keys, [pack(items), ...(touch ? [index] : [])])
+  const answers = await evaluate<Buffer | null>(link, APPLY, keys, [
+    pack(items),
+    ...(touch ? [index + OPEN_INDEX] : []),
+  ])
   return answers ? unpackAnswers(batch.calls, answers) : 'refused'
 }
 

@@ -1,19 +1,29 @@
 import '../../engine/bundled-require.js'
-import { setTimeout as sleep } from 'node:timers/promises'
-import { cannotOpen, type Driver, type DurableStore, mayCreate, reporterFor, storeOn } from '../kit/index.js'
+import { upgradeRedis } from '../../upgrade/redis.js'
+import {
+  cannotOpen,
+  checkSchemaVersion,
+  createIdentity,
+  type Driver,
+  type DurableStore,
+  hasIdentity,
+  mayCreate,
+  NoStoreError,
+  reporterFor,
+  storeOn,
+} from '../kit/index.js'
 import { applyBatch } from './batch.js'
-import { BUCKETS, bucketGroups, bucketOf, indexName } from './layout.js'
+import { BUCKETS, bucketGroups, bucketOf, indexName, SCHEMA_KEY, SCHEMA_VERSION } from './layout.js'
 import { countTallies, listRows } from './list.js'
 import { Replicas } from './replicas.js'
-import { prepareLayout, removeTtls } from './schema.js'
 import { evaluate, PURGE } from './scripts.js'
 import { Session } from './session.js'
 import { type RedisOptions, settingsOf } from './settings.js'
 
 export type { RedisOptions } from './settings.js'
 
-/** Opening waits so long for old rows to lose their TTLs. A large store's go on in the background. */
-const TTL_WAIT_MS = 2000
+/** In place of the layout's version, until a new store has its identity in every bucket. */
+const BEING_CREATED = 'new'
 
 /**
  * Keys in Redis or Valkey. If the URL names a node of a cluster, the whole cluster is used.
@@ -29,14 +39,30 @@ export async function openRedis(url: string, options: RedisOptions = {}): Promis
   try {
     const replicas = new Replicas(settings.replicas, spare, reporterFor(options))
     const driver = { ...driverOn(session, replicas, await session.use(async (link) => link.isSharded)), close }
-    await prepareLayout(session, driver, mayCreate(options))
-    // If this fails, the next process that starts does it again.
-    await Promise.race([removeTtls(session).catch(() => {}), sleep(TTL_WAIT_MS, undefined, { ref: false })])
+    await prepareLayout(session, driver, options)
     return await storeOn(driver, options)
   } catch (error) {
     await close()
     throw cannotOpen('the Redis store', error)
   }
+}
+
+/** Creates the store or brings it up to date. Each step can be repeated, in case a process dies half-way. */
+async function prepareLayout(session: Session, driver: Driver, options: RedisOptions): Promise<void> {
+  const readVersion = async (): Promise<string> => `${(await session.command('GET', SCHEMA_KEY)) ?? 0}`
+  // An identity with no version is what a flush has left, and the watch must find it as it is.
+  if ((await readVersion()) === '0' && !(await hasIdentity(driver))) {
+    if (!mayCreate(options))
+      throw new NoStoreError('unavez has never used this database: check the host and the database number')
+    await session.command('SET', SCHEMA_KEY, BEING_CREATED, 'NX')
+  }
+  const found = await readVersion()
+  if (found === BEING_CREATED) await createIdentity(driver)
+  else {
+    checkSchemaVersion(Number(found), SCHEMA_VERSION)
+    await upgradeRedis(session, driver, Number(found), options)
+  }
+  if (found !== `${SCHEMA_VERSION}`) await session.command('SET', SCHEMA_KEY, `${SCHEMA_VERSION}`)
 }
 
 function driverOn(session: Session, replicas: Replicas, isSharded: boolean): Omit<Driver, 'close'> {

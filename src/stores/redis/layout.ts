@@ -3,7 +3,7 @@
  * row in the same slot as its bucket's indexes. The numbers are lengths in bytes.
  *
  *     row           unavez:{bucket}tenant NUL key      revision 6 | flags 1 | claimedAt 6 | writtenAt 6 | expiresAt 6 | body | look-ups, 4 each
- *     open index    unavez:{bucket}                    a sorted set, all scores 0, of  claimedAt 6 | the row's name
+ *     open index    unavez:{bucket}open                a sorted set, all scores 0, of  claimedAt 6 | the row's name
  *     expiry index  unavez:{bucket}expiry              a sorted set of the names of expiry lists, scored by their time
  *     expiry list   unavez:{bucket}expiry TIME         a list of  tenant NUL key,  for closed rows that expire by that time
  *     due index     unavez:{bucket}due                 a sorted set, all scores 0, of  queue 16 | dueAt 6 | the row's name
@@ -23,7 +23,8 @@ import { type KeyId, packKey, type Row, unpackKey } from '../kit/index.js'
 
 export const BUCKETS = 128
 export const SCHEMA_KEY = 'unavez:schema'
-export const SCHEMA_VERSION = 2
+export const SCHEMA_VERSION = 3
+export const OPEN_INDEX = 'open'
 
 /** The buckets that one script may work on: all of them on a single server, and each by itself on a sharded one. */
 export function bucketGroups(isSharded: boolean): string[][] {
@@ -35,6 +36,7 @@ export function bucketOf(id: KeyId): number {
   return crc32(nameOf(id)) % BUCKETS
 }
 
+/** What the names of a bucket's rows and indexes start with. */
 export function indexName(bucket: number): string {
   return `unavez:{${bucket}}`
 }

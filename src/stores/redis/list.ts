@@ -10,7 +10,7 @@ import {
   type TallyCount,
 } from '../kit/index.js'
 import { readRows } from './batch.js'
-import { BUCKETS, bucketGroups, idIn, rowPattern } from './layout.js'
+import { BUCKETS, bucketGroups, idIn, OPEN_INDEX, rowPattern } from './layout.js'
 import type { Link } from './link.js'
 import { COUNT, evaluate, RANGE } from './scripts.js'
 
@@ -85,7 +85,7 @@ interface Range {
 
 function rangeOf({ open, untallied, due, lookup }: RowQuery): Range | undefined {
   if (due !== undefined) return { endings: ['due'], prefix: packQueue(due), hasTime: true }
-  if (open) return { endings: untallied ? [''] : ['', 'held'], prefix: Buffer.alloc(0), hasTime: true }
+  if (open) return { endings: untallied ? [OPEN_INDEX] : [OPEN_INDEX, 'held'], prefix: Buffer.alloc(0), hasTime: true }
   if (lookup === undefined) return undefined
   const prefix = Buffer.alloc(4)
   prefix.writeUInt32BE(lookup)

@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto'
 import { messageOf } from '../../engine/events.js'
 import { MOST_BYTES } from '../kit/index.js'
+import { OPEN_INDEX } from './layout.js'
 import type { Command, Link } from './link.js'
 
 interface Script {
@@ -20,7 +21,7 @@ export async function evaluate<Reply>(link: Link, script: Script, keys: Command,
   }
 }
 
-const script = (source: string): Script => ({ source, sha: hash('sha1', source) })
+export const script = (source: string): Script => ({ source, sha: hash('sha1', source) })
 
 const NOW = `
 local time = redis.call('TIME')
@@ -30,7 +31,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)`
  * A closed row is listed under its expiry, rounded up by less than 1% of its lifetime. A list takes about 25 bytes for
  * a row, and a sorted set over 100. An open row never expires, and is in no list.
  */
-const EXPIRY = `
+export const EXPIRY = `
 local function isOpen(head) return head:byte(7) % 4 > 0 end
 local function expiryOf(head)
   local claimedAt, _, expiresAt = struct.unpack('>I6I6I6', head, 8)
@@ -102,11 +103,9 @@ while at <= #batch do
     local head = struct.pack('>I6BI6I6I6', revision, flags, claimedAt, writtenAt, claimedAt + lifetime)
     local index = name:match('^[^}]*}')
     local recent = old and now - struct.unpack('>I6', old, 8) < 600000
-    -- A row that still has a TTL from version 0.1.0 is in no expiry list, and this SET takes the TTL away.
-    local listed = wasOpen == 0 and (recent or call('PTTL', name) < 0)
     call('SET', name, head .. batch:sub(nameAt + nameLength, at - 1))
 
-    local expiryBefore, expiryAfter = listed and expiryOf(old), open == 0 and expiryOf(head)
+    local expiryBefore, expiryAfter = wasOpen == 0 and expiryOf(old), open == 0 and expiryOf(head)
     if expiryBefore ~= expiryAfter then
       -- LREM searches from the end, so it is quick only for a recent claim. The purge passes over other entries.
       if expiryBefore and recent then call('LREM', expiryList(index, expiryBefore), '-1', name:sub(#index + 1)) end
@@ -115,8 +114,8 @@ while at <= #batch do
 
     local openBefore = wasOpen == 1 and old:sub(8, 13)
     local openAfter = open == 1 and head:sub(8, 13)
-    if openBefore and openBefore ~= openAfter then call('ZREM', index, openBefore .. name) end
-    if openAfter then call('ZADD', index, '0', openAfter .. name) end
+    if openBefore and openBefore ~= openAfter then call('ZREM', index .. '${OPEN_INDEX}', openBefore .. name) end
+    if openAfter then call('ZADD', index .. '${OPEN_INDEX}', '0', openAfter .. name) end
 
     if wasOpen == 2 then untally(index, name, old) end
     if open == 2 then
@@ -189,7 +188,7 @@ end
 return counts`)
 
 /**
- * Deletes expired closed rows from the buckets whose open indexes it is given, up to a limit. It returns how many, and
+ * Deletes expired closed rows from the buckets that it is given, up to a limit. It returns how many, and
  * then 1 if it stopped only to let other commands run.
  */
 export const PURGE = script(`${EXPIRY}${LOOKUPS}
@@ -200,11 +199,8 @@ local purged, steps = 0, 4 * limit + 1000
 local function purge(index, name)
   local head = call('GETRANGE', name, 0, 24)
   if #head == 25 then
-    -- The write that closes it lists it again.
-    if isOpen(head) then return end
-    local time, expiresAt = expiryOf(head)
-    -- A process of version 0.1.0 may have rewritten the row, and it knows nothing of these lists.
-    if expiresAt > untilTime then return listForExpiry(index, name, time) end
+    -- A later write has listed it again, or will when it closes it.
+    if isOpen(head) or select(2, expiryOf(head)) > untilTime then return end
     local flags = head:byte(7)
     if flags >= 4 then file(index, name, call('GETRANGE', name, -lookupBytes(flags), -1), false) end
   end
@@ -227,20 +223,3 @@ for _, index in ipairs(KEYS) do
   end
 end
 return { purged, 0 }`)
-
-/** Takes the TTL off rows that version 0.1.0 wrote, and lists the closed ones for the purge. */
-export const KEEP = script(`${EXPIRY}
-for _, name in ipairs(KEYS) do
-  local head = redis.call('GETRANGE', name, 0, 24)
-  if #head == 25 and redis.call('PERSIST', name) == 1 and not isOpen(head) then
-    listForExpiry(name:match('^[^}]*}'), name, (expiryOf(head)))
-  end
-end`)
-
-/** Drops the oldest entries of open indexes whose rows went by their TTL. */
-export const PRUNE = script(`
-for _, index in ipairs(KEYS) do
-  for _, entry in ipairs(redis.call('ZRANGE', index, 0, 99)) do
-    if redis.call('EXISTS', entry:sub(7)) == 0 then redis.call('ZREM', index, entry) end
-  end
-end`)

@@ -37,6 +37,10 @@ export class Session {
     this.urls = [url]
   }
 
+  command<Reply>(name: string, key: string, ...args: string[]): Promise<Reply> {
+    return this.use((link) => link.to(key)([name, key, ...args]))
+  }
+
   async use<T>(work: (link: Link) => Promise<T>): Promise<T> {
     if (this.closed) throw new Error('The store is closed')
     this.link ??= this.open()

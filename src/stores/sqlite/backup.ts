@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { open, rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { isOfCopy } from '../kit/state.js'
-import { openSqlite } from './index.js'
-import { findLibrary } from './library.js'
+import { packKey } from '../kit/packed-key.js'
+import { changed, dateOf, identityRow, isOfCopy, type State } from '../kit/state.js'
+import { findLibrary } from './connection.js'
 import { assertHasStore } from './schema.js'
 
 /**
@@ -20,7 +20,8 @@ export async function backUpSqlite(path: string, target: string): Promise<void> 
   await writeFile(partial, '', { mode: 0o600 })
   try {
     const takenAt = Date.now()
-    if ((await snapshot(path, partial)) > 1) await markAsBackup(partial, takenAt)
+    await snapshot(path, partial)
+    await markAsBackup(partial, takenAt)
     await sync(partial)
     await rename(partial, target)
     await sync(dirname(target))
@@ -29,30 +30,39 @@ export async function backUpSqlite(path: string, target: string): Promise<void> 
   }
 }
 
-/** Returns the schema's version. */
-async function snapshot(path: string, target: string): Promise<number> {
+async function snapshot(path: string, target: string): Promise<void> {
   const db = (await findLibrary()).connect(path)
   try {
     db.exec('pragma busy_timeout = 5000')
     assertHasStore(db)
     db.prepare('vacuum into ?').run(target)
-    return (db.prepare('select max(version) as version from unavez_migrations').get() as { version: number }).version
   } finally {
     db.close()
   }
 }
 
-/** No process may be left to notice that a restored file lacks the later keys, so the file says so itself. */
+/**
+ * No process may be left to notice that a restored file lacks the later keys, so the file says so itself. It is not
+ * opened as a store, which would upgrade it.
+ */
 async function markAsBackup(path: string, at: number): Promise<void> {
-  const store = await openSqlite(path, { create: false, isCommand: true, logger: { info() {}, warn() {}, error() {} } })
+  const db = (await findLibrary()).connect(path)
   try {
-    const detail = `it is a backup, and lacks the keys that came after ${new Date(at).toISOString()}`
-    await (await store.retire()).changeState(({ stopped }) => ({
-      // Whoever ends a pause, or the stop for a clock's leap, is told that no key was lost.
-      stopped: stopped?.cause === 'lost-writes' || isOfCopy(stopped) ? stopped : { cause: 'lost-writes', detail, at },
-    }))
+    const isState = 'key = ? and tenant = ?'
+    const { key, tenant } = identityRow()
+    const row = db
+      .prepare<{ revision: number; body: Uint8Array }>(`select revision, body from unavez_keys where ${isState}`)
+      .get(packKey(key), tenant)
+    if (!row) return
+    const state: State = { ...JSON.parse(Buffer.from(row.body).toString()), revision: row.revision }
+    // Whoever ends a pause, or the stop for a clock's leap, is told that no key was lost. These two say otherwise.
+    if (state.stopped?.cause === 'lost-writes' || isOfCopy(state.stopped)) return
+    const detail = `it is a backup, and lacks the keys that came after ${dateOf(at)}`
+    const { revision, ...marked } = changed(state, { stopped: { cause: 'lost-writes', detail, at } }, at)
+    const update = db.prepare(`update unavez_keys set revision = ?, body = ? where ${isState}`)
+    update.run(revision, Buffer.from(JSON.stringify(marked)), packKey(key), tenant)
   } finally {
-    await store.close()
+    db.close()
   }
 }
 

@@ -12,9 +12,8 @@ import {
   SERVER_TIMEOUT_MS,
   storeOn,
 } from '../kit/index.js'
-import { isBusy, type Library } from './connection.js'
+import { findLibrary, isBusy, type Library } from './connection.js'
 import { closeFile, leaveMovedFile, type OpenFile, openFile } from './file.js'
-import { findLibrary } from './library.js'
 import { prepareStatements, type Statements } from './statements.js'
 
 /** Another process may be migrating the file, which reads all of it. */

@@ -28,14 +28,14 @@ export interface Statements {
 
 export function prepareStatements(db: Connection): Statements {
   const select = db.prepare<SqlRow>(
-    'select key, revision, open, claimed_at, written_at, expires_at, body from unavez_keys where key = ? and tenant = ?',
+    'select key, revision, open, claimed_at, written_at, kept_until as expires_at, body from unavez_keys where key = ? and tenant = ?',
   )
   const selectIf = db.prepare('select 1 from unavez_keys where key = ? and tenant = ? and revision between ? and ?')
   const insert = db.prepare(
-    `insert into unavez_keys (revision, open, claimed_at, written_at, expires_at, body, due_queue, due_at, lookup, key, tenant)
+    `insert into unavez_keys (revision, open, claimed_at, written_at, kept_until, body, due_queue, due_at, lookup, key, tenant)
      values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing`,
   )
-  const change = `revision = ?, open = ?, claimed_at = ?, written_at = ?, expires_at = ?, body = ?, due_queue = ?, due_at = ?,
+  const change = `revision = ?, open = ?, claimed_at = ?, written_at = ?, kept_until = ?, body = ?, due_queue = ?, due_at = ?,
      lookup = ? where key = ? and tenant = ? and revision = ?`
   // Most rows never have a tally or a second look-up, and this statement spares them the triggers.
   const updatePlain = db.prepare(`update unavez_keys set ${change} and tally is null and more_lookups is null`)
@@ -43,7 +43,7 @@ export function prepareStatements(db: Connection): Statements {
   const addExtras = db.prepare('update unavez_keys set tally = ?, more_lookups = ? where key = ? and tenant = ?')
   const updateRevision = db.prepare('update unavez_keys set revision = ? where key = ? and tenant = ? and revision = ?')
   const purge = db.prepare(
-    'delete from unavez_keys where rowid in (select rowid from unavez_keys where not open and expires_at <= ? limit ?)',
+    'delete from unavez_keys where rowid in (select rowid from unavez_keys where not open and kept_until <= ? limit ?)',
   )
   // This is SQLite's own clock, so it is the machine's whatever the application does to `Date`.
   const readClock = prepareValue<number>(db, "select cast(unixepoch('subsec') * 1000 as integer)")
@@ -93,7 +93,12 @@ export function prepareStatements(db: Connection): Statements {
       const now = readClock()
       const { text, values } = listSelect('unavez_keys', query, `${now}`)
       const named = Object.fromEntries(values.map((value, index) => [index + 1, value]))
-      return sqlPage(now, db.prepare<SqlRow>(text).all(named).map(withBuffers), query)
+      const found = db.prepare<SqlRow & { kept_until: number }>(text).all(named)
+      return sqlPage(
+        now,
+        found.map((row) => withBuffers({ ...row, expires_at: row.kept_until })),
+        query,
+      )
     },
     countTallies: prepareCount(db),
     purge: (limit, until) => purge.run(until, limit).changes,

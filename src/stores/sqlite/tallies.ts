@@ -21,7 +21,7 @@ function recount(row: 'old' | 'new', change: number): string {
   return statements.join('\n')
 }
 
-/** Part of migration 2. No trigger runs for an insert, or for an update that does not name the tally. */
+/** No trigger runs for an insert, or for an update that does not name the tally. */
 export const TALLY_SCHEMA = `create index unavez_keys_tally on unavez_keys (tally, claimed_at) where tally is not null;
   create table unavez_tallies (
     bits integer, tally text, span integer, count integer not null, primary key (bits, tally, span)

@@ -1,10 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { isInstalled, startStore } from '../../../harness/stores.js'
-import { Events } from '../../../src/engine/events.js'
-import { systemRuntime } from '../../../src/engine/runtime.js'
-import { hasCaughtUp } from '../../../src/engine/storage/catch-up.js'
 import { lookupOf } from '../../../src/engine/storage/filing.js'
-import { Records } from '../../../src/engine/storage/records.js'
 import { createKeys, createOnce, openMemory } from '../../../src/index.js'
 import { summarize } from '../../../src/ops/console/summary.js'
 import { guarded } from '../../support/guarded.js'
@@ -105,9 +101,6 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
       })
       await started
       const { keys, read } = watched(store)
-      await expect
-        .poll(() => hasCaughtUp(new Records(store, systemRuntime, new Events(Date.now, silent), 5000)))
-        .toBe(true)
 
       const find = async (filter) => {
         const found = []

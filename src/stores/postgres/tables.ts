@@ -1,3 +1,4 @@
+/** The schema as it is today, in SQL. */
 import { IS_TALLIED } from '../kit/index.js'
 
 /** The error that undoes a batch whose conditions held at its start, but not at its end. */
@@ -8,33 +9,43 @@ const CALL_ARRAYS = `keys, tenants, revisions, expected_revisions, opens, claim_
 const CALL_COLUMNS = `key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay,
       tally, written_at, lookup, more_lookups`
 
-/** The second migration: the store's identity, queues, tallies, look-ups, batches with conditions, and no access for a data API. */
-export const VERSION_2 = `alter table unavez_keys add column if not exists due_queue bytea, add column if not exists due_at bigint,
-  add column if not exists tally text collate "C",
-  add column if not exists lookup integer, add column if not exists more_lookups integer[];
-create index if not exists unavez_keys_lookup on unavez_keys (lookup) where lookup is not null;
-create index if not exists unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;
-create index if not exists unavez_keys_tally on unavez_keys (tally, claimed_at) where tally is not null;
-create index if not exists unavez_keys_open_halves on unavez_keys (${IS_TALLIED}, claimed_at, key, tenant) where open;
-drop index unavez_keys_open;
-
--- The store's identity. A table without this row has been emptied.
-insert into unavez_keys (revision, claimed_at, written_at, expires_at, open, key, tenant, body)
-values (1, 0, 0, 140737488355328, false, 'state', chr(1) || 'store',
-        convert_to(json_build_object('id', md5(random()::text || clock_timestamp()::text)::uuid)::text, 'UTF8'));
-
-select set_config('search_path', relnamespace::regnamespace::text, true) from pg_class where oid = 'unavez_keys'::regclass;
+export const TABLES = `create table unavez_keys (
+  revision bigint not null,
+  claimed_at bigint not null,
+  written_at bigint not null,
+  kept_until bigint not null,
+  open boolean not null,
+  key bytea not null,
+  tenant text collate "C" not null,
+  body bytea not null,
+  due_queue bytea,
+  due_at bigint,
+  tally text collate "C",
+  lookup integer,
+  more_lookups integer[],
+  primary key (key, tenant)
+) with (autovacuum_vacuum_scale_factor = 0.02);
+create index unavez_keys_closed_expiry on unavez_keys (kept_until) where not open;
+create index unavez_keys_open_halves on unavez_keys (${IS_TALLIED}, claimed_at, key, tenant) where open;
+create index unavez_keys_lookup on unavez_keys (lookup) where lookup is not null;
+create index unavez_keys_due on unavez_keys (due_queue, due_at, key, tenant) where due_queue is not null;
+create index unavez_keys_tally on unavez_keys (tally, claimed_at) where tally is not null;
 
 -- A row's look-ups after its first.
 create table unavez_lookups (lookup integer, key bytea, tenant text collate "C", primary key (lookup, key, tenant));
 
--- Applies a batch of calls, its inserts first, if each required row has a revision from its least to its most.
+-- The store's identity. A table without this row has been emptied.
+insert into unavez_keys (revision, claimed_at, written_at, kept_until, open, key, tenant, body)
+values (1, 0, 0, 140737488355328, false, 'state', chr(1) || 'store',
+        convert_to(json_build_object('identity', md5(random()::text || clock_timestamp()::text)::uuid)::text, 'UTF8'));`
+
+export const BATCH_FUNCTION = `-- Applies a batch of calls, its inserts first, if each required row has a revision from its least to its most.
 -- A call with no revision is a read, and one with no expected revision is an insert.
 -- An array may be short of its last nulls. The call whose number is in witness is taken for a read if no call before it wrote.
 -- It returns nothing if a condition fails. Otherwise it returns call 0 with the time in written_at, and then each call
 -- that did not write, with the row that is there. A row that the answer has no room for comes without its body.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
-create function unavez_batch(
+create or replace function unavez_batch(
   required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
   keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
   claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[], tallies text[],
@@ -73,7 +84,7 @@ begin
   -- An update never waits for an insert, so batches that insert first, and are sorted, cannot deadlock.
   if cardinality(array_remove(revisions, null)) > cardinality(array_remove(expected_revisions, null)) then
     with inserted as (
-      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, expires_at, due_queue, due_at, tally,
+      insert into unavez_keys (key, tenant, revision, open, body, written_at, claimed_at, kept_until, due_queue, due_at, tally,
                                lookup, more_lookups)
       select key, tenant, revision, open, body, coalesce(written_at, now_ms), coalesce(claimed_at, now_ms),
              coalesce(claimed_at, now_ms) + lifetime, queue, now_ms + delay, tally, lookup, more_lookups::integer[]
@@ -96,7 +107,7 @@ begin
     elsif asked.expected is not null then
       update unavez_keys
       set revision = asked.revision, open = asked.open, body = asked.body, written_at = coalesce(asked.written_at, now_ms),
-          claimed_at = coalesce(asked.claimed_at, now_ms), expires_at = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
+          claimed_at = coalesce(asked.claimed_at, now_ms), kept_until = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
           due_queue = asked.queue, due_at = now_ms + asked.delay, tally = asked.tally,
           lookup = asked.lookup, more_lookups = coalesce(more_lookups, asked.more_lookups::integer[])
       where key = asked.key and tenant = asked.tenant and revision = asked.expected
@@ -117,7 +128,7 @@ begin
     continue when is_written;
     call := asked.number;
     unwritten := unwritten + 1;
-    select revision, open, claimed_at, written_at, expires_at, case when room > 0 then body end
+    select revision, open, claimed_at, written_at, kept_until, case when room > 0 then body end
     into revision, open, claimed_at, written_at, expires_at, body
     from unavez_keys where key = asked.key and tenant = asked.tenant;
     room := room - coalesce(length(body), 0);
@@ -132,9 +143,9 @@ begin
       and revision between least_revisions[i] and most_revisions[i];
     if not found then raise sqlstate '${NO_LONGER_MET}' using message = 'A row that the batch requires has changed'; end if;
   end loop;
-end $$;
+end $$;`
 
--- Hosts such as Supabase grant every new table to the roles that their data API gives to its callers. Those lose
+export const GRANTS = `-- Hosts such as Supabase grant every new table to the roles that their data API gives to its callers. Those lose
 -- their access. The functions run with their caller's rights, so they are of no use without the table.
 do $$
 declare
@@ -148,7 +159,7 @@ begin
       and rolname <> current_user and oid <> (select relowner from pg_class where oid = 'unavez_keys'::regclass)
   loop
     execute format('revoke all on unavez_keys, unavez_lookups, unavez_migrations from %s', its_role);
-    execute format('revoke all on function unavez_apply, unavez_batch from %s', its_role);
+    execute format('revoke all on function unavez_batch from %s', its_role);
   end loop;
   -- A role that could write or read keys before this migration can still do so.
   for its_role in

@@ -1,0 +1,29 @@
+/** The rows that version 0.1.0 wrote. They are in no index of look-ups, tallies or queues until they are rewritten. */
+import { systemRuntime } from '../engine/runtime.js'
+import { AT, decodeRecord, encodeRecord, METHOD } from '../engine/storage/codec.js'
+import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { copyOf } from '../engine/storage/filing.js'
+import { isNoteTenant } from '../engine/storage/notes.js'
+import type { Row, RowWrite } from '../engine/storage/store.js'
+
+/** Whether version 0.1.0 claimed this key, in whichever format it has been written since. */
+export function isKeyOfFirstVersion(row: Row): boolean {
+  return row.body[AT.method] === METHOD.withoutRules
+}
+
+export function needsRewrite(row: Row): boolean {
+  return !isNoteTenant(row.tenant) && row.body[AT.format] === 1
+}
+
+/**
+ * The same record with the same times, in today's format, and filed. Its revision is new, so a process of 0.1.0 that is
+ * running the key can no longer write it. Undefined for a damaged record, which keeps its key taken as it is.
+ */
+export function rewritten(row: Row, now: number): RowWrite | undefined {
+  try {
+    return copyOf({ ...row, body: encodeRecord(decodeRecord(row)), revision: systemRuntime.revision() }, now)
+  } catch (error) {
+    if (error instanceof UnreadableRecordError) return undefined
+    throw error
+  }
+}
