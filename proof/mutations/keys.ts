@@ -83,6 +83,7 @@ export const mutations: Mutation[] = [
     file: 'engine/storage/fenced-cache.ts',
     right: 'if (fence === undefined) return this.readSoon()',
     wrong: 'fence ??= 0',
+    caughtBy: ['test/engine/namings.test.ts', '-t', 'with no fence'],
   },
   {
     name: "no look at a rotated credential's key",

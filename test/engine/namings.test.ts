@@ -1,9 +1,14 @@
 /** A change of naming reaches every process through the store's fence. */
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest'
+import { cleanUp } from '../../harness/processes.js'
+import { ALL_STORE_KINDS, isInstalled, startStore } from '../../harness/stores.js'
 import { encodeNote, noteTenant } from '../../src/engine/storage/notes.js'
 import { createOnce, openMemory } from '../../src/index.js'
 import { silent } from '../support/http.js'
-import { row } from '../support/stores.js'
+import { quickOn } from '../support/long.js'
+import { opened, row } from '../support/stores.js'
+
+afterAll(cleanUp)
 
 const NAMINGS = noteTenant('namings')
 
@@ -19,10 +24,14 @@ function through(store, around) {
 const withNoFence = (store) => through(store, async (_id, perform) => ({ ...(await perform()), fence: undefined }))
 
 /** A process of one service. A call gives the name of the process that ran its key. */
-function processOn(store, name, namespace?) {
+function processOn(store, name, namespace?, runs = []) {
   const once = createOnce({ store, name: 'payouts', namespace, logger: silent })
   onTestFinished(() => once.close())
-  return (key) => once(key, {}, () => name, { tenant: 'shop' })
+  const work = (key) => () => {
+    runs.push(key)
+    return name
+  }
+  return (key) => once(key, {}, work(key), { tenant: 'shop' })
 }
 
 describe.each([
@@ -88,3 +97,22 @@ test('under a steady naming the note is left alone, and a process that starts ra
   for (const key of ['e', 'f', 'a']) await pay(key)
   expect(calls).toEqual(['get'])
 })
+
+for (const kind of ALL_STORE_KINDS) {
+  test.skipIf(!isInstalled(kind))(
+    `${kind}: no key runs twice while a new naming starts beside the old`,
+    { ...quickOn(['sqlite'], kind), timeout: 120_000 },
+    async () => {
+      const [{ url }, runs] = [await startStore(kind), []]
+      const old = processOn(await opened(url), 'old', undefined, runs)
+      const fresh = processOn(await opened(url), 'new', 'eu', runs)
+      await old('before')
+      const keys = Array.from({ length: 30 }, (_, index) => `k${index}`)
+      // Two that race may each give way to the other, and hear that the key is running.
+      await Promise.allSettled(keys.flatMap((key) => [fresh(key), old(key)]))
+      expect([await fresh('after'), await old('after'), await fresh('before')]).toEqual(['new', 'new', 'old'])
+      for (const key of keys) expect(await old(key)).toBe(await fresh(key))
+      expect(runs.toSorted()).toEqual(['after', 'before', ...keys].toSorted())
+    },
+  )
+}
