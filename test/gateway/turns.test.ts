@@ -1,5 +1,6 @@
 /** Gateways with two tenant settings on one store. Its clock stands still, so nothing here can depend on time. */
 import { expect, onTestFinished, test } from 'vitest'
+import { noteTenant } from '../../src/engine/storage/notes.js'
 import { loadSettings } from '../../src/gateway/config.js'
 import { startGateway } from '../../src/gateway/gateway.js'
 import { openMemory } from '../../src/index.js'
@@ -83,4 +84,15 @@ test('under a steady setting, a key costs its two writes and nothing else', asyn
   calls.length = 0
   await pay('b')
   expect(calls).toEqual(['insert b', 'swap b'])
+})
+
+test('once the store has lost the note, the gateway serves on, and its next key holds the setting again', async () => {
+  const { start, store } = await fleet()
+  const pay = await start(OLD)
+  await pay('a')
+  const { row } = await store.get({ tenant: noteTenant('gateway'), key: 'tenants' })
+  await store.swap({ ...row, lifetime: 0, raisesFence: true }, row.revision)
+  await store.purge(10)
+  expect(await pay('b')).toBe('run')
+  await expect(start({ tenant: 'fixed:new' })).rejects.toThrow('--previous-tenant fixed:old')
 })

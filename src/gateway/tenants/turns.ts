@@ -55,12 +55,16 @@ export class Turns {
   async confirm(fence: number | undefined): Promise<Refusal | undefined> {
     try {
       if (await this.isInUse.at(fence)) return undefined
+      if (this.standing === 'serving') this.standing = 'waiting'
+      const refusal = await this.take()
+      if (refusal) return refusal
+      // The claim was made outside the turn. That is harmless only with no other setting, as after a loss of the note.
+      const { namings } = await readHistory(this.engine.tools.records)
+      const isAlone = this.rules.isInUse(namings) && this.rules.ofThisService(namings).length === 1
+      return isAlone ? undefined : REFUSALS.unavailable
     } catch {
       return REFUSALS.unavailable
     }
-    if (this.standing === 'serving') this.standing = 'waiting'
-    // Even if the turn comes back now, the claim was made outside it.
-    return (await this.take()) ?? REFUSALS.unavailable
   }
 
   private async register(): Promise<void> {
@@ -75,8 +79,10 @@ export class Turns {
       if (this.standing === 'unregistered') await this.register()
       let { namings } = await updateHistory(records, (history, now) => {
         const isTooSoon = this.hadTurn && now < rules.lastChange(history.namings) + LEAST_TURN_MS
-        const wouldMissKeys = rules.ofThisService(history.namings).some((other) => rules.isStrange(other))
-        return isTooSoon || wouldMissKeys ? history : { ...history, namings: rules.takeOver(history.namings, now) }
+        const own = rules.ofThisService(history.namings)
+        if (isTooSoon || own.some((other) => rules.isStrange(other))) return history
+        // If the store has lost the note, any key that it still has may be this setting's.
+        return { ...history, namings: rules.takeOver(history.namings, own.length === 0 ? 0 : now) }
       })
       if (rules.hasTakenOver(namings) && !rules.isInUse(namings)) ({ namings } = await finishEndings(records, rules))
       if (!rules.isInUse(namings)) return this.standDown()
