@@ -59,18 +59,20 @@ export async function withDrizzle<Client>(
   checkOrm('withDrizzle', db, 'execute', options)
   const { isolationLevel } = options
   const root = db as unknown as Executor
-  await db.transaction(async (tx) => {
-    if ((tx as Executor).session !== root.session) return
-    throw new TypeError('withDrizzle needs a database on a pool: on one connection, transactions would mix')
-  })
   return join<Client>(store, {
     pool: root.$client,
-    poolSize: poolSizeOf('withDrizzle', options, sizeOf(root.$client)),
+    // It is read after the first transaction, so a database with no pool is refused for that, and not asked for a size.
+    get poolSize() {
+      return poolSizeOf('withDrizzle', options, sizeOf(root.$client))
+    },
     async transact(inside, assertOpen, send) {
       const own = new Set<string>()
       let connection: Connection | undefined
       const lend = (client: Client): Promise<void> => {
         const tx = client as Executor
+        if (tx.session === root.session) {
+          throw new TypeError('withDrizzle needs a database on a pool: on one connection, transactions would mix')
+        }
         connection = tx.session.client
         // Drizzle has no listener for this, so a connection that breaks while the work waits would end the process.
         connection.on?.('error', ignore)
