@@ -11,13 +11,13 @@ import {
   isWrapper,
   mayStart,
   NodeRequest,
+  OwnResponse,
   Pass,
   parsedOrCopied,
   prepare,
   type RouteOptions,
   RoutesGuard,
   Run,
-  SharedResponse,
   send,
 } from './kit/index.js'
 
@@ -80,7 +80,7 @@ function wrap(begin: Begin<Request>, handlers: Chain): RequestHandler {
       .then((run) => {
         if (run instanceof Pass) runUnguarded(handlers, req, res, next)
         else if (!(run instanceof Run)) send(res, run)
-        else if (mayStart(run, res)) runGuarded(new SharedResponse(run, res), handlers, req, res, next)
+        else if (mayStart(run, res)) runGuarded(new OwnResponse(run, res), handlers, req, res, next)
       })
       .catch(next)
   }
@@ -92,7 +92,7 @@ function runUnguarded(chain: Chain, req: Request, res: Response, next: NextFunct
   else call(handler, req, res, (error) => (error ? next(error) : runUnguarded(rest, req, res, next)))
 }
 
-function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Response, next: NextFunction): void {
+function runGuarded(held: OwnResponse, chain: Chain, req: Request, res: Response, next: NextFunction): void {
   const { speakers, authorship, draft } = held
 
   /** The request leaves the guard, for an error handler or a later route. What they write is still held. */
@@ -100,7 +100,10 @@ function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Respo
     if (error && error !== 'route' && error !== 'router') await held.threw(error)
     else authorship.answered(undefined)
     if (!held.isOvertaken) held.handOver()
-    speakers.add().run(() => onward(error))
+    speakers.add().run(() => {
+      held.noteUse()
+      onward(error)
+    })
   }
 
   function runFrom(index: number): void {
@@ -115,7 +118,9 @@ function runGuarded(held: SharedResponse, chain: Chain, req: Request, res: Respo
       else if (error) void leave(next, error)
       else runFrom(index + 1)
     }
-    speaker.run(() => call(handler, req, speaker.view(res), onward))
+    // Middleware may still answer once it has passed the request on, so it cannot be given the draft.
+    const own = index === chain.length - 1 ? held.responseFor(speaker) : speaker.view(res)
+    speaker.run(() => call(handler, req, own as Response, onward))
   }
 
   // `render`, `sendFile` and `format` report there, with statuses that the handler never chose.

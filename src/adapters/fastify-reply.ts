@@ -83,7 +83,7 @@ export class SharedReply extends SharedResponse {
     this.watchAnswersOn(real)
   }
 
-  protected override noteCall(method: PropertyKey, args: readonly unknown[]): void {
+  override noteCall(method: PropertyKey, args: readonly unknown[]): void {
     this.markUncertainUnlessInView()
     if (method === 'send') noteSend(this.authorship, this.draft.statusCode, args[0])
     super.noteCall(method, args)

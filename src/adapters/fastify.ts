@@ -1,5 +1,3 @@
-import type { IncomingMessage } from 'node:http'
-import type { Readable } from 'node:stream'
 import type {
   FastifyInstance,
   FastifyReply,
@@ -14,7 +12,7 @@ import {
   AppGuard,
   type AppOptions,
   asWrapper,
-  Collector,
+  BodyCopy,
   checkHandlers,
   chunkPacer,
   type Guard,
@@ -52,24 +50,8 @@ type Guarded = RouteShorthandOptions & { handler: (request: FastifyRequest, repl
 class Notes {
   held: HeldReply | undefined
   answer: StoredResponse | undefined
-  private readonly payload: Readable | undefined
-  private readonly overheard = new Collector()
 
-  constructor(raw: IncomingMessage, payload: Readable, limit: number) {
-    this.payload = payload.readableDidRead ? undefined : payload
-    const pace = raw.headers['transfer-encoding'] ? chunkPacer(raw) : undefined
-    // Unlike `on`, this does not start the flow: it only overhears the parser.
-    payload.prependListener('data', (data: Buffer | string) => {
-      const chunk = typeof data === 'string' ? Buffer.from(data, payload.readableEncoding ?? 'utf8') : data
-      if (this.overheard.size <= limit) this.overheard.add(chunk)
-      pace?.()
-    })
-  }
-
-  /** Undefined unless all of it was overheard. */
-  get rawBody(): Buffer | undefined {
-    return this.payload?.readableEnded ? this.overheard.bytes : undefined
-  }
+  constructor(readonly body: BodyCopy) {}
 }
 
 const NOTES = Symbol('unavez.notes')
@@ -77,7 +59,8 @@ type Noted = { [NOTES]?: Notes }
 
 function notingHook(limit: number): preParsingHookHandler {
   const hook: preParsingHookHandler = (request, _reply, payload, done) => {
-    ;(request as Noted)[NOTES] = new Notes(request.raw, payload, limit)
+    const pace = request.raw.headers['transfer-encoding'] ? chunkPacer(request.raw) : undefined
+    ;(request as Noted)[NOTES] = new Notes(new BodyCopy(payload, limit, pace))
     done(null, payload)
   }
   return Object.defineProperty(hook, 'name', { value: HOOK_NAME })
@@ -166,8 +149,8 @@ export function idempotent<Types extends RouteGenericInterface = RouteGenericInt
         throw new Error('unavez lost its hooks on this route: pass your own hooks to idempotent(), beside `handler`')
       if (isSafeMethod(request.method)) return runUnguarded(this, request, reply)
 
-      const { rawBody } = notes
-      const translated = new NodeRequest(request.raw, rawBody ? { rawBody } : request, request.originalUrl, reply.raw)
+      const translated = new NodeRequest(request.raw, notes.body.whole ?? request, request.originalUrl, reply.raw)
+      notes.body.drop()
       const run = await begin(request, translated, request.routeOptions.url)
       if (run instanceof Pass) return runUnguarded(this, request, reply)
       if (!(run instanceof Run)) {

@@ -9,12 +9,12 @@ import {
   isWrapper,
   mayStart,
   NodeRequest,
+  OwnResponse,
   type Parsed,
   Pass,
   prepare,
   type RouteOptions,
   Run,
-  SharedResponse,
   send,
 } from './kit/index.js'
 
@@ -55,7 +55,7 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
   }
   if (isWrapper(handler)) return handler as (req: Req, res: Res) => Promise<void>
 
-  async function runGuarded(held: SharedResponse, req: Req, res: Res): Promise<void> {
+  async function runGuarded(held: OwnResponse, req: Req, res: Res): Promise<void> {
     try {
       await handler(req, res)
     } catch (error) {
@@ -76,9 +76,10 @@ export function idempotent<Req extends IncomingMessage, Res extends ServerRespon
       return onError(error, req, res)
     }
     if (!mayStart(run, res)) return
-    const held = new SharedResponse(run, res)
+    const held = new OwnResponse(run, res)
     const speaker = held.speakers.add()
-    await speaker.run(() => runGuarded(held, req, speaker.view(res)))
+    const own = held.responseFor(speaker) as Res
+    await speaker.run(() => runGuarded(held, req, own))
   })
 }
 

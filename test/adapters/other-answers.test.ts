@@ -124,6 +124,39 @@ test('middleware that has refused a request cannot start its handler afterwards'
   expect(pay).not.toHaveBeenCalled()
 })
 
+test("a 429 that the app's own res.json throws, once the handler has paid, does not free the key", async () => {
+  const pay = vi.fn()
+  const app = quietExpress().post('/', forExpress(newGuard().guard, options, expressPay(pay)))
+  app.response.json = () => {
+    throw createError(429)
+  }
+  const url = await urlOf(app)
+  const [first, retry] = [await post(url, 'k'), await post(url, 'k')]
+  expect({ first: first.status, retry: retry.status, runs: pay.mock.calls.length }).toEqual({
+    first: 429,
+    retry: 409,
+    runs: 1,
+  })
+})
+
+test("a timer's answer that middleware is still holding back does not get the handler's status", async () => {
+  const { guard, finished } = newGuard()
+  const [paying, provider] = [latch(), latch()]
+  const slowTimer = (_req, res, next) => {
+    const { end } = res
+    res.end = (...args) => finished.then(() => setImmediate(() => end.apply(res, args)))
+    paying.then(() => provider.open(void res.status(503).end('busy')))
+    next()
+  }
+  const pay = expressPay(() => paying.open() ?? provider)
+  const url = await urlOf(express().post('/', slowTimer, forExpress(guard, options, pay)))
+  expect(await post(url, 'k')).toMatchObject({
+    status: 503,
+    text: 'busy',
+    headers: { 'idempotency-status': 'unknown' },
+  })
+})
+
 const pool = new AsyncResource('pool')
 const UNSURE = {
   'outer code that the handler has set off'(guard, pay) {

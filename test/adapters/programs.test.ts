@@ -4,6 +4,7 @@ import { AsyncResource } from 'node:async_hooks'
 import { randomUUID } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { Readable } from 'node:stream'
+import { types } from 'node:util'
 import { gunzipSync } from 'node:zlib'
 import serverlessExpress from '@codegenie/serverless-express'
 import compression from 'compression'
@@ -79,6 +80,47 @@ describe.each([
     ['with a pipe', [], [(_req, res) => query(() => Readable.from(['{"id"', ':1}']).pipe(res.status(201)))]],
     ['and then calls next', [], [(req, res, next) => next(void pay(req, res))]],
   ])('a handler that answers %s', async (_how, outer, inner) => expectReplayed(await start(outer, ...inner)))
+
+  test("the handler's response is a plain one, behind a parser too", async () => {
+    const handler = (_req, res) => res.status(201).json({ isProxy: types.isProxy(res), isApps: res.app !== undefined })
+    await expectReplayed(await start([], express.json(), handler), { json: { isProxy: false, isApps: true } })
+  })
+
+  test('a cookie that is set through req.res joins those of the handler', async () => {
+    const handler = (req, res) => {
+      res.cookie('own', '1')
+      req.res.cookie('session', '2')
+      pay(req, res)
+    }
+    const { first } = await expectReplayed(await start([], handler))
+    expect(first.headers['set-cookie']).toEqual(['own=1; Path=/', 'session=2; Path=/'])
+  })
+
+  test('the handler sees what earlier code has put on the response, and a logger what the handler has', async () => {
+    const [mark, logged] = [Symbol('mark'), latch()]
+    const earlier = middleware((res) => {
+      Object.assign(res, { plain: 1, [mark]: 2 }).locals.local = 3
+      Object.defineProperty(res, 'hidden', { value: 4 })
+      res.on('finish', () => logged.open(res.payoutId))
+    })
+    const handler = (_req, res) => {
+      res.payoutId = 7
+      res.json([res.plain, res[mark], res.locals.local, res.hidden])
+    }
+    await expectReplayed(await start([earlier], handler), { json: [1, 2, 3, 4] })
+    expect(await logged).toBe(7)
+  })
+
+  test('an outer helper and the error handler see what the handler has put on its response', async () => {
+    const report = (res) => res.status(201).json({ id: res.payoutId })
+    const withHelper = middleware((res) => Object.assign(res, { report: () => report(res) }))
+    await expectReplayed(await start([withHelper], (_req, res) => Object.assign(res, { payoutId: 1 }).report()))
+
+    const fail = (_req, res, next) => next(Object.assign(res, { payoutId: 1 }) && new Error('down'))
+    const app = express().post('/', forExpress(guard, options, fail))
+    const { url } = await serve(app.use((_error, _req, res, _next) => report(res)))
+    expect(await post(url, randomUUID())).toMatchObject({ text: PAID.text })
+  })
 
   test('a later route answers for a handler that passed the request on', async () => {
     const route = forExpress(guard, options, (_req, _res, next) => next())

@@ -8,6 +8,8 @@ interface DraftReader {
   onData(bytes: Buffer): boolean
   /** The writer wants its head to leave before the body. */
   onFlush(): void
+  /** The writer is about to give its whole answer, through a method of its framework. */
+  onAnswer(): void
   onEnd(): void
   onDestroy(error: Error | undefined): void
 }
@@ -103,6 +105,10 @@ export class Draft extends ServerResponse {
   override destroy(error?: Error): this {
     this.reader.onDestroy(error)
     return this
+  }
+
+  noteAnswer(): void {
+    this.reader.onAnswer()
   }
 
   /** Tells the handler's listeners that the exchange is over. */

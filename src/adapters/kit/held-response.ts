@@ -130,6 +130,11 @@ export class HeldResponse {
   }
 
   /** @internal */
+  onAnswer(): void {
+    this.authorship.answered(this.status)
+  }
+
+  /** @internal */
   onEnd(): void {
     if (this.isStreaming) this.saveStreamed()
     else if (this.phase === 'passing') this.onWire(() => this.endOnWire())

@@ -13,6 +13,7 @@ export { HeldResponse, mayStart, send } from './held-response.js'
 export { divide, watchMember } from './members.js'
 export { BodyCopy, NodeRequest, type Parsed, parsedOrCopied } from './node-request.js'
 export { type Middleware, runOnion } from './onion.js'
+export { OwnResponse } from './own-response.js'
 export {
   asWrapper,
   type Begin,

@@ -2,6 +2,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
 import type { Socket } from 'node:net'
+import type { Readable } from 'node:stream'
 import { mediaTypeOf } from '../../fingerprint/request.js'
 import { Collector, chunkPacer, Intake, type MakeRoom } from '../../http/memory/collector.js'
 import type { BodyReading, GuardedRequest } from '../../http/route.js'
@@ -165,30 +166,40 @@ const COPIED = Symbol('unavez.copied')
 type Marked = { [COPIED]?: Parsed }
 
 /**
- * A copy of the bytes that a parser reads. When a whole app is guarded, its parsers come before the guard, and what they
+ * A copy of the bytes that a parser reads. In Fastify and in a whole app, parsers come before the guard, and what they
  * make cannot be compared as well: large numbers are rounded, uploads lie elsewhere, and validators fill in defaults.
  */
 export class BodyCopy {
   private copy: Collector | undefined
 
   constructor(
-    private readonly raw: IncomingMessage,
+    private readonly stream: Readable,
     limit: number,
+    onChunk?: () => void,
   ) {
-    if (raw.readableDidRead) return
+    if (stream.readableDidRead) return
     this.copy = new Collector()
     // A listener for 'data' would start the flow, and the parser would miss the beginning.
-    const { emit } = raw
+    const { emit } = stream
     const copying = (name: string, ...args: unknown[]): boolean => {
-      if (name === 'data' && this.copy && this.copy.size <= limit) this.copy.add(this.bytesOf(args[0]))
-      return Reflect.apply(emit, raw, [name, ...args])
+      if (name === 'data') {
+        if (this.copy && this.copy.size <= limit) this.copy.add(this.bytesOf(args[0]))
+        onChunk?.()
+      }
+      return Reflect.apply(emit, stream, [name, ...args])
     }
-    raw.emit = copying
+    stream.emit = copying
   }
 
-  /** Leaves the copy for `parsedOrCopied`, if it is whole. */
+  /** Undefined unless all of the body was copied. */
+  get whole(): Parsed | undefined {
+    return this.copy && this.stream.readableEnded ? { rawBody: this.copy.bytes } : undefined
+  }
+
+  /** Leaves the copy for `parsedOrCopied`. */
   keep(): void {
-    if (this.copy && this.raw.readableEnded) (this.raw as Marked)[COPIED] = { rawBody: this.copy.bytes }
+    const { whole } = this
+    if (whole) (this.stream as Marked)[COPIED] = whole
     this.drop()
   }
 
@@ -197,7 +208,7 @@ export class BodyCopy {
   }
 
   private bytesOf(data: unknown): Buffer {
-    return typeof data === 'string' ? Buffer.from(data, this.raw.readableEncoding ?? 'utf8') : (data as Buffer)
+    return typeof data === 'string' ? Buffer.from(data, this.stream.readableEncoding ?? 'utf8') : (data as Buffer)
   }
 }
 

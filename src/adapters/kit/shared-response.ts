@@ -8,36 +8,41 @@ type Method = (...args: unknown[]) => unknown
 type Methods = Record<string, Method>
 
 const SENDING = ['writeHead', 'flushHeaders', 'write', 'end']
-const METHODS = [
-  ...SENDING,
-  ...['setHeader', 'appendHeader', 'removeHeader', 'addTrailers', 'destroy', 'cork', 'uncork'],
-  ...['getHeader', 'getHeaders', 'getHeaderNames', 'getRawHeaderNames', 'hasHeader'],
+/** Any answer starts with one of these, or with a status. */
+const WRITING = [...SENDING, 'setHeader', 'appendHeader', 'removeHeader', 'getHeader']
+const OTHER_METHODS = [
+  ...['addTrailers', 'destroy', 'cork', 'uncork', 'getHeaders', 'getHeaderNames', 'getRawHeaderNames', 'hasHeader'],
   ...['on', 'once', 'addListener', 'prependListener', 'off', 'removeListener', 'listenerCount', 'emit'],
 ]
 /** Only Node writes these, and it means the real response. */
 const STATE = ['writableEnded', 'writableFinished', 'destroyed', 'closed', '_closed', 'socket', 'stream']
 /** Only Node emits these, and it means the real response. */
 const CONNECTION_EVENTS = new Set<unknown>(['close', 'finish', 'prefinish', 'drain', 'timeout', 'socket'])
-/** With one of these the handler gives its whole answer, in Node, Express or Fastify. */
-const ANSWERING = new Set<PropertyKey>(['end', 'send', 'json', 'jsonp'])
+/** With one of these the handler gives its whole answer, in Express or Fastify. */
+export const ANSWERING = ['send', 'json', 'jsonp']
 
 /**
  * A held response for a framework whose handler shares one `res` with all other code. Its members lead to the draft
  * for whoever speaks for the work, and to the real response for anybody else.
  */
 export class SharedResponse extends HeldResponse {
-  readonly speakers = new Speakers((method, args) => this.noteCall(method, args))
+  readonly speakers: Speakers = new Speakers(this)
+  /** False while only the members that start an answer are divided. */
+  protected isShared = false
   private handedOver = false
   private othersAnswered = false
 
-  constructor(run: Run, res: ServerResponse, outer?: OuterHeaders) {
+  /** If `isLazy`, the other members are left alone until the work first uses the real response. */
+  constructor(run: Run, res: ServerResponse, outer?: OuterHeaders, isLazy = false) {
     super(run, res, outer)
     this.own.front = res
-    // Redefining a member turns `res` into a hash table. Until then, V8 copies its whole layout for each new member.
-    this.divideState()
-    this.routeMethods()
+    // Other code sees that the handler has begun to answer, as it would with no guard, and so keeps quiet.
+    const hasBegun = (): boolean => this.own.headersSent && this.phase === 'drafting' && !this.othersAnswered
+    divide(res, this.own, ['headersSent'], () => this.isDraft() || hasBegun(), never)
+    divide(res, this.own, ['statusCode'], () => this.isDraft())
+    this.routeMethods(WRITING)
     this.watchAnswersOn(res)
-    divide(res, this.own, ['statusCode', 'statusMessage'], () => this.isDraft())
+    if (!isLazy) this.share()
   }
 
   /** Whether somebody else's answer has gone to the caller. The handler's can then only be saved. */
@@ -66,7 +71,30 @@ export class SharedResponse extends HeldResponse {
     return this.othersAnswered || this.res.headersSent
   }
 
+  /** Divides the rest of the real response, so that the work can use all of it. */
+  protected share(): void {
+    if (this.isShared) return
+    this.isShared = true
+    const { res, own } = this
+    divide(res, own, STATE, () => this.isDraft(), never)
+    // A server that is closing drops each connection whose response is `finished`, so it must not see the draft's.
+    divide(res, own, ['finished'], () => this.speakers.isWorkSpeaking, never)
+    divide(res, own, ['statusMessage'], () => this.isDraft())
+    this.routeMethods(OTHER_METHODS)
+  }
+
+  /** Code inside the guard is about to use the real response. */
+  noteUse(): void {
+    this.share()
+  }
+
   private isDraft(): boolean {
+    const isDraft = this.isForDraft()
+    if (isDraft) this.share()
+    return isDraft
+  }
+
+  private isForDraft(): boolean {
     const { own, phase } = this
     if (this.speakers.isWorkSpeaking) return true
     if (this.speakers.isOutside) return false
@@ -76,11 +104,11 @@ export class SharedResponse extends HeldResponse {
   }
 
   /** Notes the handler's status before any wrapper of the method can change it. */
-  protected noteCall(method: PropertyKey, args: readonly unknown[]): void {
+  noteCall(method: PropertyKey, args: readonly unknown[]): void {
     this.markUncertainUnlessInView()
     if (method === 'writeHead') this.authorship.answered(Number(args[0]))
-    if (!ANSWERING.has(method)) return
-    this.authorship.answered(this.own.headStatus ?? this.own.statusCode)
+    if (method !== 'end' && !ANSWERING.includes(method as string)) return
+    this.onAnswer()
     // A wrapper may finish the answer later, from a callback that has lost the context.
     if (!this.othersAnswered) this.handOver()
   }
@@ -93,7 +121,7 @@ export class SharedResponse extends HeldResponse {
   /** A view hears only direct calls. This also hears a helper such as `res.ok`, which uses the real object. */
   protected watchAnswersOn(target: object): void {
     const slots: Methods = {}
-    for (const name of ['send', 'json', 'jsonp']) {
+    for (const name of ANSWERING) {
       const method = (target as Methods)[name]
       if (!method) continue
       const noteCall = (args: unknown[]): void => void (this.speakers.isWorkSpeaking && this.noteCall(name, args))
@@ -107,11 +135,11 @@ export class SharedResponse extends HeldResponse {
   }
 
   /** Each side has its own slot for a method, so that a wrapper inside the guard sees only the handler's answer. */
-  private routeMethods(): void {
+  private routeMethods(names: readonly string[]): void {
     const { res } = this
     const draft = this.own as unknown as Methods
     const routes: Methods = {}
-    for (const name of METHODS) {
+    for (const name of names) {
       const real = (res as unknown as Methods)[name]
       if (!real) continue
       const route: Method = (...args) => {
@@ -131,17 +159,6 @@ export class SharedResponse extends HeldResponse {
     divideMethods(res, routes, () => this.isDraft())
   }
 
-  private divideState(): void {
-    const { res, own } = this
-    const never = (): boolean => false
-    divide(res, own, STATE, () => this.isDraft(), never)
-    // Other code sees that the handler has begun to answer, as it would with no guard, and so keeps quiet.
-    const hasBegun = (): boolean => own.headersSent && this.phase === 'drafting' && !this.othersAnswered
-    divide(res, own, ['headersSent'], () => this.isDraft() || hasBegun(), never)
-    // A server that is closing drops each connection whose response is `finished`, so it must not see the draft's.
-    divide(res, own, ['finished'], () => this.speakers.isWorkSpeaking, never)
-  }
-
   private noteOthersAnswer(): void {
     if (this.othersAnswered || this.phase === 'over' || this.phase === 'passing') return
     this.othersAnswered = true
@@ -149,4 +166,8 @@ export class SharedResponse extends HeldResponse {
     const { marks } = this.run
     if (!this.res.headersSent) for (const name in marks) this.res.setHeader(name, marks[name] ?? '')
   }
+}
+
+function never(): boolean {
+  return false
 }

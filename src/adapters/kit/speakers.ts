@@ -6,8 +6,11 @@ const context = new AsyncLocalStorage<Speaker | Speakers>()
 /** Where frameworks keep one response object inside another. */
 const NESTED = new Set<PropertyKey>(['raw', 'res', 'response'])
 
-/** Hears each method that a speaker calls through one of its views, before the call. */
-type CallListener = (method: PropertyKey, args: readonly unknown[]) => void
+/** Hears what speakers do through their views, before it is done. */
+interface ViewListener {
+  noteUse(): void
+  noteCall(method: PropertyKey, args: readonly unknown[]): void
+}
 
 /**
  * Tells who is using an object that the handler shares with other code, such as Express's `res`. Each function inside
@@ -18,7 +21,7 @@ export class Speakers {
   isInView = false
   private readonly all: Speaker[] = []
 
-  constructor(readonly onCall?: CallListener) {}
+  constructor(readonly listener?: ViewListener) {}
 
   /** The speaker whose code is running, of whichever request. */
   static get current(): Speaker | undefined {
@@ -94,11 +97,16 @@ export class Speaker {
     // A Fetch `Response` is a value, not a place to write to.
     if (NESTED.has(name) && value instanceof Object && !('bodyUsed' in value)) return this.view(value)
     if (typeof value !== 'function' || name === 'constructor' || name === 'app') return value
-    return new Proxy(value, {
+    return this.viewOfMethod(target, name, value)
+  }
+
+  /** A stand-in for one method of `target`, every call of which is this speaker's. */
+  viewOfMethod(target: object, name: PropertyKey, method: CallableFunction): CallableFunction {
+    return new Proxy(method, {
       apply: (_method, receiver, args) =>
         this.enter(() => {
-          if (this.group.isWorkSpeaking) this.group.onCall?.(name, args)
-          const result = Reflect.apply(value, receiver, args)
+          if (this.group.isWorkSpeaking) this.group.listener?.noteCall(name, args)
+          const result = Reflect.apply(method, receiver, args)
           return result === target ? this.view(target) : result
         }),
     })
@@ -108,6 +116,7 @@ export class Speaker {
   private enter<Result>(action: () => Result): Result {
     const { current } = Speakers
     const { group } = this
+    group.listener?.noteUse()
     const wasInView = group.isInView
     group.isInView = true
     try {
