@@ -36,6 +36,9 @@ export class SharedResponse extends HeldResponse {
   constructor(run: Run, res: ServerResponse, outer?: OuterHeaders, isLazy = false) {
     super(run, res, outer)
     this.own.front = res
+    // A server that is closing drops each connection whose response is `finished`, so it must not see the draft's.
+    // This comes first: redefining a member turns `res` into a hash table. Until then, V8 copies its layout for each new one.
+    divide(res, this.own, ['finished'], () => this.speakers.isWorkSpeaking, never)
     // Other code sees that the handler has begun to answer, as it would with no guard, and so keeps quiet.
     const hasBegun = (): boolean => this.own.headersSent && this.phase === 'drafting' && !this.othersAnswered
     divide(res, this.own, ['headersSent'], () => this.isDraft() || hasBegun(), never)
@@ -77,8 +80,6 @@ export class SharedResponse extends HeldResponse {
     this.isShared = true
     const { res, own } = this
     divide(res, own, STATE, () => this.isDraft(), never)
-    // A server that is closing drops each connection whose response is `finished`, so it must not see the draft's.
-    divide(res, own, ['finished'], () => this.speakers.isWorkSpeaking, never)
     divide(res, own, ['statusMessage'], () => this.isDraft())
     this.routeMethods(OTHER_METHODS)
   }
