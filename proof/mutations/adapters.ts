@@ -62,7 +62,7 @@ export const mutations = [
     name: "a replay given before a Hono route's declared checks",
     file: 'adapters/hono.ts',
     right: 'isExempt ? [] : checksAmong(own, later)',
-    wrong: '[]',
+    wrong: '[] as object[]',
     caughtBy: generated('each shape of route in a whole app on Hono 5'),
   },
   {
