@@ -117,6 +117,7 @@ test('a payment that a person wrongly freed under 0.2.0 is not sent again', LONG
   const released = await releasedVersion('0.2.0')
   const { api, keys, worksheet, upgrade, expectPaidOnce } = await paymentsInDoubt(released)
   await api.servers[0].process.kill()
+  await unavez(['store', 'init', '--store', api.keysUrl])
   const verdict = ['--step', 'provider', '--not-executed', '--force', '--reason', 'The provider does not know the id.']
   for (const { tenant, key } of (await worksheet()).filter(({ step }) => step))
     await keys('resolve', key.replace(/^'/, ''), '--tenant', tenant, ...verdict)

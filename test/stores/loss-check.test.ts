@@ -251,7 +251,7 @@ describe.skipIf(!isInstalled('mongodb'))('MongoDB', LONG, () => {
     onTestFinished(cleanUp)
     const link = await linkThatCanPause(set.servers[0].port)
     takeOverHeartbeats()
-    const store = await opened(`mongodb://127.0.0.1:${link.port}/payments?directConnection=true`)
+    const store = await opened(`mongodb://127.0.0.1:${link.port}/payments?directConnection=true`, { create: true })
     const goBack = await backUp(set)
     await pay(store, 'paid')
     // The witness of a batch that fails is not used again.
