@@ -48,8 +48,13 @@ class ExpressVisit extends Visit<Request, RequestHandler> {
   /** Called by Express in place of `handler`, which is the layer's own function. */
   call(layer: RouteLayer, handler: RequestHandler, req: Request, res: Response, next: NextFunction): unknown {
     if (this.refusal) return next(this.refusal)
-    const guarded = layer === this.last ? this.guard(handler, res.writableEnded && res.statusCode < 300) : undefined
-    return (guarded ?? handler)(req, res, next)
+    if (layer !== this.last) return handler(req, res, next)
+    const watched: RequestHandler = (request, response, onward) =>
+      handler(request, response, (error?: unknown) => {
+        if ((!error || error === 'route' || error === 'router') && !response.headersSent) this.notePassedOn()
+        onward(error)
+      })
+    return (this.guard(handler, watched, res.writableEnded && res.statusCode < 300) ?? handler)(req, res, next)
   }
 
   private onRoute(route: ExpressRoute | undefined): void {
@@ -69,8 +74,8 @@ class ExpressVisit extends Visit<Request, RequestHandler> {
         const takesRequest = layer.route && layersFor(layer.route, req.method).length > 0 && matches(layer, req.path)
         return takesRequest ? [shapeOf(layer.route, req.method)] : []
       })
-    const isOnTheWay = isOnlyOnTheWay(shape, laterRoutes)
     const [pattern, functions] = [nameOf(route, mountPath), functionsOf(layers)]
+    const isOnTheWay = isOnlyOnTheWay(shape, functions, laterRoutes)
     try {
       this.app.admitRoute(req.method, pattern, functions, isOnTheWay)
     } catch (error) {

@@ -6,10 +6,11 @@ import { type AppGuard, isSafeMethod } from './kit/index.js'
 /** The name of the hook that `idempotent()` adds to a route. A name is all that Fastify's bound copy of a hook keeps. */
 export const HOOK_NAME = 'unavez.notes'
 
-const EARLIER_HOOKS = ['onRequest', 'preParsing', 'preValidation', 'preHandler'] as const
+/** The hooks that run for a replay too. */
+const OUTER_HOOKS = ['onRequest', 'preParsing', 'preValidation', 'preHandler', 'onSend', 'onResponse'] as const
 
 type Hook = { readonly name: string }
-type HookLists = Record<(typeof EARLIER_HOOKS)[number] | 'onRoute', Hook[]>
+type HookLists = Record<(typeof OUTER_HOOKS)[number] | 'onRoute', Hook[]>
 type Hooks = Pick<RouteShorthandOptions, 'preParsing' | 'onError' | 'onSend'>
 type Handler = (request: FastifyRequest, reply: FastifyReply) => unknown
 type Wrap = (app: AppGuard<FastifyRequest>, route: Hooks & { handler: Handler }) => Hooks & { handler: Handler }
@@ -19,7 +20,7 @@ interface Written {
   readonly server: object
   readonly methods: readonly string[]
   readonly url: string
-  /** Its own hooks that come before its handler. */
+  /** Its own hooks that run for a replay too. */
   readonly hooks: readonly Hook[]
 }
 
@@ -43,7 +44,7 @@ function routesOf(instance: object & { [WRITTEN]?: Written[] }): readonly Writte
   const routes: Written[] = []
   instance[WRITTEN] = routes
   internalOf<HookLists>(instance, 'fastify.hooks').onRoute.unshift(function note(this: object, route: RouteOptions) {
-    const hooks = EARLIER_HOOKS.flatMap((name): Hook | Hook[] => route[name] ?? [])
+    const hooks = OUTER_HOOKS.flatMap((name): Hook | Hook[] => route[name] ?? [])
     const written = { server: this, methods: [route.method].flat(), url: route.url, hooks }
     routes.push(written)
     Object.assign(route, { config: { ...route.config, [WRITTEN]: written } })
@@ -90,7 +91,7 @@ function wrapOnce(request: FastifyRequest, wrap: Wrap): void {
 /** For a route that was added before unavez saw its app. No copy is declared. The plug-ins' hooks come first in each list. */
 function copiedHooksOf(context: Context, server: object): Hook[] {
   const shared = internalOf<HookLists>(server, 'fastify.hooks')
-  return EARLIER_HOOKS.flatMap((name): Hook[] => context[name]?.slice(shared[name].length) ?? [])
+  return OUTER_HOOKS.flatMap((name): Hook[] => context[name]?.slice(shared[name].length) ?? [])
 }
 
 function hasOwnWrapper(hooks: readonly Hook[]): boolean {

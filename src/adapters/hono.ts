@@ -89,8 +89,7 @@ function checksAmong(own: Matched, later: readonly Matched[]): object[] {
   const wrapper = later.findIndex((one) => isOfRoute(one) && isWrapper(one.handler))
   const last = wrapper < 0 ? later.findLastIndex(isOfRoute) : wrapper
   const functions = later.slice(0, route ? last + 1 : undefined).map(({ handler }) => handler)
-  const beforeLast = later.findIndex(isOfRoute) < last ? last : 0
-  return functions.slice(0, Math.max(beforeLast, functions.findLastIndex(isDeclared) + 1))
+  return functions.slice(0, Math.max(last, functions.findLastIndex(isDeclared) + 1))
 }
 
 /** Whether the request is sure to meet another wrapper before any handler. That one then guards it, with its options. */

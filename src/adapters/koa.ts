@@ -157,8 +157,13 @@ class KoaVisit extends Visit<Context, Middleware> {
     const stack = functionsOf(layer)
     const isAnswered = this.ctx.body !== undefined
     if (standIn === stack[0]) this.isForGuard = this.reach(this.nameOf(layer), originalsOf(layer), isAnswered)
-    const guarded = this.isForGuard && standIn === stack.at(-1) ? this.guard(handler, isAnswered) : undefined
-    return (guarded ?? handler)(ctx, next)
+    if (!this.isForGuard || standIn !== stack.at(-1)) return handler(ctx, next)
+    const watched: Middleware = (context, onward) =>
+      handler(context, () => {
+        if (!(context.response as KoaResponse)._explicitStatus) this.notePassedOn()
+        return onward()
+      })
+    return (this.guard(handler, watched, isAnswered) ?? handler)(ctx, next)
   }
 
   /** A refusal is thrown in the router, before it calls anything. */
@@ -168,8 +173,9 @@ class KoaVisit extends Visit<Context, Middleware> {
     for (const [position, layer] of layers.entries()) {
       // The list still has what earlier routers matched.
       if (this.seen.has(layer) || isMiddleware(shapeOf(layer))) continue
-      const isOnTheWay = isOnlyOnTheWay(shapeOf(layer), () => layers.slice(position + 1).map(shapeOf))
-      this.app?.admitRoute(method, this.nameOf(layer), originalsOf(layer), isOnTheWay)
+      const functions = originalsOf(layer)
+      const isOnTheWay = isOnlyOnTheWay(shapeOf(layer), functions, () => layers.slice(position + 1).map(shapeOf))
+      this.app?.admitRoute(method, this.nameOf(layer), functions, isOnTheWay)
       this.seen.add(layer)
       // A router in a handler's place has routes of its own.
       if (isOnTheWay || 'router' in (layer.stack.at(-1) ?? {})) continue

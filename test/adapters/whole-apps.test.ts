@@ -73,7 +73,7 @@ describe('Fastify', () => {
     await expectWholeApp(url, watched)
   })
 
-  test.each(['onRequest', 'preParsing', 'preValidation'])(
+  test.each(['onRequest', 'preParsing', 'preValidation', 'onSend', 'onResponse'])(
     "a route's own %s hook must be declared too",
     async (name) => {
       const app = Fastify().post('/pay', { [name]: async () => {} }, pay)
@@ -108,7 +108,7 @@ describe('Koa', () => {
     const [app, router] = [new Koa(), new Router()]
     const { url } = await serve(app.use(router.routes()).callback())
     koa.guardRoutes(app, watched.guard, lineOptions)
-    addRoutes(router, watched.guard)
+    addRoutes(router, watched.guard, app)
     return { ...watched, url }
   }
 
@@ -129,18 +129,23 @@ describe('Koa', () => {
     ['a router', (router) => router.use(authenticate)],
     ['a route for all paths', (router) => router.all('/*rest', authenticate)],
     ['a route for all methods', (router) => router.all('/pay', authenticate)],
+    ['a route of its own', (router) => router.post('/:action', authenticate)],
   ])('authentication in %s comes before any replay', async (_name, addAuthentication) => {
     const { url } = await start((router) => addAuthentication(router).post('/pay', pay))
     expect(await asStranger(`${url}/pay`)).toEqual(KEPT_FROM_STRANGERS)
   })
 
-  test('what a second route answers is not replayed past the first', async () => {
-    const { url, faults } = await start((router) => router.post('/:action', authenticate).post('/pay', pay))
+  test.each([
+    ['a second route', (router) => router.post('/pay', pay)],
+    ['middleware', (_router, app) => app.use(pay)],
+  ])('what %s answers is not replayed past the first route', async (_name, addAnswer) => {
+    const undeclared = (ctx, next) => authenticate(ctx, next)
+    const { url, faults } = await start((router, _guard, app) => addAnswer(router.post('/:action', undeclared), app))
     expect({ ...(await asStranger(`${url}/pay`)), faults }).toEqual({
       own: 201,
       stranger: 409,
       replayed: false,
-      faults: [expect.stringContaining('POST /:action passes its requests on to POST /pay')],
+      faults: [expect.stringContaining('POST /:action passes its requests on unanswered')],
     })
   })
 
@@ -169,6 +174,19 @@ describe('Koa', () => {
     await twice(`${(await serve(app.callback())).url}/pay`)
     expect(faults).toEqual([expect.stringContaining('A POST under /pay was answered by middleware')])
   })
+})
+
+test.each([
+  ['undeclared', (check) => check, [500, 500]],
+  ['declared', hono.beforeReplay, [201, 403]],
+])("no replay passes by a Hono sub-app's check that is %s", async (_name, declare, expected) => {
+  const check = declare(async (c, next) => (c.req.header('role') === 'admin' ? next() : c.text('no', 403)))
+  const admin = new Hono().use(check).post('/refund', (c) => c.text('secret', 201))
+  const app = new Hono().use(hono.idempotent(watchedGuard().guard, { tenant })).route('/admin', admin)
+  app.onError((error, c) => c.text(error.message, 500))
+  const send = async (role) =>
+    (await app.request('/admin/refund', { method: 'POST', headers: { 'idempotency-key': 'k', role } })).status
+  expect([await send('admin'), await send('viewer')]).toEqual(expected)
 })
 
 test.each([

@@ -86,6 +86,11 @@ describe.each([
     ],
     ['in a route for all methods', (app) => app.all('/api/pay', authenticate).post('/api/pay', pay)],
     ['in a route for all POSTs', (app) => app.post(`/api/${wildcard}`, authenticate).post('/api/pay', pay)],
+    ['in a route of its own', (app) => app.post('/api/:action', authenticate).post('/api/pay', pay)],
+    [
+      'in a route before a router',
+      (app) => app.post(`/api/${wildcard}`, authenticate).use('/api', express.Router().post('/pay', pay)),
+    ],
   ])('authentication %s comes before any replay', async (_name, addRoutes) => {
     const { url, claims, faults } = await start(addRoutes)
     expect({ ...(await asStranger(`${url}/api/pay`)), claims, faults }).toEqual({
@@ -124,15 +129,19 @@ describe.each([
       expect(() => listen(options, own)).not.toThrow()
   })
 
-  test('what a second route answers is neither replayed past the first, nor run again', async () => {
+  test.each([
+    ['a second route', 'post'],
+    ['middleware', 'use'],
+  ])('what %s answers is neither replayed past the first route, nor run again', async (_name, method) => {
     const handler = vi.fn(pay)
-    const { url, faults } = await start((app) => app.post('/:action', authenticate).post('/pay', handler))
+    const undeclared = (req, res, next) => authenticate(req, res, next)
+    const { url, faults } = await start((app) => app.post('/:action', undeclared)[method]('/pay', handler))
     expect({ ...(await asStranger(`${url}/pay`)), runs: handler.mock.calls.length, faults }).toEqual({
       own: 201,
       stranger: 409,
       replayed: false,
       runs: 1,
-      faults: [expect.stringContaining('POST /:action passes its requests on to POST /pay')],
+      faults: [expect.stringContaining('POST /:action passes its requests on unanswered')],
     })
   })
 
@@ -225,6 +234,7 @@ describe.each([
       (app, guard) => {
         app
           .use('/rpc', pay)
+          .use('/checkout', (_req, res) => res.redirect(303, '/thanks'))
           .use('/hooks', pay)
           .use('/wrapped', idempotent(guard, { tenant }, pay))
         app
@@ -237,10 +247,12 @@ describe.each([
       },
       { skip: ['/hooks/*'] },
     )
-    for (const path of ['/rpc/customer-7', '/hooks/psp', '/wrapped', '/early', '/audited']) await twice(url + path)
+    for (const path of ['/rpc/customer-7', '/checkout', '/hooks/psp', '/wrapped', '/early', '/audited'])
+      await twice(url + path)
     expect({ faults, audits: audit.mock.calls.length }).toEqual({
       faults: [
         expect.stringContaining('A POST under /rpc was answered by middleware'),
+        expect.stringContaining('A POST under /checkout was answered by middleware'),
         expect.stringContaining('POST /early is answered before its guard starts'),
         expect.stringContaining('POST /audited is answered before its guard starts'),
       ],

@@ -36,7 +36,7 @@ export function refusalOf(route: string, earlier: readonly object[]): Error | un
   })
   if (undeclared.length === 0) return undefined
   return new Error(
-    `unavez refuses ${route}, because ${undeclared.join(' and ')} would run before its guard, on every retry. ` +
+    `unavez refuses ${route}, because ${undeclared.join(' and ')} would run outside its guard, on every retry. ` +
       'Declare a check that has no effect with beforeReplay(check), where it is made. ' +
       'Move anything that has an effect inside idempotent().',
   )
@@ -164,10 +164,15 @@ export function isBroad({ path, isForAllMethods }: RouteShape): boolean {
 }
 
 /**
- * Whether a route lies on the way to a narrower one, as `post('/api/*', authenticate)` does. All its functions then come
- * before that route's guard. `later` gives the later routes that match.
+ * Whether a route has no handler: it ends in a declared function, or lies on the way to a narrower route, as
+ * `post('/api/*', authenticate)` does. All its functions then come before the guard. `later` gives the later routes that match.
  */
-export function isOnlyOnTheWay(route: RouteShape, later: () => readonly RouteShape[]): boolean {
+export function isOnlyOnTheWay(
+  route: RouteShape,
+  functions: readonly object[],
+  later: () => readonly RouteShape[],
+): boolean {
+  if (functions.slice(-1).some(isDeclared) && !functions.some(isWrapper)) return true
   return isBroad(route) && !later().every(isBroad)
 }
 
@@ -195,14 +200,14 @@ export class Visit<Request extends object, Handler extends object> {
   /** Says whether the route that the request has come to is for the app's guard. */
   reach(pattern: string, functions: readonly Handler[], isAnswered: boolean): boolean {
     this.pattern = pattern
-    if (!isAnswered) this.noteSecondRoute()
+    if (!isAnswered) this.notePassedOn()
     this.isLeftAlone = functions.some(isWrapper) || this.app?.skips(this.method, pattern) !== false
     if (this.isLeftAlone) this.body.drop()
     return !this.isLeftAlone
   }
 
-  /** The guard around a route's last function. Undefined if it gets none. */
-  protected guard(handler: Handler, isAnswered: boolean): Handler | undefined {
+  /** The guard around a route's last function, which `watched` calls. Undefined if it gets none. */
+  protected guard(handler: Handler, watched: Handler, isAnswered: boolean): Handler | undefined {
     const { app } = this
     // The request is already inside a guard. One that comes to the same handler again is refused by its wrapper.
     if (!app || (this.claim && this.guarded?.handler !== handler)) return undefined
@@ -211,7 +216,7 @@ export class Visit<Request extends object, Handler extends object> {
     if (isAnswered && this.res.writableEnded) return undefined
     this.guarded = { handler, route: this.route }
     this.body.keep()
-    return app.wrap(app.begin, [handler])
+    return app.wrap(app.begin, [watched])
   }
 
   private get method(): string {
@@ -226,14 +231,17 @@ export class Visit<Request extends object, Handler extends object> {
     return (this.request as { [CLAIM]?: Claim<Request> })[CLAIM]
   }
 
-  /** The first route may have paid, so it must not run again. It may have authenticated, so no replay may pass it by. */
-  private noteSecondRoute(): void {
+  /**
+   * The guarded function has left the answer to other code. Either may have paid, so neither may run again. Either may
+   * have checked the caller, so no replay may pass them by.
+   */
+  protected notePassedOn(): void {
     const { guarded, claim } = this
     if (!guarded || !claim) return
     claim.run.storeNoResponse()
     this.app?.report(
-      `${guarded.route} passes its requests on to ${this.route}, so their responses are not replayed. ` +
-        'If it only checks them, add it to skip. If it has effects, wrap it in idempotent().',
+      `${guarded.route} passes its requests on unanswered, so their responses are not replayed. ` +
+        'If it only checks them, declare it with beforeReplay(). If it has effects, wrap it in idempotent().',
     )
   }
 
@@ -247,7 +255,7 @@ export class Visit<Request extends object, Handler extends object> {
   private checkAnswer(status: number): void {
     const { app, method, request } = this
     const hasMetGuard = this.guarded || OPERATION in request || REQUEST_KEY in request
-    if (!app || status >= 300 || this.isLeftAlone || hasMetGuard) return
+    if (!app || status >= 400 || this.isLeftAlone || hasMetGuard) return
     if (this.pattern !== undefined) return this.reportEarlyAnswer(app)
     const [path = ''] = this.url.split('?', 1)
     if (app.skips(method, path) || isSafeMethod(method)) return
