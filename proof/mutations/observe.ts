@@ -16,7 +16,7 @@ export const mutations: Mutation[] = [
     file: 'model/effects.ts',
     right: 'const starts = effect.starts.filter((id) => id !== attemptId)',
     wrong: 'const starts = effect.starts.filter((id) => id !== attemptId && id === UNLISTED)',
-    caughtBy: caughtBy('holds its key while it runs'),
+    caughtBy: caughtBy('holds its key when it has gone silent'),
   },
   {
     name: "a duplicate that takes the place of the key's other runs",

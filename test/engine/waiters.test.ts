@@ -31,7 +31,14 @@ test("a waiter's later claim has the whole store timeout, however long its reque
   const store = { delayMs: 0 }
   const slow = intercepted(openMemory(), (_name, perform) => sleep(store.delayMs).then(perform))
   const { engine } = guarded({ store: slow, storeTimeout: '4s' }).guard
-  const terms = { mode: 'whole', timeoutMs: 30_000, graceMs: 0, retentionMs: 60_000, repeatableMs: 0 }
+  const terms = {
+    resumable: false,
+    transactional: false,
+    timeoutMs: 30_000,
+    graceMs: 0,
+    retentionMs: 60_000,
+    repeatableMs: 0,
+  }
   const request = { tenant: 'shop', key: 'k', fingerprint: 'a'.repeat(40), labels: {}, route: '', wait: true, terms }
   const first = await engine.decide(request)
   // This leaves its first claim a tenth of the timeout.

@@ -104,6 +104,23 @@ describe('a duplicate in observe mode', () => {
     })
   })
 
+  test('holds its key when it has gone silent, and the first attempt is then released', async () => {
+    const [first, second] = [pending(), pending()]
+    const { before, retry } = rollout([first.plan, second.plan], { timeout: '1s' })
+    const firstAnswer = before.send('k')
+    await first.arrived
+    const secondAnswer = before.send('k')
+    await second.arrived
+    before.clock.ahead = 31_000
+    await retry()
+    first.end(429)
+    await firstAnswer
+    const afterRelease = await retry()
+    second.end(201)
+    await secondAnswer
+    expect(afterRelease).toBe('IDEMPOTENCY_CONFLICT')
+  })
+
   test('with another body is recorded by itself, even if the first request then has no effect', async () => {
     const first = pending()
     const { before, retry } = rollout([first.plan, () => answer(201, 'b'), 500])
