@@ -110,13 +110,14 @@ describe.skipIf(!isInstalled('postgres'))('PostgreSQL', LONG, () => {
     expect(await stopOf(url)).toMatchObject({ cause: 'lost-writes' })
   })
 
-  test('a process that was frozen while others went on does not vouch for a dump that has its witnesses', async () => {
+  test.each(['before', 'after'])('a frozen process does not vouch for a dump from %s others went on', async (when) => {
     const [started, upstream] = [await startStore('postgres'), await startUpstream()]
     const frozen = await startGateway(upstream.url, ['--store', started.url, '--admin-port', '0'])
     frozen.process.signal('SIGSTOP')
+    const early = when === 'before' && (await dump(started))
     await sleep(6000)
     const other = await startGateway(upstream.url, ['--store', started.url])
-    const restore = await dump(started)
+    const restore = early || (await dump(started))
     await post(other.url, 'paid')
     await other.process.terminate()
     await restore()

@@ -69,6 +69,8 @@ export interface Driver {
    * it, and so may a failover. A restart or routine maintenance must not. Undefined if the database cannot show this.
    */
   origin?(): Promise<string | undefined>
+  /** Whether a failover can turn one origin into the other. Then a process that was cut off meanwhile may vouch for it. */
+  isFailover?(from: string, to: string): boolean
   /** Deletes up to `limit` rows that are not open, and whose `expiresAt` is at most `until`. Nothing else deletes a row. */
   purge(limit: number, until: number): Promise<number>
   close(): Promise<void>

@@ -221,7 +221,7 @@ export class Watch {
     // A stop outlasts a restore, since a process that started after it has no witness to miss.
     const known = isPause(this.state?.stopped) ? undefined : this.state?.stopped
     const lost = known ?? (loss === undefined ? undefined : { cause: 'lost-writes' as const, detail: loss, at: now })
-    if (!lost && hasOtherOrigin(state, origin) && !(await this.canVouch(noted))) {
+    if (!lost && hasOtherOrigin(state, origin) && !(await this.canVouch(state.origin, origin, noted, now))) {
       this.unvouched ??= new UnvouchedOrigin(now)
       return { next: state, waiting: this.unvouched.stop }
     }
@@ -248,9 +248,13 @@ export class Watch {
     return this.driver.origin?.().catch((error) => (this.anchor ? undefined : Promise.reject(error)))
   }
 
-  /** This process was in touch for as long as any other was, and the store has all that it acknowledged to it. */
-  private async canVouch(noted: number | undefined): Promise<boolean> {
-    if (this.isCommand || !this.anchor || (noted ?? 0) > this.anchor.now + OUT_OF_TOUCH_MS) return false
+  /**
+   * This process was in touch for as long as any other was, and the store has all that it acknowledged to it. A dump
+   * knows nothing of those that served after it, so only a failover excuses a gap since the last `noted` time.
+   */
+  private async canVouch(from = '', to = '', noted: number | undefined, now: number): Promise<boolean> {
+    const othersServedUntil = this.driver.isFailover?.(from, to) ? (noted ?? 0) : now
+    if (this.isCommand || !this.anchor || othersServedUntil > this.anchor.now + OUT_OF_TOUCH_MS) return false
     return (await Promise.all(this.lossChecks.map((lossCheck) => lossCheck.hasLatestBeat()))).every(Boolean)
   }
 

@@ -73,6 +73,8 @@ export async function openMysql(source: string | Pool, options: MysqlOptions = {
       list: (query) => list(chores, query),
       countTallies: (times) => countTallies(chores, times),
       origin: async () => (isMariadb ? undefined : originOf(chores)),
+      // A promoted replica looks like any other server.
+      isFailover: () => true,
       purge: (limit, until) => purge(chores, limit, until),
       close,
     }

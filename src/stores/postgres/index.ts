@@ -18,7 +18,7 @@ import {
 import { commitBatch } from './batch.js'
 import { Connections, codeOf, quiet } from './connections.js'
 import { postgresDialect } from './dialect.js'
-import { originReader } from './origin.js'
+import { isFailover, originReader } from './origin.js'
 import { prepareDatabase, type SchemaPermissions, withAdvice } from './schema.js'
 import { type PostgresClient, pgLender } from './transaction.js'
 
@@ -74,6 +74,7 @@ export async function openPostgres(
     const store = await storeOn(
       {
         lanes: 2,
+        isFailover,
         commit: (batch) =>
           writing(() => commitBatch(batch.alone ? chores : batches, schema, batch, statement)).catch(nameIfGone),
         origin: () => readOrigin().catch(nameIfGone),

@@ -54,3 +54,9 @@ export function originReader(connections: Pick<Connections, 'query'>, table: str
     return [...facts, `database ${found.database}`, `table ${found.table}`].join(', ')
   }
 }
+
+/** A promoted standby has a new timeline, and nothing else of its own. */
+export function isFailover(from: string, to: string): boolean {
+  const timeline = /timeline \w+/
+  return from.replace(timeline, '') === to.replace(timeline, '')
+}
