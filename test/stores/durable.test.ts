@@ -318,7 +318,7 @@ for (const kind of ALL_STORE_KINDS) {
         route: 'test',
         wait: true,
         rules: undefined,
-        terms: { mode: 'whole', timeoutMs: 120_000, graceMs: 0, retentionMs: 1, repeatableMs: 0 },
+        terms: { resumable: false, transactional: false, timeoutMs: 120_000, graceMs: 0, retentionMs: 1, repeatableMs: 0 },
       }
       const before = timers()
       const pay = async (key) =>
