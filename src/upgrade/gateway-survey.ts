@@ -1,6 +1,7 @@
 /** Version 0.1.0 kept no note of a gateway's tenant setting, so it is inferred from the tenants' names in the store. */
 import { namingOf } from '../engine/claiming/tenant-names.js'
 import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { noteTenant } from '../engine/storage/notes.js'
 import type { Records } from '../engine/storage/records.js'
 import type { Row } from '../engine/storage/store.js'
 import { current } from '../model/claims.js'
@@ -26,6 +27,9 @@ interface Spec {
 /** These stand for settings of which only the kind is known, or nothing. */
 const SOME_API_KEY = 'api-key:HEADER'
 export const SOME_SPEC = 'SPEC'
+
+/** The migration leaves this note. A store without it was made by a later version, and needs no survey. */
+export const UPGRADED_NOTE = { tenant: noteTenant('gateway'), key: 'upgraded' }
 
 const MOST_NAMES = 32
 /** Account headers may follow the name. */
@@ -55,7 +59,8 @@ export async function surveyKeys(
     if (isTaken) await mark({ ...record, writtenAt: now }, namingOf(undefined, headers))
   }
 
-  for await (const { rows, now } of pages) {
+  const isUpgraded = (await records.readNote(UPGRADED_NOTE)).value !== undefined
+  for await (const { rows, now } of isUpgraded ? pages : []) {
     await Promise.all(rows.filter(isKeyOfFirstVersion).map((row) => survey(row, now).catch(unlessUnreadable)))
   }
   return { hasApiKeyTenants, otherTenants: [...otherTenants], accountHeaders: [...accountHeaders] }

@@ -17,6 +17,7 @@ import { assertMayUpgrade, type OpenOptions } from '../stores/kit/opening.js'
 import { NEVER, OWN_TENANT } from '../stores/kit/own-rows.js'
 import { newestState, readStateRows } from '../stores/kit/state.js'
 import { StateRaceError, Unwatched } from '../stores/kit/unwatched.js'
+import { UPGRADED_NOTE } from './gateway-survey.js'
 import { needsRewrite, rewritten } from './rows.js'
 
 /** Version 0.2.0 filed the closed keys of 0.1.0 in the background, and noted here when it had done so. */
@@ -61,6 +62,8 @@ export async function migrateStore(driver: Driver, options: OpenOptions, steps?:
   const keys = await despiteOthers(driver, () => rewriteKeys(driver, store, isFiled, steps, report))
   await steps?.afterPass()
   await despiteOthers(driver, async () => {
+    const body = encodeNote(true)
+    await store.put({ ...UPGRADED_NOTE, revision: 1, open: false, body, claimedAt: 1, lifetime: NEVER })
     await store.changeState(
       (state) => (state.isUpgrading ? { isUpgrading: undefined } : undefined),
       evenIfPartlyEmptied,

@@ -96,3 +96,14 @@ test('once the store has lost the note, the gateway serves on, and its next key 
   expect(await pay('b')).toBe('run')
   await expect(start({ tenant: 'fixed:new' })).rejects.toThrow('--previous-tenant fixed:old')
 })
+
+test('a store that no older version has used is not searched for its keys', async () => {
+  const { start, store } = await fleet()
+  const queries = []
+  const list = (query) => {
+    queries.push(query)
+    return store.list(query)
+  }
+  await start(OLD, { ...store, list })
+  expect(queries.filter(({ keysOnly }) => keysOnly)).toEqual([])
+})

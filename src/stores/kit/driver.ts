@@ -53,6 +53,8 @@ export function isWritten(answer: Committed['answers'][number] | undefined): boo
 export interface Driver {
   /** How many batches may be under way at once in each partition. */
   readonly lanes: number
+  /** Nothing can come between the check of a batch's conditions and the moment when its writes can be seen. */
+  readonly isAtomic?: boolean | undefined
   /** For a store that cannot commit any two rows together. Default: one partition. */
   readonly partitions?: { readonly count: number; of(id: KeyId): number } | undefined
   /** The store spreads one partition's rows over so many servers by itself, and one of them could lose writes alone. */

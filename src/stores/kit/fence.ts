@@ -2,8 +2,8 @@
  * A durable store's fence is the revision of its state. Every batch requires that revision, so a process whose batch
  * is answered knows of every change that came before it.
  *
- * A server may check a batch's conditions a moment before its writes can be seen, and the state can change in between.
- * So a batch that was slow reports no fence, and whoever raises it waits until the quick ones have landed.
+ * Unless its driver is atomic, a server checks a batch's conditions a moment before its writes can be seen, and the
+ * state can change in between. So a slow batch reports no fence, and whoever raises it waits out the quick ones.
  */
 import { setTimeout as sleep } from 'node:timers/promises'
 import { RAISING_FENCE_MS } from '../../engine/storage/store.js'
@@ -22,5 +22,5 @@ export async function raiseFence(driver: Driver): Promise<void> {
     // Another process's change serves as well as ours.
     return revision === first ? {} : undefined
   })
-  await sleep(RAISING_FENCE_MS)
+  if (!driver.isAtomic) await sleep(RAISING_FENCE_MS)
 }

@@ -140,7 +140,8 @@ export class Watch {
       ? lossCheck.beat(batch, anchor.now)
       : lossCheck.commit(batch, anchor.now))
     if (committed === 'refused') return committed
-    const fence = performance.now() - startedAt < QUICK_BATCH_MS ? state.revision : undefined
+    const isFenced = this.driver.isAtomic || performance.now() - startedAt < QUICK_BATCH_MS
+    const fence = isFenced ? state.revision : undefined
     await this.assertClockPlausible(committed.now)
     if (sentAt) this.anchorAt({ ...sentAt, now: committed.now })
     return { now: committed.now, answers: committed.answers, fence }

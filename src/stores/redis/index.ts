@@ -68,6 +68,7 @@ async function prepareLayout(session: Session, driver: Driver, options: RedisOpt
 function driverOn(session: Session, replicas: Replicas, isSharded: boolean): Omit<Driver, 'close'> {
   return {
     lanes: isSharded ? 1 : 8,
+    isAtomic: true,
     // A script's keys must share a slot, so a sharded server has a batch for each bucket. The connection pipelines them.
     partitions: isSharded ? { count: BUCKETS, of: bucketOf } : undefined,
     commit: (batch) =>

@@ -74,6 +74,7 @@ function driverFor(library: Library, path: string, options: OpenOptions): Driver
 
   return {
     lanes: 1,
+    isAtomic: true,
     commit: (batch) => whenFree(() => commit(batch)),
     // Payments get a turn between the pages of a long listing.
     list: (query) => nextTurn().then(() => whenFree(() => current().list(query))),
