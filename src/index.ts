@@ -1,9 +1,9 @@
-export type { Duration } from './engine/duration.js'
 export type { Logger, UnavezEvent } from './engine/events.js'
 export type { KeyInfo, StepInfo } from './engine/key-info.js'
 export type { DefinedCallOptions, DefinedOperation, DefineOptions } from './engine/once/define.js'
 export { OnceError } from './engine/once/errors.js'
 export { createOnce, type Once, type OnceCallOptions, type OnceOptions } from './engine/once/once.js'
+export type { Duration } from './engine/options.js'
 export type { Limits } from './engine/settings.js'
 export type {
   KeyId,

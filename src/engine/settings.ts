@@ -1,6 +1,5 @@
-import { type Duration, toLimit, toMilliseconds } from './duration.js'
 import type { Logger } from './events.js'
-import { checkOptionNames } from './options.js'
+import { checkOptionNames, type Duration, toLimit, toMilliseconds } from './options.js'
 import type { Runtime } from './runtime.js'
 import type { Store } from './storage/store.js'
 

@@ -2,7 +2,7 @@
 
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { BoundedMap } from '../engine/bounded-map.js'
-import type { LabelsInput } from '../engine/labels.js'
+import type { LabelsInput } from '../engine/options.js'
 import type { Hold, Holder } from '../engine/semaphore.js'
 import { checkJson } from '../fingerprint/canonical.js'
 import { inForm } from '../fingerprint/fields.js'

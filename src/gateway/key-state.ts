@@ -1,6 +1,6 @@
 /** `GET /.well-known/idempotency-keys/KEY`, which the gateway answers itself. */
 import type { IncomingMessage } from 'node:http'
-import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { UnreadableRecordError } from '../engine/storage/store.js'
 import { REFUSALS, type Refusal, renderRefusal } from '../http/answer/refusals.js'
 import { NoTenantError, OtherServiceError } from '../http/claim/key-state.js'
 import type { Guard } from '../http/guard.js'

@@ -1,7 +1,7 @@
 /** The kinds of value that a setting can have. */
 
 import { z } from 'zod'
-import { toMilliseconds } from '../engine/duration.js'
+import { toMilliseconds } from '../engine/options.js'
 import { MODES, type Mode, type TenantMode } from '../http/policy.js'
 
 /** A schema whose every failure says what to write. */

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events'
-import { UnreadableRecordError } from '../engine/storage/errors.js'
+import { UnreadableRecordError } from '../engine/storage/store.js'
 import { asBuffer } from '../model/bytes.js'
 
 /** Names are lower case. */

@@ -1,5 +1,4 @@
-import { type Duration, toMilliseconds } from '../engine/duration.js'
-import { checkFunction, checkOptionNames } from '../engine/options.js'
+import { checkFunction, checkOptionNames, type Duration, toMilliseconds } from '../engine/options.js'
 import { runtimesOfStores } from '../engine/runtime.js'
 import { decodeRecord } from '../engine/storage/codec.js'
 import { isNoteTenant } from '../engine/storage/notes.js'

@@ -1,9 +1,9 @@
 /** Version 0.1.0 kept no note of a gateway's tenant setting, so it is inferred from the tenants' names in the store. */
 import { namingOf } from '../engine/claiming/tenant-names.js'
-import { UnreadableRecordError } from '../engine/storage/errors.js'
 import { noteTenant } from '../engine/storage/notes.js'
 import type { Records } from '../engine/storage/records.js'
 import type { Row } from '../engine/storage/store.js'
+import { UnreadableRecordError } from '../engine/storage/store.js'
 import { current } from '../model/claims.js'
 import type { KeyRecord } from '../model/record.js'
 import { isKeyOfFirstVersion } from './rows.js'

@@ -1,10 +1,10 @@
 /** The rows that version 0.1.0 wrote. They are in no index of look-ups, tallies or queues until they are rewritten. */
 import { systemRuntime } from '../engine/runtime.js'
 import { AT, decodeRecord, encodeRecord, METHOD } from '../engine/storage/codec.js'
-import { UnreadableRecordError } from '../engine/storage/errors.js'
 import { copyOf } from '../engine/storage/filing.js'
 import { isNoteTenant } from '../engine/storage/notes.js'
 import type { Row, RowWrite } from '../engine/storage/store.js'
+import { UnreadableRecordError } from '../engine/storage/store.js'
 
 /** Whether version 0.1.0 claimed this key, in whichever format it has been written since. */
 export function isKeyOfFirstVersion(row: Row): boolean {

@@ -11,8 +11,8 @@ import {
   readReference,
   referenceTo,
 } from '../../src/engine/storage/chunks.js'
-import { UnreadableRecordError } from '../../src/engine/storage/errors.js'
 import { decodeNote, encodeNote } from '../../src/engine/storage/notes.js'
+import { UnreadableRecordError } from '../../src/engine/storage/store.js'
 import { entryOf, markingIn } from '../../src/gateway/tenants/markers.js'
 import { COUNT_NAMES, Sheet } from '../../src/http/report/sheet.js'
 import { packResponse, statusIn, unpackResponse } from '../../src/http/response.js'

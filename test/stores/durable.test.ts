@@ -318,7 +318,14 @@ for (const kind of ALL_STORE_KINDS) {
         route: 'test',
         wait: true,
         rules: undefined,
-        terms: { resumable: false, transactional: false, timeoutMs: 120_000, graceMs: 0, retentionMs: 1, repeatableMs: 0 },
+        terms: {
+          resumable: false,
+          transactional: false,
+          timeoutMs: 120_000,
+          graceMs: 0,
+          retentionMs: 1,
+          repeatableMs: 0,
+        },
       }
       const before = timers()
       const pay = async (key) =>

@@ -1,7 +1,7 @@
 /** Starts a request on a route, and decides what happens when two of `idempotent()`'s wrappers lie on its way. */
 
 import { isDeepStrictEqual } from 'node:util'
-import type { LabelsInput } from '../../engine/labels.js'
+import type { LabelsInput } from '../../engine/options.js'
 import { checkJson } from '../../fingerprint/canonical.js'
 import { parseJson, textOf } from '../../fingerprint/json-text.js'
 import { type Paced, STRETCH } from '../../fingerprint/paced.js'

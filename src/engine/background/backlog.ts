@@ -1,6 +1,6 @@
 import { type Runtime, sleep } from '../runtime.js'
-import { UnreadableRecordError } from '../storage/errors.js'
 import type { LazyStore } from '../storage/lazy-store.js'
+import { UnreadableRecordError } from '../storage/store.js'
 
 /** Writes that the store did not take at once. Each is tried again until it is taken or the engine closes. */
 export class Backlog {

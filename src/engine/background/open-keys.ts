@@ -8,10 +8,9 @@ import { isOpen, type KeyRecord } from '../../model/record.js'
 import { DAY, PARTS_MARGIN_MS } from '../../model/states.js'
 import { sentKeyOf } from '../claiming/request.js'
 import type { Parts } from '../parts.js'
-import { UnreadableRecordError } from '../storage/errors.js'
 import { markerOf } from '../storage/markers.js'
-import { FIRST_PAGE_SIZE, nextPageSize } from '../storage/pages.js'
 import type { KeyId, Row } from '../storage/store.js'
+import { FIRST_PAGE_SIZE, nextPageSize, UnreadableRecordError } from '../storage/store.js'
 
 export const RENEWAL_INTERVAL_MS = DAY
 const LEAST_MARGIN_MS = 2 * RENEWAL_INTERVAL_MS

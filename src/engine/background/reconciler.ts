@@ -20,7 +20,7 @@ import type { KeyId, Row } from '../storage/store.js'
 import type { Sweeper } from './sweeper.js'
 
 /** What a reconciler has found out. */
-export interface Finding {
+export interface ReconcilerAnswer {
   readonly outcome: KnownOutcome
   /** For `executed`. It is not sealed yet. */
   readonly payload: Uint8Array | undefined
@@ -28,7 +28,7 @@ export interface Finding {
 }
 
 /** Undefined is "can't tell": the key stays held, and is asked about again later. */
-export type Reconcile = (record: KeyRecord) => Promise<Finding | undefined>
+export type Reconcile = (record: KeyRecord) => Promise<ReconcilerAnswer | undefined>
 
 const QUESTIONS_AT_ONCE = 8
 const PAGE = 200

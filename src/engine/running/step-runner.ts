@@ -12,11 +12,11 @@ import {
 } from '../../model/record.js'
 import { doubtStep, keepCaught, nextMove, startStep, stepPassedOver } from '../../model/steps.js'
 import { settle } from '../../model/verdicts.js'
-import { askReconciler, type Finding, reportVerdict } from '../background/reconciler.js'
+import { askReconciler, type ReconcilerAnswer, reportVerdict } from '../background/reconciler.js'
 import type { Parts } from '../parts.js'
 import { stepIdOf } from '../step-id.js'
-import { NoTransactionsError } from '../storage/errors.js'
 import { hasRoomFor, TOO_LARGE } from '../storage/payloads.js'
+import { NoTransactionsError } from '../storage/store.js'
 import { endSpan, inSpan, type Span, startSpan } from '../tracing.js'
 import type { Executor } from './executor.js'
 import type { Journal } from './journal.js'
@@ -26,7 +26,7 @@ export interface StepWork<Client> {
   readonly terms: EffectTerms
   /** Does the work, and never rejects. */
   perform(id: string, transaction: Client | undefined): Promise<StepResult>
-  reconcile?: ((id: string) => Promise<Finding | undefined>) | undefined
+  reconcile?: ((id: string) => Promise<ReconcilerAnswer | undefined>) | undefined
 }
 
 /** `thrown` is its error as a value, which is stored only if the handler catches it and goes on to another step. */

@@ -1,3 +1,5 @@
+import { BoundedMap } from '../bounded-map.js'
+
 /** Steps' names can come from the request, so the oldest are forgotten. */
 const MOST_NAMES = 1000
 
@@ -7,26 +9,20 @@ const MOST_NAMES = 1000
  * having no transaction, so that a crash leaves it in doubt.
  */
 export class TransactionUsage {
-  private readonly writes = new Map<string, boolean>()
+  private readonly writes = new BoundedMap<string, boolean>(MOST_NAMES)
 
   isSuspect(name: string): boolean {
     return this.writes.get(name) === false
   }
 
   sawWrite(name: string): void {
-    this.note(name, true)
+    this.writes.set(name, true)
   }
 
   /** True if this makes it a suspect. */
   sawSuccessWithNoWrite(name: string): boolean {
     if (this.writes.has(name)) return false
-    this.note(name, false)
+    this.writes.set(name, false)
     return true
-  }
-
-  private note(name: string, writes: boolean): void {
-    this.writes.set(name, writes)
-    const [oldest] = this.writes.keys()
-    if (this.writes.size > MOST_NAMES && oldest !== undefined) this.writes.delete(oldest)
   }
 }

@@ -1,4 +1,5 @@
 /** An effect's transaction, and whether rolling it back proves that the work had no effect. */
+
 import { type KeyId, WHOLE } from '../../model/record.js'
 import type { Parts } from '../parts.js'
 import type { Written } from '../storage/records.js'

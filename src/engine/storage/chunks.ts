@@ -10,9 +10,9 @@
  */
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
 import { asBuffer } from '../../model/bytes.js'
-import { UnreadableRecordError } from './errors.js'
 import { noteTenant } from './notes.js'
 import type { KeyId } from './store.js'
+import { UnreadableRecordError } from './store.js'
 
 /** No other payload starts with this byte. */
 const REFERENCE = 255

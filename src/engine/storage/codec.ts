@@ -23,8 +23,8 @@ import {
   WHOLE,
 } from '../../model/record.js'
 import { upgradeRecord } from '../../upgrade/record.js'
-import { UnreadableRecordError } from './errors.js'
 import type { Row } from './store.js'
+import { UnreadableRecordError } from './store.js'
 
 const FORMAT = 3
 export const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId: 27, text: 43 } as const

@@ -1,5 +1,5 @@
-import { NoTransactionsError } from './errors.js'
 import type { Store } from './store.js'
+import { NoTransactionsError } from './store.js'
 
 export interface LazyStore<Client> extends Store<Client> {
   /** If the store has not opened, fails every call that waits for it or comes later, and returns true. */

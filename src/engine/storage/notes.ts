@@ -1,6 +1,6 @@
 import { crc32 } from 'node:zlib'
 import { asBuffer } from '../../model/bytes.js'
-import { UnreadableRecordError } from './errors.js'
+import { UnreadableRecordError } from './store.js'
 
 /**
  * A note is a row that unavez keeps for itself, beside the callers' keys: `checksum 4 | JSON`. Its tenant starts with

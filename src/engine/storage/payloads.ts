@@ -16,9 +16,8 @@ import {
   readReference,
   referenceTo,
 } from './chunks.js'
-import { UnreadableRecordError } from './errors.js'
 import { LARGE_BYTES, type Records } from './records.js'
-import { StoreStoppedError } from './store.js'
+import { StoreStoppedError, UnreadableRecordError } from './store.js'
 import { type Place, secretIdOf, type Vault } from './vault.js'
 
 /** Stands where an effect's name would, for a defined operation's input. No step's name has a control character. */

@@ -4,7 +4,6 @@ import { Deadlines, type Runtime } from '../runtime.js'
 import { tallyOf } from '../standing.js'
 import { asWritten } from './as-written.js'
 import { decodeRecord, encodeRecord } from './codec.js'
-import { NoTransactionsError } from './errors.js'
 import { copyOf, dueOf, lookupsOf } from './filing.js'
 import type { LazyStore } from './lazy-store.js'
 import { decodeNote, encodeNote } from './notes.js'
@@ -12,6 +11,7 @@ import {
   type Answered,
   isRefusedByPause,
   type KeyId,
+  NoTransactionsError,
   RAISING_FENCE_MS,
   type Reading,
   type Row,

@@ -200,3 +200,26 @@ export function nameOf(id: KeyId): string {
 export function isStorableName(name: string): boolean {
   return name.length > 0 && name.length <= 255 && !name.includes('\0') && name.isWellFormed()
 }
+
+/** A key exists but cannot be understood. It is never taken for an absent one. */
+export class UnreadableRecordError extends Error {
+  override readonly name = 'UnreadableRecordError'
+}
+
+/** A mistake in the set-up, which no retry can mend. */
+export class NoTransactionsError extends TypeError {
+  constructor() {
+    super('transaction: true needs a PostgreSQL or MySQL store. Under unavez/testing, give the option begin instead')
+  }
+}
+
+/** A row may be large, and a listing brings its body. So a walk starts with a small page. */
+export const FIRST_PAGE_SIZE = 8
+const LARGEST_PAGE = 500
+const PAGE_BYTES = 4 * 1024 * 1024
+
+/** Pages grow for as long as their rows are small. */
+export function nextPageSize(size: number, rows: readonly Row[]): number {
+  const largest = Math.max(1, ...rows.map(({ body }) => body.length))
+  return Math.min(4 * size, LARGEST_PAGE, Math.ceil(PAGE_BYTES / largest))
+}

@@ -2,7 +2,7 @@ import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:cr
 import { asBuffer } from '../../model/bytes.js'
 import type { KeyRecord } from '../../model/record.js'
 import { labelFor, withoutLabel } from './chunks.js'
-import { UnreadableRecordError } from './errors.js'
+import { UnreadableRecordError } from './store.js'
 
 /** The first byte of a payload says how it is written. This value is the vault's, and no plain payload starts with it. */
 const ENCRYPTED = 1

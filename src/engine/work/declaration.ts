@@ -1,7 +1,7 @@
 /** The ways in which the user's code says what became of its work. */
 
 import { isOutcome, type Outcome } from '../../model/record.js'
-import type { Finding } from '../background/reconciler.js'
+import type { ReconcilerAnswer } from '../background/reconciler.js'
 import type { Events } from '../events.js'
 import type { KeyId } from '../storage/store.js'
 import type { ClassifyError } from './policy.js'
@@ -41,7 +41,7 @@ export function provesNoEffect(
 export function findingOf<Verdict extends { readonly outcome: Outcome; readonly reason?: string | undefined }>(
   verdict: Verdict | undefined,
   payloadOf: (executed: Extract<Verdict, { outcome: 'executed' }>) => Uint8Array,
-): Finding | undefined {
+): ReconcilerAnswer | undefined {
   if (!verdict || verdict.outcome === 'unknown') return undefined
   const { outcome } = verdict
   if (!isOutcome(outcome)) {

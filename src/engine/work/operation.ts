@@ -1,5 +1,5 @@
 import type { Outcome } from '../../model/record.js'
-import type { Duration } from '../duration.js'
+import type { Duration } from '../options.js'
 import type { ClassifyError } from './policy.js'
 import type { Stored } from './values.js'
 

@@ -1,8 +1,7 @@
 import { compileIgnored, type Ignored } from '../../fingerprint/ignored.js'
 import type { WorkTerms } from '../claiming/request.js'
-import { type Duration, toMilliseconds } from '../duration.js'
-import { checkFunction, toFlag } from '../options.js'
-import { NoTransactionsError } from '../storage/errors.js'
+import { checkFunction, type Duration, toFlag, toMilliseconds } from '../options.js'
+import { NoTransactionsError } from '../storage/store.js'
 
 /** Says that an error proves that the work had no effect, with `'not-executed'` or `true`. Anything else is no proof. */
 export type ClassifyError = (error: unknown) => 'not-executed' | 'unknown' | boolean | undefined

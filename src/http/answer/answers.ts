@@ -1,11 +1,10 @@
 /** Every answer that is not the handler's own, and the headers that are added to one that is. */
 import { randomUUID } from 'node:crypto'
 import type { Decision } from '../../engine/claiming/decider.js'
+import { otherServiceAdvice } from '../../engine/claiming/service.js'
 import { infoOf } from '../../engine/key-info.js'
 import type { Attempt, Conclusion } from '../../engine/running/attempt.js'
-import { UnreadableRecordError } from '../../engine/storage/errors.js'
-import { nameOf } from '../../engine/storage/store.js'
-import { otherServiceAdvice } from '../../engine/work/services.js'
+import { nameOf, UnreadableRecordError } from '../../engine/storage/store.js'
 import { StepError } from '../../engine/work/steps.js'
 import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
 import type { Exchange } from '../exchange.js'

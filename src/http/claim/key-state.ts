@@ -1,9 +1,9 @@
 /** What a caller may learn of its own key, without running anything. */
 import { readFenced } from '../../engine/claiming/aliases.js'
+import { otherServiceAdvice } from '../../engine/claiming/service.js'
 import { aliasesOf, type HeaderOf, storedTenant } from '../../engine/claiming/tenant-names.js'
 import type { Engine } from '../../engine/engine.js'
 import { isStorableName } from '../../engine/storage/store.js'
-import { otherServiceAdvice } from '../../engine/work/services.js'
 import { current } from '../../model/claims.js'
 import type { KeyRecord, State } from '../../model/record.js'
 import type { RoutePolicy } from '../policy.js'

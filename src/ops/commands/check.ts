@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs'
 import { type Command, Option } from 'commander'
-import { toMilliseconds } from '../../engine/duration.js'
+import { toMilliseconds } from '../../engine/options.js'
 import { isJson, textOf } from '../../fingerprint/json-text.js'
 import { isLoopback } from '../../http/listen.js'
 import { type ProfileName, profiles } from '../../http/profiles.js'

@@ -2,9 +2,9 @@
  * The `keys` commands that change keys: `resolve`, `free`, `mark-taken`, `mark-handled`, `erase` and `erase-tenant`.
  */
 
-import { toMilliseconds } from '../../engine/duration.js'
 import { messageOf } from '../../engine/events.js'
 import type { KeyInfo } from '../../engine/key-info.js'
+import { toMilliseconds } from '../../engine/options.js'
 import { nameOf } from '../../engine/storage/store.js'
 import { freeingAction, markingAction, type Ruling, verdictAction } from '../console/actions.js'
 import { iso } from '../console/present.js'

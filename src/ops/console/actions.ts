@@ -4,8 +4,8 @@
  */
 import { messageOf } from '../../engine/events.js'
 import type { KeyInfo } from '../../engine/key-info.js'
-import { UnreadableRecordError } from '../../engine/storage/errors.js'
 import type { KeyId } from '../../engine/storage/store.js'
+import { UnreadableRecordError } from '../../engine/storage/store.js'
 import { toResponse } from '../../http/response.js'
 import type { HistoryEntry } from '../../model/record.js'
 import type { MarkOptions } from '../keys/changes.js'

@@ -1,8 +1,8 @@
 import { infoOf } from '../../engine/key-info.js'
 import { type Standing, standingIn, standingOf } from '../../engine/standing.js'
-import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/pages.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { Row } from '../../engine/storage/store.js'
+import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
 import { isOpen, type KeyRecord } from '../../model/record.js'
 

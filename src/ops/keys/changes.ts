@@ -1,7 +1,7 @@
 /** A person's change to one key, and what comes of it. The rules for each change are in the model. */
 
-import { type Duration, toMilliseconds } from '../../engine/duration.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
+import { type Duration, toMilliseconds } from '../../engine/options.js'
 import type { Parts } from '../../engine/parts.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'

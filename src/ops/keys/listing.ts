@@ -1,12 +1,12 @@
 /** Finds the keys that a filter matches, a page at a time. */
 
-import { type Duration, toMilliseconds } from '../../engine/duration.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
+import { type Duration, toMilliseconds } from '../../engine/options.js'
 import { stepIdOf } from '../../engine/step-id.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
-import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/pages.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { KeyId } from '../../engine/storage/store.js'
+import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
 import { hasUnhandledContradiction } from '../../model/overrides.js'
 import { isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'

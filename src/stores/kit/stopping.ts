@@ -5,10 +5,9 @@
 
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { UnreadableRecordError } from '../../engine/storage/errors.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
-import { type RowQuery, remedyFor } from '../../engine/storage/store.js'
+import { type RowQuery, remedyFor, UnreadableRecordError } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
 import type { KeyRecord, Snapshot } from '../../model/record.js'
 import { holdAfter, leapAtStart, localTime, TimeNote } from './clock.js'

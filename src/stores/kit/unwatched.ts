@@ -1,5 +1,5 @@
-import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/pages.js'
 import type { KeyId, Reading, RowPage, RowQuery, RowWrite, Store, WriteResult } from '../../engine/storage/store.js'
+import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
 import { Batcher, batched } from './batcher.js'
 import type { Committed, Driver } from './driver.js'
 import { absentId, partitionOf, partitionsOf } from './own-rows.js'

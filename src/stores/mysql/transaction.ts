@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Pool, PoolConnection } from 'mysql2/promise'
-import { NoTransactionsError } from '../../engine/storage/errors.js'
+import { NoTransactionsError } from '../../engine/storage/store.js'
 import { type Lender, ROLLBACK_WAIT_MS } from '../kit/index.js'
 import { drop, keepsAlive } from './connections.js'
 

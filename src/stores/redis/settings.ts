@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs'
-import { toLimit } from '../../engine/duration.js'
+import { toLimit } from '../../engine/options.js'
 import type { OpenOptions } from '../kit/index.js'
 import type { Tls } from './link.js'
 import type { Durability } from './session.js'
