@@ -51,8 +51,10 @@ export class Exchange {
     this.tenantName = name
     this.mode = request.mode ?? parts.policy.modes.of(name, caller.unnamed?.hasFailed ?? false)
     this.room = new Room(parts.memory, holder, request.res, request.hold)
-    this.header = (header) => request.header(header)
-    this.hosts = hostsOf(this.header)
+    // V8 puts a function that is written straight into a property in its old space, with the whole request behind it.
+    const header: HeaderOf = (wanted) => request.header(wanted)
+    this.header = header
+    this.hosts = hostsOf(header)
     this.acceptEncoding = request.header('accept-encoding')
   }
 
