@@ -39,6 +39,14 @@ async function listAll(store: Store, query: RowQuery): Promise<(Row & { cursor: 
   return rows
 }
 
+/** On a slow server, one batch of them all would outlast its deadline. */
+async function inHundreds<Item, Result>(items: Item[], call: (item: Item) => Promise<Result>): Promise<Result[]> {
+  const results: Result[] = []
+  for (let at = 0; at < items.length; at += 100)
+    results.push(...(await Promise.all(items.slice(at, at + 100).map(call))))
+  return results
+}
+
 async function purgeAll(store: Store): Promise<void> {
   while ((await store.purge(1000)) === 1000);
 }
@@ -356,11 +364,11 @@ const cases: Record<string, StoreCase['run']> = {
     await purgeAll(store)
     const open = Array.from({ length: 1200 }, () => newRow({ claimedAt: now - 9 * HOUR }))
     const closed = newRow({ open: false, claimedAt: now - 2 * HOUR })
-    await Promise.all([...open, closed].map((write) => store.insert(write)))
+    await inHundreds([...open, closed], (write) => store.insert(write))
     while ((await store.purge(1)) === 1);
     assert.equal((await store.get(closed)).row, undefined)
-    const closings = await Promise.all(
-      open.map((write) => store.swap({ ...write, open: false, lifetime: 0 }, write.revision)),
+    const closings = await inHundreds(open, (write) =>
+      store.swap({ ...write, open: false, lifetime: 0 }, write.revision),
     )
     assert.ok(
       closings.every(({ written }) => written),
