@@ -28,7 +28,7 @@ export function checkLoadsLittle(project: Project): void {
   const loaded = project.run('node', 'light.js').match(/^file:.*/gm) ?? []
   assert.ok(loaded.length > 10)
   const own =
-    /unavez\/dist\/(index\.|(core|fingerprint|work|once|keys|http|adapters|client)\/|stores\/(memory\/|kit\/|open\.))/
+    /unavez\/dist\/(index\.|(model|engine|upgrade|fingerprint|ops\/keys|http|adapters|client)\/|stores\/(memory\/|kit\/|open\.))/
   assert.deepEqual(
     loaded.filter((url) => !own.test(url) && !/structured-headers|@opentelemetry\/api/.test(url)),
     [],
