@@ -27,7 +27,8 @@ export function mayCreate({ create }: OpenOptions): boolean {
 }
 
 /** A look at the keys with a newer unavez must not stop the service that is running. */
-export function assertMayUpgrade({ isCommand, mayUpgrade }: OpenOptions): void {
+export function assertMayUpgrade(options: OpenOptions): void {
+  const { isCommand, mayUpgrade } = options
   if (!isCommand || mayUpgrade) return
   throw new Error(
     'it is the store of an older unavez, or its upgrade has not ended. Use the version that your service runs. Or ' +
