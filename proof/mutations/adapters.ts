@@ -49,7 +49,7 @@ export const mutations = [
     file: 'adapters/kit/whole-app.ts',
     right: 'return isBroad(route) && !later().every(isBroad)',
     wrong: 'return false',
-    caughtBy: ['test/adapters/whole-express.test.ts', '-t', 'before any replay'],
+    caughtBy: ['test/adapters/whole-express.test.ts', '-t', 'on the way to another'],
   },
   {
     name: "a route's undeclared middleware left outside a whole app's guard",
