@@ -1,7 +1,9 @@
 /** Changes many keys: checks each, shows the plan, asks, and then changes those that are still as they were shown. */
 
 import { type Action, carryOut, type Result } from '../console/actions.js'
-import type { Keys } from '../keys/keys.js'
+import { resultLine } from '../console/present.js'
+import { failureWarning } from '../console/settle.js'
+import type { Keys, KeyVerdict } from '../keys/keys.js'
 import { inParallel } from '../keys/parallel.js'
 import { fileError, KEEP_AS_TEXT } from './keys-file.js'
 import type { Flags } from './keys-flags.js'
@@ -11,6 +13,8 @@ export interface Entry {
   readonly action: Action
   /** What it does to the key: `settled as executed`. */
   readonly effect: string
+  /** The verdict, if that is the change. The plan shows what it would store. */
+  readonly verdict?: KeyVerdict
   /** The file and the line that it comes from. */
   readonly place?: string
   readonly mayBeMangled?: boolean
@@ -28,7 +32,7 @@ export async function runBatch(keys: Keys, entries: readonly Entry[], flags: Fla
 
   // With --json, standard output is for the results alone.
   const show = flags.json ? console.error : console.log
-  show(reportText(planned, 'will be', MOST_KEYS_SHOWN))
+  show(await reportText(planned, 'will be', MOST_KEYS_SHOWN))
   await confirm(`Change ${counted(chosen.length)}? It cannot be undone.`, flags.yes)
   const changed = await carryOutAll(keys, chosen, false)
   const results = new Map(changed.map((entry) => [entry.action, entry]))
@@ -71,9 +75,9 @@ function refuseUnsoundPlan(planned: readonly Checked[]): void {
   if (problems.length > 0) throw fileError(problems)
 }
 
-function report(entries: readonly Checked[], { json, dryRun }: Flags, tense: Tense): void {
+async function report(entries: readonly Checked[], { json, dryRun }: Flags, tense: Tense): Promise<void> {
   if (json) console.log(`[${entries.map((entry) => `\n${printableJson(resultJson(entry))}`).join(',')}\n]`)
-  else console.log(`${reportText(entries, tense, dryRun ? Infinity : MOST_KEYS_SHOWN)}\nNothing was changed.`)
+  else console.log(`${await reportText(entries, tense, dryRun ? Infinity : MOST_KEYS_SHOWN)}\nNothing was changed.`)
   setExitCode(entries)
 }
 
@@ -87,12 +91,26 @@ function setExitCode(entries: readonly Checked[]): void {
 
 type Tense = 'would be' | 'will be' | 'were'
 
-function reportText(entries: readonly Checked[], tense: Tense, most: number): string {
+async function reportText(entries: readonly Checked[], tense: Tense, most: number): Promise<string> {
   const chosen = entries.filter(({ result }) => result === 'done')
-  const rows = chosen.slice(0, most).map((entry) => [entry.action.tenant, entry.action.key, effectOf(entry)])
-  const keys = rows.length > 0 ? [table([['TENANT', 'KEY', tense.toUpperCase()], ...rows])] : []
+  const warnings = new Set(chosen.flatMap(({ verdict }) => (verdict && failureWarning(verdict)) ?? []))
   const rest = [...moreLine(chosen.length, most), ...problemLines(entries, most), ...countLines(entries, tense)]
-  return [...keys, ...rest.map(printable)].join('\n')
+  return [...(await planLines(chosen, tense, most)), ...[...rest, ...warnings].map(printable)].join('\n')
+}
+
+/** A result that all keys share is shown once. */
+async function planLines(chosen: readonly Checked[], tense: Tense, most: number): Promise<string[]> {
+  const shown = chosen.slice(0, most)
+  if (shown.length === 0) return []
+  const heading = ['TENANT', 'KEY', tense.toUpperCase()]
+  const rows = shown.map((entry) => [entry.action.tenant, entry.action.key, effectOf(entry)])
+  const shared = shown[0]?.verdict
+  if (chosen.every(({ verdict }) => verdict === shared)) {
+    const result = shared && (await resultLine(shared))
+    return [table([heading, ...rows]), ...(result ? [printable(`The result of each: ${result}`)] : [])]
+  }
+  for (const [index, { verdict }] of shown.entries()) rows[index]?.push((verdict && (await resultLine(verdict))) ?? '')
+  return [table([[...heading, 'RESULT'], ...rows])]
 }
 
 function problemLines(entries: readonly Checked[], most: number): string[] {

@@ -7,8 +7,8 @@ import type { KeyInfo } from '../../engine/key-info.js'
 import { toMilliseconds } from '../../engine/options.js'
 import { nameOf } from '../../engine/storage/store.js'
 import { freeingAction, markingAction, type Ruling, verdictAction } from '../console/actions.js'
-import { iso } from '../console/present.js'
-import { type Spelling, settleKey, whatFollows } from '../console/settle.js'
+import { iso, resultLine } from '../console/present.js'
+import { failureWarning, type Spelling, settleKey, whatFollows } from '../console/settle.js'
 import { checkSignature } from '../keys/changes.js'
 import { type KeyFilter, type Keys, pagesOf, type TenantErasure } from '../keys/keys.js'
 import { toTime } from '../keys/listing.js'
@@ -50,8 +50,14 @@ async function resolveOne(keys: Keys, flags: Flags, key: string): Promise<void> 
   const verdict = verdictOf(flags)
   const { force, step, dryRun } = flags
   const options = { ...signatureOf(flags), force, step, dryRun }
-  const change = await settleKey(keys, await idOf(keys, flags, key), verdict, options, SPELLING)
+  const id = await idOf(keys, flags, key)
+  const warning = failureWarning(verdict)
+  if (warning) console.error(warning)
+  if (warning && !dryRun) await confirm('Store it all the same? It cannot be undone.', flags.yes)
+  const change = await settleKey(keys, id, verdict, options, SPELLING)
   reportChange(change, flags, (settled) => whatFollows(settled, verdict.outcome, step))
+  const result = dryRun && !flags.json && (await resultLine(verdict))
+  if (result) console.log(printable(`The result: ${result}`))
 }
 
 async function verdictsByFilter(keys: Keys, flags: Flags): Promise<Entry[]> {
@@ -96,7 +102,7 @@ function entryFor(keys: Keys, ruling: Ruling, flags: Flags, spelling: Spelling):
   const { verdict } = ruling
   const action = verdictAction(keys, ruling, { ...signatureOf(flags), force: flags.force === true }, spelling)
   const status = 'response' in verdict ? ` with status ${verdict.response.status}` : ''
-  return { action, effect: `settled as ${verdict.outcome.replace('-', ' ')}${status}` }
+  return { action, verdict, effect: `settled as ${verdict.outcome.replace('-', ' ')}${status}` }
 }
 
 /** On some stores, the look for a tenant's keys reads many of the others'. */

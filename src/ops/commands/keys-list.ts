@@ -115,7 +115,9 @@ export function keyText(key: KeyDetail): string {
 
 function responseLine(response: ResponseJson): string {
   if (!response) return 'none stored'
-  return 'error' in response ? response.error : `${response.status} ${response.body.slice(0, 2000)}`
+  return 'error' in response
+    ? response.error
+    : `${response.status} ${response.text?.slice(0, 2000) ?? '(binary: --json has its bytes)'}`
 }
 
 function stepsTable({ steps }: KeyDetail): string {

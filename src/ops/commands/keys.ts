@@ -79,7 +79,7 @@ function signed(command: Command): Command {
 function forMany(command: Command): Command {
   return command
     .option('--dry-run', 'show what would happen, and change nothing')
-    .option('--yes', 'change many keys without asking')
+    .option('--yes', 'go ahead without asking')
 }
 
 async function reencrypt(keys: Keys, { tenant }: Flags): Promise<void> {

@@ -3,14 +3,16 @@ import { inspect } from 'node:util'
 import { messageOf } from '../../engine/events.js'
 import type { KeyInfo, StepInfo } from '../../engine/key-info.js'
 import { textOf } from '../../fingerprint/json-text.js'
-import type { ResponseHeaders } from '../../http/response.js'
+import { type ResponseHeaders, toResponse } from '../../http/response.js'
 import { hasUnhandledContradiction } from '../../model/overrides.js'
 import type { ErrorKind, HistoryEntry } from '../../model/record.js'
-import type { Keys } from '../keys/keys.js'
+import type { Keys, KeyVerdict } from '../keys/keys.js'
 import { hasTags, jsonOfValue } from '../keys/verdict.js'
+import { bodyText } from './body-text.js'
 import { type Resumer, resumerOf } from './summary.js'
 
 const LONGEST_VALUE_TEXT = 2000
+const LONGEST_BODY_TEXT = 20_000
 
 type Dated<Entry> = Entry extends unknown ? Omit<Entry, 'at'> & { readonly at: string } : never
 
@@ -66,6 +68,8 @@ export type ResponseJson =
       readonly headers: ResponseHeaders
       readonly body: string
       readonly encoding: 'utf8' | 'base64'
+      /** For people: the body, decompressed and read in its charset. It may be cut. Null if it is not text. */
+      readonly text: string | null
     }
   | { readonly error: string }
   | null
@@ -128,7 +132,7 @@ async function valueJson(open: (() => Promise<unknown>) | undefined): Promise<Va
     if (value === undefined) return null
     const json = jsonOfValue(value)
     const text = hasTags(json) ? inspect(value, { depth: 20, breakLength: Infinity, compact: true }) : json
-    return { json, text: text.length > LONGEST_VALUE_TEXT ? `${text.slice(0, LONGEST_VALUE_TEXT)}…` : text }
+    return { json, text: cut(text, LONGEST_VALUE_TEXT) }
   } catch (error) {
     return { error: messageOf(error) }
   }
@@ -139,14 +143,30 @@ async function responseJson(keys: Keys, info: KeyInfo): Promise<ResponseJson> {
     const response = info.stored === 'nothing' ? undefined : await keys.response(info)
     if (!response) return null
     const { status, headers, body } = response
-    const text = textOf(body)
+    const [exact, text] = [textOf(body), await bodyText(response)]
     return {
       status,
       headers,
-      body: text ?? Buffer.from(body).toString('base64'),
-      encoding: text === undefined ? 'base64' : 'utf8',
+      body: exact ?? Buffer.from(body).toString('base64'),
+      encoding: exact === undefined ? 'base64' : 'utf8',
+      text: text === undefined ? null : cut(text, LONGEST_BODY_TEXT),
     }
   } catch (error) {
     return { error: messageOf(error) }
   }
+}
+
+/** What an "executed" verdict would store, on one line, for whoever is about to agree to it. */
+export async function resultLine(verdict: KeyVerdict): Promise<string | undefined> {
+  if (verdict.outcome === 'not-executed') return undefined
+  if ('json' in verdict) return cut(verdict.json, LONGEST_VALUE_TEXT)
+  if ('value' in verdict) return cut(jsonOfValue(verdict.value), LONGEST_VALUE_TEXT)
+  const response = toResponse(verdict.response)
+  const headers = Object.entries(response.headers).map(([name, value]) => `[${name}: ${value}]`)
+  const text = cut((await bodyText(response))?.trim() ?? '(binary)', LONGEST_VALUE_TEXT)
+  return [response.status, ...headers, text].join(' ').trimEnd()
+}
+
+function cut(text: string, longest: number): string {
+  return text.length > longest ? `${text.slice(0, longest)}…` : text
 }

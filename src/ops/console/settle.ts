@@ -7,10 +7,12 @@ import type { KeyInfo } from '../../engine/key-info.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { isJson, textOf } from '../../fingerprint/json-text.js'
 import { FORM, isJsonType, mediaTypeOf } from '../../fingerprint/request.js'
+import { outcomeOfStatus, profiles } from '../../http/profiles.js'
 import type { ResponseHeaders, ResponseInput } from '../../http/response.js'
 import type { KnownOutcome } from '../../model/record.js'
 import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
 import type { ResolveOptions } from '../keys/verdict.js'
+import { charsetOf } from './body-text.js'
 import { iso, verdictOn } from './present.js'
 
 /** How one tool spells the parts of a verdict, so that its errors can say what to write. */
@@ -65,7 +67,7 @@ export function refusalText(change: Extract<KeyChange, { done: false }>, spellin
     'not-unknown': whyNoVerdict(key, spelling),
     'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
     'another-step': whichStep(key, spelling),
-    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends. Wait, or ${spelling.force} if the provider can no longer act on it. Otherwise it may be paid twice.`,
+    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends, so "not found" proves nothing yet. Ask the provider again after that time. Only if it can no longer act on the request, ${spelling.force}. Otherwise it may be paid twice.`,
     contradicted:
       key.state === 'completed'
         ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
@@ -135,6 +137,14 @@ function whichStep({ steps, stepInDoubt }: KeyInfo, spelling: Spelling): string 
   return `Only the step "${step.name}" is in doubt. Ask the provider about its id, ${step.id}, then give ${spelling.step(step.name)}, with ${spelling.value} if it was executed.`
 }
 
+/** For an "executed" verdict whose status a guard itself takes for a failure. Undefined for any other. */
+export function failureWarning(verdict: KeyVerdict): string | undefined {
+  if (!('response' in verdict)) return undefined
+  const { status } = verdict.response
+  if (outcomeOfStatus(profiles.ietf, status) === 'executed') return undefined
+  return `Status ${status} tells the caller that its request failed, so it may pay again under a new key.`
+}
+
 const WITHOUT_BODY = [204, 205, 304]
 
 /** A response that a person typed or saved. It will be replayed for good, so a doubtful one is refused. */
@@ -183,8 +193,7 @@ export function typedResponse(status: number, headers: ResponseHeaders, body: Ui
 function promisesUtf8(contentType: string): boolean {
   const type = mediaTypeOf(contentType)
   if (isJsonType(type)) return true
-  const charset = /;\s*charset="?([\w-]+)/i.exec(contentType)?.[1] ?? 'utf-8'
-  return /^utf-?8$/i.test(charset) && (type.startsWith('text/') || type === FORM)
+  return /^utf-?8$/i.test(charsetOf(contentType)) && (type.startsWith('text/') || type === FORM)
 }
 
 /** The JSON text of a value that a person typed or saved. The code will get it for good, so a doubtful one is refused. */

@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process'
 import { utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { gzipSync } from 'node:zlib'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { CLI, cleanUp, scratchFolder, until } from '../../../harness/processes.js'
 import { has } from '../../../harness/programs.js'
@@ -187,4 +188,37 @@ test('a tenant is erased only after a yes', async () => {
     agreed: { code: 0, stdout: expect.stringContaining('1 key erased') },
     after: { status: 409 },
   })
+})
+
+test('a dry run shows the response that it would store, and a failure’s status needs a yes', async () => {
+  const { pay, states } = service('previewed')
+  await Promise.all([pay('a'), pay('b')])
+  const body = join(scratchFolder(), 'body.json')
+  writeFileSync(body, '{"id":"pay_1"}\n')
+  const executed = (status) => ['--tenant', 'previewed', '--executed', '--status', status, '--body-file', body]
+  const file = saved('previewed,a,executed,201,first', 'previewed,b,executed,500,second')
+  const [one, filtered, fromFile, unasked] = await Promise.all([
+    command('resolve', 'a', ...executed('201'), '--dry-run'),
+    command('resolve', ...executed('201'), '--dry-run'),
+    command('resolve', '--from-csv', file, '--dry-run'),
+    command('resolve', 'a', ...executed('429')),
+  ])
+  const shown = '201 [content-type: application/json; charset=utf-8] {"id":"pay_1"}'
+  expect({ one, filtered, fromFile, unasked, states: await states('a') }).toMatchObject({
+    one: { stdout: expect.stringContaining(shown) },
+    filtered: { stdout: expect.stringContaining(shown) },
+    fromFile: {
+      stdout: expect.stringMatching(/ a .*201 .* first\n.* b .*500 .* second\n.*Status 500 tells the caller/s),
+    },
+    unasked: { code: 1, stderr: expect.stringMatching(/Status 429 tells the caller.*Add --yes/s) },
+    states: { a: 'unknown' },
+  })
+  await command('resolve', 'a', ...executed('429'), '--yes')
+  expect(await states('a')).toEqual({ a: 'completed' })
+})
+
+test('show prints a compressed Latin-1 response as text', async () => {
+  const headers = { 'content-encoding': 'gzip', 'content-type': 'text/plain; charset=iso-8859-1' }
+  await guarded({ store }, () => new Response(gzipSync(Buffer.from('Peña', 'latin1')), { headers })).send('zipped')
+  expect((await unavez(['keys', 'show', 'zipped', '--store', url])).stdout).toMatch(/response +200 Peña\n/)
 })

@@ -77,8 +77,6 @@ function absenceOf(name: KeyName, { code, message }: Absence): Child[] {
   return [card('No such key', h('p', { className: 'prose' }, text), mark)]
 }
 
-const LONGEST_BODY = 20_000
-
 const MEANING: Record<KeyJson['state'], string> = {
   unknown: 'Money may have moved. Retries are held until this key is settled.',
   running: 'An attempt is at work on this key now.',
@@ -148,11 +146,9 @@ function factsOf(facts: readonly (readonly [string, Node | string | null])[]): H
 function responseOf(response: ResponseJson): HTMLElement {
   if (!response) return h('p', { className: 'soft' }, 'None is stored, so a retry gets 409.')
   if ('error' in response) return errorBox(response.error)
-  const { status, headers, body, encoding } = response
+  const { status, headers, text } = response
   const head = [status, ...Object.entries(headers).map(([name, value]) => `${name}: ${value}`)].join('\n')
-  const text =
-    encoding === 'base64' ? '(binary)' : body.slice(0, LONGEST_BODY) + (body.length > LONGEST_BODY ? '…' : '')
-  return h('pre', { tabIndex: 0 }, `${head}\n\n${text}`.trimEnd())
+  return h('pre', { tabIndex: 0 }, `${head}\n\n${text ?? '(binary)'}`.trimEnd())
 }
 
 const STEP_STATES: Record<StepJson['state'], string> = {
