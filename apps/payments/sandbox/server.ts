@@ -5,6 +5,7 @@ import type { ProviderOrder } from '../provider.js'
 import { repeat } from '../repeat.js'
 import { signWebhook } from '../signatures.js'
 import { Book, type Bookkeeping, type Call, idsOf } from './book.js'
+import { statementOf } from './statement.js'
 
 interface SandboxOptions {
   readonly port: number
@@ -103,6 +104,8 @@ export async function startSandbox(options: SandboxOptions): Promise<{ url: stri
       paid: paid === 1,
     })),
   )
+
+  app.get('/statement', async (_request, reply) => reply.type('text/csv').send(statementOf(await book.calls())))
 
   const url = await app.listen({ port: options.port, host: '127.0.0.1' })
   const redeliver = async (stopping: AbortSignal): Promise<void> => {
