@@ -17,6 +17,6 @@ const FROM_2 = `drop index unavez_keys_expiry;
   alter table unavez_keys rename column expires_at to kept_until;
   create index unavez_keys_closed_expiry on unavez_keys (kept_until) where not open;`
 
-export function sqliteUpgradeFrom(version: number, indexes: string): string {
-  return [from1(indexes), FROM_2].slice(version - 1).join('\n')
+export function sqliteUpgradeFrom(version: number, indexes: string, refile: string): string {
+  return [from1(indexes), `${FROM_2}\ndrop trigger unavez_refile; ${refile}`].slice(version - 1).join('\n')
 }

@@ -38,8 +38,8 @@ export interface RowWrite extends Pick<Row, 'tenant' | 'key' | 'revision' | 'ope
   /** Counts an open row under this name, of up to 1,000 bytes with no NUL. A write without it ends that. */
   readonly tally?: string | undefined
   /**
-   * Files the row under up to 34 different whole numbers below 2^31, in place of those that it had. Most rows have one,
-   * and few rows share their first.
+   * Files the row under up to 2,000 different whole numbers below 2^31, in place of those that it had. Most rows have
+   * one, and few rows share their first. A row with steps gains one or two at most of its writes.
    */
   readonly lookups?: readonly number[] | undefined
 }
@@ -89,6 +89,8 @@ export interface RowQuery {
   readonly due?: string | undefined
   /** Only the rows that are filed under this number. It comes with no other filter. A store may ignore it. */
   readonly lookup?: number | undefined
+  /** The same, for 1 to 500 numbers at once. A row that is filed under several of them may come several times. */
+  readonly anyLookup?: readonly number[] | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
   /** Leaves out the notes, whose tenants start with U+0001, so that their bodies are not read. A store may ignore it. */
@@ -96,6 +98,11 @@ export interface RowQuery {
   /** A `cursor` or `next` from an earlier page of the same query. */
   readonly after?: string | undefined
   readonly limit: number
+}
+
+/** The numbers that a query asks for, in either of its ways. */
+export function lookupsIn({ lookup, anyLookup }: RowQuery): readonly number[] | undefined {
+  return lookup === undefined ? anyLookup : [lookup]
 }
 
 export interface RowPage {

@@ -1,5 +1,5 @@
 /** Listings: their cursors and pages, and for the SQL stores their columns and statements. */
-import type { KeyId, Row, RowPage, RowQuery } from '../../engine/storage/store.js'
+import { type KeyId, lookupsIn, type Row, type RowPage, type RowQuery } from '../../engine/storage/store.js'
 import { packKey, packQueue, unpackKey } from './packed-key.js'
 
 /** Where a row stands in a listing. `at` is the time that the listing is ordered by: the claim's, or the due time. */
@@ -120,11 +120,12 @@ export const IS_TALLIED = '(case when tally is null then 0 else 1 end)'
  */
 export function listSelect(table: string, query: RowQuery, now: string): { text: string; values: unknown[] } {
   const { text, values } = listClauses(query, now)
-  if (query.lookup !== undefined) {
-    const [limit, lookup] = [`$${values.length}`, `$${values.push(query.lookup)}`]
+  const lookups = lookupsIn(query)
+  if (lookups) {
+    const [limit, isFiled] = [`$${values.length}`, `lookup in (${lookups.map(Number)})`]
     // The inner limit keeps a planner from walking the whole table for the sake of its order.
-    const byFirst = `select * from (select * from ${table} where lookup = ${lookup} limit 1000000) found ${text}`
-    const filed = `select key, tenant from ${table.replace(/keys$/, 'lookups')} where lookup = ${lookup}`
+    const byFirst = `select * from (select * from ${table} where ${isFiled} limit 1000000) found ${text}`
+    const filed = `select key, tenant from ${table.replace(/keys$/, 'lookups')} where ${isFiled}`
     const byOthers = `select found.* from (select * from (${filed}) filed ${text}) page join ${table} found using (key, tenant)`
     const both = `select * from (${byFirst}) by_first union all select * from (${byOthers}) by_others`
     return { text: `${both} order by key, tenant limit ${limit}`, values }

@@ -47,6 +47,12 @@ async function inHundreds<Item, Result>(items: Item[], call: (item: Item) => Pro
   return results
 }
 
+async function ignoresLookups(store: Store, way: 'lookup' | 'anyLookup' = 'lookup'): Promise<boolean> {
+  await store.insert(newRow({ open: false }))
+  const unused = randomInt(2 ** 31)
+  return (await store.list({ [way]: way === 'lookup' ? unused : [unused], limit: 1 })).rows.length > 0
+}
+
 async function purgeAll(store: Store): Promise<void> {
   while ((await store.purge(1000)) === 1000);
 }
@@ -305,7 +311,7 @@ const cases: Record<string, StoreCase['run']> = {
     })
     const [a, b, c, d] = [filed('a', [one]), filed('b', [two, one]), filed('c', [0, three, one]), filed('d')]
     for (const write of [a, b, c, d]) await store.insert(write)
-    if ((await store.list({ lookup: randomInt(2 ** 31), limit: 1 })).rows.length > 0) return
+    if (await ignoresLookups(store)) return
     assert.deepEqual(await found(), { one: 'abc', two: 'b', three: 'c' })
     assertHolds((await listAll(store, { lookup: two, limit: 9 }))[0], b)
 
@@ -320,6 +326,42 @@ const cases: Record<string, StoreCase['run']> = {
     await purgeAll(store)
     await store.insert(filed('c'))
     assert.deepEqual(await found(), { one: 'a', two: 'd', three: 'd' })
+  },
+
+  async 'a row may gain look-ups write by write, up to 2,000, and many are asked for at once'(store) {
+    if (await ignoresLookups(store)) return
+    const [tenant, least] = [randomUUID(), randomInt(2 ** 30, 2 ** 31 - 2000)]
+    const numbers = (from: number, to: number): number[] =>
+      Array.from({ length: to - from }, (_, at) => least + from + at)
+    const under = async (query: Pick<RowQuery, 'lookup' | 'anyLookup'>): Promise<string[]> => {
+      const rows = await listAll(store, { ...query, limit: 3 })
+      return [...new Set(keysOf(rows.filter((row) => row.tenant === tenant)))].sort()
+    }
+    let write = newRow({ tenant, key: 'many', open: false })
+    await store.insert(write)
+    for (const span of ['0 2', '0 3', '1 3', '0 62', '0 63', '0 64', '0 2000', '1 1999', '60 64', '0 1000']) {
+      const [from = 0, to = 0] = span.split(' ').map(Number)
+      const next = rowFor(write, { open: false, lookups: numbers(from, to) })
+      assert.ok((await store.swap(next, write.revision)).written)
+      write = next
+      assertHolds((await store.get(write)).row, write)
+      for (const at of [0, 1, 2, 62, 63, 999, 1999]) {
+        const expected = at >= from && at < to ? ['many'] : []
+        assert.deepEqual(await under({ lookup: least + at }), expected, `look-up ${at} of a row with ${span}`)
+      }
+    }
+
+    await store.swap({ ...write, lifetime: 0 }, write.revision)
+    await purgeAll(store)
+    await store.insert(rowFor(write, { open: false }))
+    const keys = [...'abcdefgh']
+    for (const [at, key] of keys.entries()) {
+      const lookups = at % 2 ? [least + 5 * at] : [randomInt(2 ** 30), least + 20, least + 5 * at + 1]
+      await store.insert(newRow({ tenant, key, open: false, lookups }))
+    }
+    if (await ignoresLookups(store, 'anyLookup')) return
+    assert.deepEqual(await under({ anyLookup: numbers(0, 500) }), keys)
+    assert.deepEqual(await under({ anyLookup: [least + 35, least + 1, least + 999] }), ['a', 'h'])
   },
 
   async 'a purge removes expired rows, in steps, and no others'(store) {

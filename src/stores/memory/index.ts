@@ -1,5 +1,6 @@
 import {
   type KeyId,
+  lookupsIn,
   nameOf,
   type Row,
   type RowQuery,
@@ -43,12 +44,14 @@ export function openMemory({ now = Date.now }: MemoryOptions = {}): Store {
     return { written: true, now: at, fence }
   }
 
-  function matching({ open, untallied, due, lookup, tenant, key }: RowQuery): Listed[] {
+  function matching(query: RowQuery): Listed[] {
+    const { open, untallied, due, tenant, key } = query
+    const wanted = lookupsIn(query)
     if (due !== undefined) return [...queued.values()].filter(({ queue, at }) => queue === due && at <= now())
     return [...rows.values()]
       .filter((row) => (!open || row.open) && row.tenant === (tenant ?? row.tenant) && row.key === (key ?? row.key))
       .filter((row) => !(untallied && tallies.has(row)))
-      .filter((row) => lookup === undefined || lookups.get(row)?.includes(lookup))
+      .filter((row) => !wanted || lookups.get(row)?.some((lookup) => wanted.includes(lookup)))
       .map((row) => ({ row, at: open ? row.claimedAt : 0 }))
   }
 

@@ -1,4 +1,5 @@
 import type { Document } from 'mongodb'
+import { lookupsIn } from '../../engine/storage/store.js'
 import {
   MOST_SCANNED,
   packQueue,
@@ -13,14 +14,15 @@ import { glimpseOf, idOf, type Keys } from './keys.js'
 
 /** Each order is that of an index. The hints keep a planner from walking the whole collection for its order's sake. */
 export async function list(keys: Keys, query: RowQuery): Promise<RowPage> {
-  const { open, untallied, due, lookup, tenant, key, keysOnly, after, limit } = query
+  const { open, untallied, due, tenant, key, keysOnly, after, limit } = query
+  const lookups = lookupsIn(query)
   const now = await keys.now()
   const time = due !== undefined ? 'dueAt' : open ? 'claimedAt' : undefined
-  const hint = due !== undefined ? 'due' : open ? 'open' : lookup !== undefined ? 'lookups' : '_id_'
+  const hint = due !== undefined ? 'due' : open ? 'open' : lookups ? 'lookups' : '_id_'
   const all: Document[] = [{}]
   if (due !== undefined) all.push({ dueQueue: packQueue(due), dueAt: { $lte: now } })
   if (open) all.push({ standing: { $in: untallied ? [0] : [0, 1] } })
-  if (lookup !== undefined) all.push({ lookups: lookup })
+  if (lookups) all.push({ lookups: { $in: lookups } })
   if (key !== undefined) all.push({ _id: { $gt: `${key}\0`, $lt: `${key}\x01` } })
   if (tenant !== undefined) all.push({ _id: { $regex: `\\x00${tenant.replace(/[^\w\P{ASCII}]/gu, '\\$&')}\\z` } })
   if (keysOnly) all.push({ _id: { $regex: '\\x00[^\\x01]' } })

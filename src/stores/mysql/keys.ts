@@ -1,4 +1,5 @@
 /** The table's rows, and the two rounds of a batch. Names and bodies travel as bytes, so no collation compares them. */
+import { hash } from 'node:crypto'
 import { asBuffer } from '../../model/bytes.js'
 import { type Change, type Glimpse, type KeyId, packId, type Rounds, unpackId } from '../kit/index.js'
 
@@ -28,6 +29,8 @@ const CHANGED = 'claimed_at written_at expires_at standing tally due_queue due_a
 const RACES = new Set([1690, 1213])
 /** An upsert inserts a row that has gone since it was read. A witness then gets this revision, which shows the loss. */
 const LOST_WITNESS = 0
+/** The size of the column `lookups`. */
+const LONGEST_LOOKUPS = 400
 
 export const hex = (bytes: Buffer | undefined): string => (bytes ? `x'${bytes.toString('hex')}'` : 'null')
 export const idOf = (id: KeyId): string => hex(packId(id))
@@ -84,8 +87,11 @@ export function writer(isMariadb: boolean): (changes: readonly Change<Found>[]) 
     const values = changes.map(valuesOf).sort()
     const statements = [`insert into unavez_keys (id, revision, replaces, ${CHANGED}) values ${values} ${upsert}`]
     const refiled = changes.filter((change) => lookupsOf(change) !== (change.over?.lookups ?? null))
-    const stale = refiled.filter(({ over }) => over?.lookups).map(idOf)
-    const fresh = refiled.flatMap((change) => change.lookups?.slice(1).map((one) => `(${one}, ${idOf(change)})`) ?? [])
+    const stale = refiled.filter((change) => !keptBy(change)).map(idOf)
+    const fresh = refiled.flatMap((change) => {
+      const kept = keptBy(change) ?? []
+      return (change.lookups ?? []).slice(1).flatMap((one) => (kept.includes(one) ? [] : `(${one}, ${idOf(change)})`))
+    })
     // Without a limit, `sql_safe_updates` in the user's session could refuse it.
     if (stale.length > 0) statements.push(`delete from unavez_lookups where id in (${stale}) limit 2147483647`)
     if (fresh.length > 0) statements.push(`insert ignore into unavez_lookups (lookup, id) values ${fresh}`)
@@ -93,9 +99,19 @@ export function writer(isMariadb: boolean): (changes: readonly Change<Found>[]) 
   }
 }
 
-/** Only a row with several look-ups has entries in `unavez_lookups`, and this text tells when they change. */
+/** Only a row with several look-ups has entries in `unavez_lookups`, and this text tells when they change. A long list is hashed. */
 function lookupsOf({ lookups = [] }: Change): string | null {
-  return lookups.length > 1 ? lookups.join() : null
+  if (lookups.length <= 1) return null
+  const list = lookups.join()
+  return list.length <= LONGEST_LOOKUPS ? list : hash('sha1', list)
+}
+
+/** The row's entries in `unavez_lookups`, if this change is known to keep them all, as a step's writes do. */
+function keptBy({ over, lookups = [] }: Change<Found>): number[] | undefined {
+  if (!over?.lookups) return []
+  const entries = over.lookups.split(',').slice(1).map(Number)
+  // A hash has no commas, and names no entry.
+  return entries.length > 0 && entries.every((entry) => lookups.includes(entry, 1)) ? entries : undefined
 }
 
 function valuesOf(change: Change): string {

@@ -1,3 +1,4 @@
+import { lookupsIn } from '../../engine/storage/store.js'
 import {
   MOST_SCANNED,
   packId,
@@ -14,7 +15,7 @@ import { COLUMNS, glimpseOf, hex, idOf, type KeyRow, NOW, type Query } from './k
 
 /** Each source is read in the order of its index, which InnoDB ends with the primary key. */
 export async function list(query: Query, asked: RowQuery): Promise<RowPage> {
-  const { open, untallied, due, lookup, tenant, key, keysOnly, after, limit } = asked
+  const { open, untallied, due, tenant, key, keysOnly, after, limit } = asked
   const now = Number((await query<{ now: number }>(`select ${NOW} as now`))[0]?.now)
   const time = due !== undefined ? 'due_at' : open ? 'claimed_at' : undefined
   const tenantOfRow = "substring_index(id, x'00', -1)"
@@ -40,8 +41,9 @@ export async function list(query: Query, asked: RowQuery): Promise<RowPage> {
   let sources = [by('primary', 'true')]
   if (open) sources = (untallied ? [0] : [0, 1]).map((standing) => by('open', `standing = ${standing}`))
   if (due !== undefined) sources = [by('due', `due_queue = ${hex(packQueue(due))} and due_at <= ${now}`)]
-  if (lookup !== undefined)
-    sources = [by('lookup', `lookup = ${+lookup}`), `unavez_lookups force index (primary) where lookup = ${+lookup}`]
+  const lookups = lookupsIn(asked)
+  const isFiled = lookups && `lookup in (${lookups.map(Number)})`
+  if (isFiled) sources = [by('lookup', isFiled), `unavez_lookups force index (primary) where ${isFiled}`]
   const page = `order by ${time ? `${time}, id` : 'id'} limit ${+limit}`
   const ids = sources.map((source) => `(select id from ${source} and ${filters.join(' and ')} ${page})`)
   const found = await query<KeyRow>(

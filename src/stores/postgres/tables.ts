@@ -66,6 +66,7 @@ declare
   asked record;
   is_written boolean;
   filed integer[];
+  wanted integer[];
 begin
   for i in 1 .. cardinality(required_keys) loop
     perform from unavez_keys
@@ -105,25 +106,39 @@ begin
     if asked.number = witness and unwritten = witness - 1 then
       null;
     elsif asked.expected is not null then
+      -- An update cannot return what it replaced. A write with further look-ups reads the old ones first.
+      if asked.more_lookups is not null then
+        select more_lookups into filed from unavez_keys
+        where key = asked.key and tenant = asked.tenant and revision = asked.expected;
+      end if;
       update unavez_keys
       set revision = asked.revision, open = asked.open, body = asked.body, written_at = coalesce(asked.written_at, now_ms),
           claimed_at = coalesce(asked.claimed_at, now_ms), kept_until = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
           due_queue = asked.queue, due_at = now_ms + asked.delay, tally = asked.tally,
-          lookup = asked.lookup, more_lookups = coalesce(more_lookups, asked.more_lookups::integer[])
+          lookup = asked.lookup, more_lookups = coalesce(asked.more_lookups::integer[], more_lookups)
       where key = asked.key and tenant = asked.tenant and revision = asked.expected
-      returning more_lookups into filed;
+      returning more_lookups into wanted;
       is_written := found;
-      -- An update cannot return what it replaced. So it keeps a row's old look-ups, which seldom change.
-      if filed is not null and filed::text is distinct from asked.more_lookups then
-        delete from unavez_lookups where lookup = any (filed) and key = asked.key and tenant = asked.tenant;
-        update unavez_keys set more_lookups = asked.more_lookups::integer[] where key = asked.key and tenant = asked.tenant;
+      -- Any other write has left them in the row, which seldom has any.
+      if wanted is not null and asked.more_lookups is null then
+        filed := wanted;
+        wanted := '{}';
+        update unavez_keys set more_lookups = null where key = asked.key and tenant = asked.tenant;
+      end if;
+      if wanted is not null and not filed <@ wanted then
+        delete from unavez_lookups
+        where lookup = any (filed) and lookup <> all (wanted) and key = asked.key and tenant = asked.tenant;
+      end if;
+      if wanted is not null and (filed is null or not wanted <@ filed) then
+        insert into unavez_lookups select lookup, asked.key, asked.tenant from unnest(wanted) lookup
+        where filed is null or lookup <> all (filed) on conflict do nothing;
       end if;
     elsif asked.revision is not null and asked.key = new_keys[next_new] and asked.tenant = new_tenants[next_new] then
       next_new := next_new + 1;
       is_written := true;
-    end if;
-    if is_written and asked.more_lookups is not null then
-      insert into unavez_lookups select unnest(asked.more_lookups::integer[]), asked.key, asked.tenant on conflict do nothing;
+      if asked.more_lookups is not null then
+        insert into unavez_lookups select unnest(asked.more_lookups::integer[]), asked.key, asked.tenant on conflict do nothing;
+      end if;
     end if;
     continue when is_written;
     call := asked.number;

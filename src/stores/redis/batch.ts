@@ -1,6 +1,6 @@
 /** A batch travels as one argument, and its answers as one reply, since the driver's cost is for each argument. */
 import { type Batch, type Call, type Committed, type KeyId, LATER, packQueue, type Row } from '../kit/index.js'
-import { bucketOf, indexName, OPEN_INDEX, rowIn, rowName } from './layout.js'
+import { bucketOf, indexName, MANY_LOOKUPS, OPEN_INDEX, rowIn, rowName } from './layout.js'
 import type { Link } from './link.js'
 import { APPLY, evaluate, KINDS } from './scripts.js'
 
@@ -78,10 +78,11 @@ function pack(items: readonly Item[]): Buffer {
   for (const { kind, name, expected = 0, revision = 0, write } of items) {
     const queue = write?.due ? packQueue(write.due.queue) : NOTHING
     const body = write?.body ?? NOTHING
+    const lookups = write?.lookups ?? NOTHING
     at = packed.writeUInt8(kind, at)
     at = packed.writeUIntBE(expected, at, 6)
     at = packed.writeUIntBE(revision, at, 6)
-    at = packed.writeUInt8((write?.tally ? 2 : write?.open ? 1 : 0) + 4 * (write?.lookups?.length ?? 0), at)
+    at = packed.writeUInt8((write?.tally ? 2 : write?.open ? 1 : 0) + 4 * Math.min(lookups.length, MANY_LOOKUPS), at)
     at = packed.writeUIntBE(write?.claimedAt ?? 0, at, 6)
     at = packed.writeUIntBE(write?.writtenAt ?? 0, at, 6)
     at = packed.writeUIntBE(write?.lifetime ?? 0, at, 6)
@@ -96,13 +97,15 @@ function pack(items: readonly Item[]): Buffer {
     at += name.copy(packed, at)
     packed.set(body, at)
     at += body.length
-    for (const lookup of write?.lookups ?? NOTHING) at = packed.writeUInt32BE(lookup, at)
+    for (const lookup of lookups) at = packed.writeUInt32BE(lookup, at)
+    if (lookups.length >= MANY_LOOKUPS) at = packed.writeUInt32BE(lookups.length, at)
   }
   return packed
 }
 
 function bodyLength(write: Item['write']): number {
-  return write ? write.body.length + 4 * (write.lookups?.length ?? 0) : 0
+  const count = write?.lookups?.length ?? 0
+  return write ? write.body.length + 4 * (count < MANY_LOOKUPS ? count : count + 1) : 0
 }
 
 function tallyLength(write: Item['write']): number {

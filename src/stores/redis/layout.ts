@@ -14,7 +14,7 @@
  *     look-up index unavez:{bucket}lookup N            a sorted set, all scores 0, of  look-up 4 | }tenant NUL key
  *
  * The two low bits of `flags` are 0, 1 for a row in the open index, or 2 for one in the held index. The others count its
- * look-ups. N is a look-up's last byte, because Redis keeps a small sorted set in a quarter of the room.
+ * look-ups, up to 63. From that many on, the row ends with their count, in 4 bytes more. N is a look-up's last byte, because Redis keeps a small sorted set in a quarter of the room.
  * No row has a TTL, since Redis would then delete it by a clock that nobody has checked.
  */
 import { crc32 } from 'node:zlib'
@@ -25,6 +25,7 @@ export const BUCKETS = 128
 export const SCHEMA_KEY = 'unavez:schema'
 export const SCHEMA_VERSION = 3
 export const OPEN_INDEX = 'open'
+export const MANY_LOOKUPS = 63
 
 /** The buckets that one script may work on: all of them on a single server, and each by itself on a sharded one. */
 export function bucketGroups(isSharded: boolean): string[][] {
@@ -61,6 +62,7 @@ export function rowIn(id: KeyId, value: Buffer): Row {
   // Padded, so that a damaged value is still a row, which fails its checksum.
   const head = value.length < 25 ? Buffer.alloc(25) : value
   const flags = head.readUInt8(6)
+  const numbers = flags >> 2 < MANY_LOOKUPS ? flags >> 2 : value.readUInt32BE(value.length - 4) + 1
   return {
     tenant: id.tenant,
     key: id.key,
@@ -69,6 +71,6 @@ export function rowIn(id: KeyId, value: Buffer): Row {
     claimedAt: head.readUIntBE(7, 6),
     writtenAt: head.readUIntBE(13, 6),
     expiresAt: head.readUIntBE(19, 6),
-    body: value.subarray(25, value.length - 4 * (flags >> 2)),
+    body: value.subarray(25, Math.max(value.length - 4 * numbers, 0)),
   }
 }

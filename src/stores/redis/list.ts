@@ -1,4 +1,5 @@
 import { isNoteTenant } from '../../engine/storage/notes.js'
+import { lookupsIn } from '../../engine/storage/store.js'
 import {
   decodeCursor,
   encodeCursor,
@@ -28,8 +29,7 @@ interface Names {
 }
 
 export async function listRows(link: Link, query: RowQuery): Promise<RowPage> {
-  const range = rangeOf(query)
-  const names = await (range ? fromIndexes(link, range, query) : fromScan(link, query))
+  const names = await namesFor(link, query)
   const wanted = names.entries.filter(
     ({ id }) =>
       id.tenant === (query.tenant ?? id.tenant) &&
@@ -83,10 +83,41 @@ interface Range {
   readonly hasTime: boolean
 }
 
-function rangeOf({ open, untallied, due, lookup }: RowQuery): Range | undefined {
+function namesFor(link: Link, query: RowQuery): Promise<Names> {
+  const [range, lookups] = [rangeOf(query), lookupsIn(query)]
+  if (range) return fromIndexes(link, range, query)
+  return lookups ? fromLookups(link, lookups, query) : fromScan(link, query)
+}
+
+function rangeOf({ open, untallied, due }: RowQuery): Range | undefined {
   if (due !== undefined) return { endings: ['due'], prefix: packQueue(due), hasTime: true }
-  if (open) return { endings: untallied ? [OPEN_INDEX] : [OPEN_INDEX, 'held'], prefix: Buffer.alloc(0), hasTime: true }
-  if (lookup === undefined) return undefined
+  if (!open) return undefined
+  return { endings: untallied ? [OPEN_INDEX] : [OPEN_INDEX, 'held'], prefix: Buffer.alloc(0), hasTime: true }
+}
+
+/** Each look-up is a script over every bucket, and payments wait behind those that are sent together. */
+const LOOKUPS_AT_ONCE = 16
+
+/** The rows of one look-up after another's. A cursor has a look-up's place in the list, and a cursor within it. */
+async function fromLookups(link: Link, lookups: readonly number[], { after, limit }: RowQuery): Promise<Names> {
+  const [first, within] = after === undefined ? [0, ''] : decodeCursor<[number, string]>(after, 0, '')
+  const end = first + LOOKUPS_AT_ONCE
+  const pages = await Promise.all(
+    lookups
+      .slice(first, end)
+      .map((lookup, at) => fromIndexes(link, rangeUnder(lookup), { limit, after: (at === 0 && within) || undefined })),
+  )
+  const entries: Entry[] = []
+  for (const [at, page] of pages.entries()) {
+    entries.push(...page.entries.map(({ id, cursor }) => ({ id, cursor: encodeCursor([first + at, cursor]) })))
+    if (page.next === undefined && entries.length <= limit) continue
+    entries.splice(limit)
+    return { entries, next: entries.at(-1)?.cursor }
+  }
+  return { entries, next: end < lookups.length ? encodeCursor([end, '']) : undefined }
+}
+
+function rangeUnder(lookup: number): Range {
   const prefix = Buffer.alloc(4)
   prefix.writeUInt32BE(lookup)
   return { endings: [`lookup ${prefix[3]}`], prefix, hasTime: false }

@@ -2,7 +2,7 @@
 import { hash } from 'node:crypto'
 import { messageOf } from '../../engine/events.js'
 import { MOST_BYTES } from '../kit/index.js'
-import { OPEN_INDEX } from './layout.js'
+import { MANY_LOOKUPS, OPEN_INDEX } from './layout.js'
 import type { Command, Link } from './link.js'
 
 interface Script {
@@ -56,14 +56,21 @@ local function untally(index, name, head)
   if tally then redis.call('ZREM', index .. 'tally', tally .. '\\0' .. entry) end
 end`
 
-/** Adds a row to the index of each of its look-ups, or takes it out. */
+/** The look-ups at the end of a row, and what moves the row between their indexes. It writes only the difference. */
 const LOOKUPS = `
-local function lookupBytes(flags) return flags - flags % 4 end
-local function file(index, name, lookups, isAdded)
-  for at = 1, #lookups, 4 do
-    local set, entry = index .. 'lookup ' .. lookups:byte(at + 3), lookups:sub(at, at + 3) .. name:sub(#index)
-    if isAdded then redis.call('ZADD', set, '0', entry) else redis.call('ZREM', set, entry) end
+local function lookupsIn(bytes, last, flags)
+  local length = flags - flags % 4
+  if length == ${4 * MANY_LOOKUPS} then length, last = 4 * struct.unpack('>I4', bytes, last - 3), last - 4 end
+  return bytes:sub(last + 1 - length, last)
+end
+local function refile(index, name, before, after)
+  local row, stale = name:sub(#index), {}
+  for at = 1, #before, 4 do stale[before:sub(at, at + 3)] = true end
+  for at = 1, #after, 4 do
+    local lookup = after:sub(at, at + 3)
+    if stale[lookup] then stale[lookup] = nil else redis.call('ZADD', index .. 'lookup ' .. lookup:byte(4), '0', lookup .. row) end
   end
+  for lookup in pairs(stale) do redis.call('ZREM', index .. 'lookup ' .. lookup:byte(4), lookup .. row) end
 end`
 
 export const KINDS = { read: 0, insert: 1, swap: 2, condition: 3, witness: 4 }
@@ -125,12 +132,9 @@ while at <= #batch do
       call('ZADD', index .. 'tally', '0', tally .. '\\0' .. entry)
     end
 
-    local lookupsBefore = old and old:sub(#old + 1 - lookupBytes(old:byte(7))) or ''
-    local lookupsAfter = batch:sub(at - lookupBytes(flags), at - 1)
-    if lookupsBefore ~= lookupsAfter then
-      file(index, name, lookupsBefore, false)
-      file(index, name, lookupsAfter, true)
-    end
+    local lookupsBefore = old and lookupsIn(old, #old, old:byte(7)) or ''
+    local lookupsAfter = lookupsIn(batch, at - 1, flags)
+    if lookupsBefore ~= lookupsAfter then refile(index, name, lookupsBefore, lookupsAfter) end
 
     if oldDue then call('ZREM', index .. 'due', oldDue .. name) end
     if queueLength > 0 then
@@ -202,7 +206,10 @@ local function purge(index, name)
     -- A later write has listed it again, or will when it closes it.
     if isOpen(head) or select(2, expiryOf(head)) > untilTime then return end
     local flags = head:byte(7)
-    if flags >= 4 then file(index, name, call('GETRANGE', name, -lookupBytes(flags), -1), false) end
+    if flags >= 4 then
+      local tail = flags < ${4 * MANY_LOOKUPS} and call('GETRANGE', name, -flags, -1) or call('GET', name)
+      refile(index, name, lookupsIn(tail, #tail, flags), '')
+    end
   end
   local dueName = 'unavez:due:' .. name:sub(8)
   local due = call('GETDEL', dueName)

@@ -31,17 +31,22 @@ const KEYS_TABLE = `create table unavez_keys (
   create unique index unavez_keys_id on unavez_keys (key, tenant);
   create index unavez_keys_closed_expiry on unavez_keys (kept_until) where not open;`
 
-const UNFILE = `delete from unavez_lookups
-  where lookup in (select value from json_each(old.more_lookups)) and key = old.key and tenant = old.tenant;`
+const OLD = 'select value from json_each(old.more_lookups)'
+const NEW = 'select value from json_each(new.more_lookups)'
+const unfile = (lookups: string): string =>
+  `delete from unavez_lookups where lookup in (${lookups}) and key = old.key and tenant = old.tenant;`
+
+/** It writes only the difference, since each step adds to a row's look-ups. */
+const REFILE = `create trigger unavez_refile after update of more_lookups on unavez_keys when old.more_lookups is not new.more_lookups begin
+    ${unfile(`${OLD} except ${NEW}`)}
+    insert into unavez_lookups select value, new.key, new.tenant from (${NEW} except ${OLD});
+  end;`
 
 /** No trigger runs for an insert, or for an update that does not name `more_lookups`. */
 const LOOKUP_SCHEMA = `create index unavez_keys_lookup on unavez_keys (lookup) where lookup is not null;
   create table unavez_lookups (lookup integer, key blob, tenant text, primary key (lookup, key, tenant)) strict, without rowid;
-  create trigger unavez_refile after update of more_lookups on unavez_keys when old.more_lookups is not new.more_lookups begin
-    ${UNFILE}
-    insert into unavez_lookups select value, new.key, new.tenant from json_each(new.more_lookups);
-  end;
-  create trigger unavez_unfile after delete on unavez_keys when old.more_lookups is not null begin ${UNFILE} end;`
+  ${REFILE}
+  create trigger unavez_unfile after delete on unavez_keys when old.more_lookups is not null begin ${unfile(OLD)} end;`
 
 /** What finds and counts keys without reading the others. */
 const INDEXES = `create index unavez_keys_open_halves on unavez_keys (${IS_TALLIED}, claimed_at, key, tenant) where open;
@@ -70,7 +75,7 @@ export function migrate(db: Connection, options: OpenOptions): void {
     // Another process may have held the lock first.
     const found = version()
     if (found === 0) create(db)
-    else db.exec(sqliteUpgradeFrom(found, INDEXES))
+    else db.exec(sqliteUpgradeFrom(found, INDEXES, REFILE))
     db.exec(`insert or ignore into unavez_migrations values (${VERSION})`)
   })
 }
