@@ -1,3 +1,4 @@
+export type { RunDueOptions, RunDueResult } from './engine/background/sweeper.js'
 export type { Logger, UnavezEvent } from './engine/events.js'
 export type { KeyInfo, StepInfo } from './engine/key-info.js'
 export type { DefinedCallOptions, DefinedOperation, DefineOptions } from './engine/once/define.js'

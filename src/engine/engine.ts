@@ -1,8 +1,9 @@
 import { current } from '../model/claims.js'
+import { isDue } from '../model/follow-up.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import { askHook, type Reconcile, Reconciler } from './background/reconciler.js'
 import { Resumer } from './background/resumer.js'
-import { Sweeper } from './background/sweeper.js'
+import { type RunDueOptions, type RunDueResult, Sweeper } from './background/sweeper.js'
 import { Decider, type Decision, traceClaim } from './claiming/decider.js'
 import { Namings } from './claiming/namings.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './claiming/request.js'
@@ -118,15 +119,21 @@ export class Engine<Client = unknown> {
     const { records, settings } = this.parts
     const claim = async (id: KeyId): Promise<Attempt<Client> | undefined> => {
       const seen = await records.read(id)
-      if (!seen.record) return undefined
+      const record = current(seen)
+      if (!seen.record || !record || !isDue(record, seen.now)) return undefined
       const { fingerprint, rules, labels } = seen.record
       const aliasesUnder = aliasesOf(seen.record)
       const request = { ...id, fingerprint, rules, aliasesUnder, labels, route: defined.name, wait: false, terms }
       const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
+      if (decision.kind === 'unavailable') throw new Error('The store took no claim')
       return decision.kind === 'run' ? decision.attempt : undefined
     }
     const queues = this.service.queuesFor(`resume ${defined.name}`)
     return new Resumer(this.sweeper, settings.sweepIntervalMs, { queues, mostForATenant: concurrency, claim, run })
+  }
+
+  runDue(options: RunDueOptions): Promise<RunDueResult> {
+    return this.sweeper.runDue(options)
   }
 
   /** Every naming that this service has used, but for the usual ones. Rejects if the store fails. */

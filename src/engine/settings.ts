@@ -31,6 +31,8 @@ export interface EngineOptions<Client = unknown> extends Omit<StoreOptions, 'sto
   readonly lease?: Duration | undefined
   /** How often unknown keys go to `reconcile`, and expired ones are purged. Default 10 s. */
   readonly sweepInterval?: Duration | undefined
+  /** With false, no timer starts, and only `runDue` resumes, reconciles and purges. Default true. */
+  readonly background?: boolean | undefined
   /** How long `lookup` or `reconcile` may take. Default 30 s. */
   readonly hookTimeout?: Duration | undefined
   readonly limits?: Limits | undefined
@@ -43,6 +45,7 @@ export const ENGINE_OPTION_NAMES = [
   'namespace',
   'lease',
   'sweepInterval',
+  'background',
   'hookTimeout',
   'limits',
 ] as const
@@ -64,6 +67,7 @@ export interface Settings {
   readonly leaseMs: number
   readonly storeTimeoutMs: number
   readonly sweepIntervalMs: number
+  readonly background: boolean
   readonly hookTimeoutMs: number
   readonly limits: { readonly [Name in keyof Limits]-?: number }
 }
@@ -71,12 +75,16 @@ export interface Settings {
 const MIB = 1024 * 1024
 
 export function settingsOf(options: Omit<EngineOptions, 'store'>): Settings {
-  const { limits = {} } = options
+  const { limits = {}, background = true } = options
+  if (typeof background !== 'boolean') {
+    throw new TypeError(`background is ${JSON.stringify(background)}: write true or false, with no quotes`)
+  }
   checkOptionNames('limits', limits, ['requestBytes', 'responseBytes', 'bufferedBytes', 'jsonDepth', 'waiters'])
   return {
     leaseMs: toMilliseconds('lease', options.lease ?? '30s'),
     storeTimeoutMs: toMilliseconds('storeTimeout', options.storeTimeout ?? '4s'),
     sweepIntervalMs: toMilliseconds('sweepInterval', options.sweepInterval ?? '10s'),
+    background,
     hookTimeoutMs: toMilliseconds('hookTimeout', options.hookTimeout ?? '30s'),
     limits: {
       requestBytes: toLimit('limits.requestBytes', limits.requestBytes ?? 10 * MIB, 256 * MIB),

@@ -1,3 +1,4 @@
+import type { RunDueOptions, RunDueResult } from '../engine/background/sweeper.js'
 import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { Engine } from '../engine/engine.js'
 import type { Listener, UnavezEvent } from '../engine/events.js'
@@ -131,6 +132,12 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
     const pairs = typeof headers.entries === 'function' ? [...headers.entries()] : Object.entries(headers)
     const values = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value?.toString()]))
     return this.stateFor({ tenant }, key, (name) => values.get(name))
+  }
+
+  /** Resumes, reconciles and purges until nothing is due or the time is up. With `background: false`, nothing else does. */
+  async runDue(options: RunDueOptions): Promise<RunDueResult> {
+    const [result] = await Promise.all([this.#engine.runDue(options), this.#reporter.save()])
+    return result
   }
 
   /** Calls `listener` with each event, until the function that this returns is called. */

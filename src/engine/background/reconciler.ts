@@ -17,6 +17,7 @@ import type { Parts } from '../parts.js'
 import { within } from '../runtime.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
 import type { KeyId, Row } from '../storage/store.js'
+import { DueKeys } from './due-keys.js'
 import type { Sweeper } from './sweeper.js'
 
 /** What a reconciler has found out. */
@@ -91,19 +92,19 @@ export class Reconciler {
     const queues = service.queuesFor('reconcile')
     this.queues = queues
     this.queue = queues[0]
-    sweeper.repeat(parts.settings.sweepIntervalMs, () => this.askAboutAll())
-    sweeper.repeat(parts.settings.sweepIntervalMs, () => this.adoptAll())
+    new DueKeys(sweeper, {
+      kind: 'reconciled',
+      queues,
+      pollMs: parts.settings.sweepIntervalMs,
+      most: QUESTIONS_AT_ONCE,
+      mostForATenant: QUESTIONS_AT_ONCE,
+      perform: (id) => this.ask(id),
+    })
+    sweeper.addChore(() => this.adoptAll())
   }
 
-  private async askAboutAll(): Promise<void> {
-    const due = this.sweeper.due(this.queues)
-    const lane = async (): Promise<void> => {
-      for await (const record of due) await this.ask(record).catch(() => {})
-    }
-    await Promise.allSettled(Array.from({ length: QUESTIONS_AT_ONCE }, lane))
-  }
-
-  private async ask(id: KeyId): Promise<void> {
+  /** False if the key is no longer due. */
+  private async ask(id: KeyId): Promise<boolean> {
     const { records, settings, events } = this.parts
     // Taking the turn is a write, so only one process asks at a time. It counts from a fresh reading of the clock.
     const turn = await records.update(await records.read(id), (seen) => {
@@ -112,7 +113,7 @@ export class Reconciler {
       return isOurs ? takeTurn(record, seen.now + settings.storeTimeoutMs + settings.hookTimeoutMs) : undefined
     })
     const { record } = turn
-    if (!turn.written || !record?.doubt) return
+    if (!turn.written || !record?.doubt) return false
 
     const verdict = await askReconciler(this.parts, record, turn.now, this.reconcile)
     const settled = await records.update(turn, (seen) => {
@@ -120,10 +121,11 @@ export class Reconciler {
       return verdict && latest && settle(latest, verdict, seen.now)
     })
     reportVerdict(events, settled)
-    if (settled.written) return
+    if (settled.written) return true
     await records.update(turn, (seen) =>
       seen === turn ? putOff(record, settings.sweepIntervalMs, turn.now) : undefined,
     )
+    return true
   }
 
   /**
@@ -150,7 +152,7 @@ export class Reconciler {
         if (bookmark.value !== reached) return
       }
       after = page.next
-    } while (after !== undefined && !this.sweeper.isStopped)
+    } while (after !== undefined && this.sweeper.mayStart)
   }
 
   /** False if the key must be looked at again, because it is still running. */

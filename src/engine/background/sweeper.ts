@@ -1,41 +1,75 @@
-import { current } from '../../model/claims.js'
-import { isDue } from '../../model/follow-up.js'
-import type { KeyRecord, Snapshot } from '../../model/record.js'
+import { checkOptionNames, type Duration, toMilliseconds } from '../options.js'
 import type { Parts } from '../parts.js'
-import type { Row } from '../storage/store.js'
+import type { Lanes } from './lanes.js'
 import { RENEWAL_INTERVAL_MS, renewOpenKeys } from './open-keys.js'
 
-const PAGE = 200
 const PURGE_STEP = 250
 /** Long work rests between its calls, so that payments get most of the store's time. */
 const REST_FOR_EACH_MS = 4
 const LONGEST_REST_MS = 4000
+/** The rest of the time of `runDue` is for the steps that are running to end and be saved. */
+const SHARE_FOR_STARTING = 0.8
 
-/** Runs the background jobs, each on its own timer, and finds the keys that are due for them. It purges by itself. */
+export interface RunDueOptions {
+  /** The time that the process has. No step starts in the last fifth of it. */
+  readonly within: Duration
+}
+
+/** What this process did during a call of `runDue`. */
+export interface RunDueResult {
+  /** Runs of defined operations. */
+  readonly resumed: number
+  /** Unknown keys that were put to `reconcile`. */
+  readonly reconciled: number
+  /** Expired rows that were deleted. */
+  readonly purged: number
+  /** It stopped for lack of time, so more may be due. */
+  readonly timeUp: boolean
+}
+
+/** Work on the keys that fall due. A poll brings them to the lanes. */
+export interface Served {
+  readonly work: { readonly kind: 'resumed' | 'reconciled'; readonly pollMs: number }
+  readonly lanes: Lanes
+  poll(): Promise<void>
+}
+
+/** Runs the background jobs: each on its own timer, or all together when `runDue` is called. It purges by itself. */
 export class Sweeper {
-  isStopped = false
+  private isStopped = false
   private renewedAt = Number.NEGATIVE_INFINITY
+  private purged = 0
+  private readonly served: Served[] = []
+  private readonly chores: (() => Promise<void>)[] = []
+  /** The calls of `runDue` that are under way. */
+  private readonly calls = new Set<{ readonly startsUntil: number }>()
   private readonly timers = new Set<() => void>()
+  private readonly rests = new Set<() => void>()
   private readonly rounds = new Set<Promise<void>>()
 
-  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'payloads'>) {
-    this.repeat(parts.settings.sweepIntervalMs, async () => {
-      // A build that only imports the guard must not open a lazy store.
-      if (!parts.records.isOpen) return
-      await this.renew()
-      await this.purge()
-    })
+  constructor(readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'payloads'>) {
+    this.chores.push(() => this.tidy())
+    // A build that only imports the guard must not open a lazy store.
+    this.repeat(parts.settings.sweepIntervalMs, async () => void (parts.records.isOpen && (await this.tidy())))
   }
 
-  /** Runs `job` after each pause of `pauseMs`, until the sweeper stops. */
-  repeat(pauseMs: number, job: () => Promise<void>): void {
-    if (this.isStopped) return
-    const run = (): void => {
-      this.timers.delete(cancel)
-      void this.track(job()).then(() => this.repeat(pauseMs, job))
-    }
-    const cancel = this.parts.runtime.after(pauseMs, run, true)
-    this.timers.add(cancel)
+  /** Whether background work may take up anything more: a key, a step, or a page of a walk. */
+  get mayStart(): boolean {
+    const { runtime, settings } = this.parts
+    if (this.isStopped) return false
+    if (this.calls.size === 0) return settings.background
+    return [...this.calls].some(({ startsUntil }) => runtime.now() < startsUntil)
+  }
+
+  serve(keys: Served): void {
+    this.served.push(keys)
+    this.repeat(keys.work.pollMs, () => keys.poll())
+  }
+
+  /** A chore is done at each sweep, and once in each `runDue`. */
+  addChore(chore: () => Promise<void>): void {
+    this.chores.push(chore)
+    this.repeat(this.parts.settings.sweepIntervalMs, chore)
   }
 
   /** Makes `stop` wait for this work. */
@@ -48,81 +82,140 @@ export class Sweeper {
     return round
   }
 
-  async stop(): Promise<void> {
-    this.isStopped = true
-    for (const cancel of this.timers) cancel()
-    await Promise.all(this.rounds)
-  }
-
-  /** The keys that are due in these queues, from the store's index. */
-  async *due(queues: readonly string[]): AsyncGenerator<KeyRecord> {
-    const { records } = this.parts
-    for (const queue of queues) {
-      let after: string | undefined
-      for await (const page of this.paced(() => records.list({ due: queue, after, limit: PAGE }))) {
-        for (const row of page.rows) {
-          if (this.isStopped) return
-          // One key that cannot be read or written must not hold up the others.
-          const record = await this.confirm(row, page.now, queue).catch(() => undefined)
-          if (record) yield record
-        }
-        after = page.next
-        if (after === undefined) break
+  /** It resolves by the end of its time, even if a step is still running. It rejects if the store fails. */
+  async runDue(options: RunDueOptions): Promise<RunDueResult> {
+    if (options?.within === undefined) throw new TypeError("runDue needs its time: write runDue({ within: '50s' })")
+    checkOptionNames('runDue', options, ['within'])
+    const withinMs = toMilliseconds('within', options.within)
+    if (this.isStopped) throw new Error('runDue was called after close()')
+    const { runtime } = this.parts
+    const call = { startsUntil: runtime.now() + SHARE_FOR_STARTING * withinMs }
+    const hasTime = (): boolean => this.mayStart && runtime.now() < call.startsUntil
+    const before = this.counts()
+    const cancels = [runtime.after(SHARE_FOR_STARTING * withinMs, () => this.endRests())]
+    const timeUp = new Promise<false>((resolve) => cancels.push(runtime.after(withinMs, () => resolve(false))))
+    this.calls.add(call)
+    try {
+      const working = this.workOff(hasTime)
+      void this.track(working)
+      const isDone = await Promise.race([working, timeUp])
+      const { resumed, reconciled, purged } = this.counts()
+      return {
+        resumed: resumed - before.resumed,
+        reconciled: reconciled - before.reconciled,
+        purged: purged - before.purged,
+        timeUp: !isDone,
       }
+    } finally {
+      this.calls.delete(call)
+      for (const cancel of cancels) cancel()
     }
   }
 
-  /** A key whose lease has lapsed may not be due after all. It is then written as it stands, which files it anew. */
-  private async confirm(row: Row, now: number, queue: string): Promise<KeyRecord | undefined> {
-    const { records } = this.parts
-    const listed: Snapshot = { now, record: records.decode(row) }
-    const record = current(listed)
-    if (!record || record.state === 'running' || record.attempt?.terms.queue !== queue) return undefined
-    if (isDue(record, now)) return record
-    await records.update(listed, (seen) => (seen === listed ? record : undefined))
-    return undefined
+  async stop(): Promise<void> {
+    this.isStopped = true
+    for (const cancel of this.timers) cancel()
+    this.endRests()
+    await Promise.all(this.rounds)
+  }
+
+  /**
+   * The results of `call`, made again and again while work may start. Once the calls have taken `freeMs` together, each
+   * earns a rest before the next.
+   */
+  async *paced<Result>(call: () => Promise<Result>, freeMs = 0): AsyncGenerator<Result> {
+    const { runtime } = this.parts
+    let spentMs = 0
+    while (this.mayStart) {
+      const startedAt = runtime.now()
+      const result = await call()
+      const tookMs = runtime.now() - startedAt
+      yield result
+      spentMs += tookMs
+      // A call can seem to take hours, if the process was frozen in it.
+      if (spentMs >= freeMs && !runtime.skip) await this.rest(Math.min(REST_FOR_EACH_MS * tookMs, LONGEST_REST_MS))
+    }
+  }
+
+  /** Runs `job` after each pause of `pauseMs`, until the sweeper stops. */
+  private repeat(pauseMs: number, job: () => Promise<void>): void {
+    if (this.isStopped || !this.parts.settings.background) return
+    const run = (): void => {
+      this.timers.delete(cancel)
+      void this.track(job()).then(() => this.repeat(pauseMs, job))
+    }
+    const cancel = this.parts.runtime.after(pauseMs, run, true)
+    this.timers.add(cancel)
+  }
+
+  /** True once nothing is due. A run or a chore can make another key due, so only a round that does nothing shows that. */
+  private async workOff(hasTime: () => boolean): Promise<boolean> {
+    const performed = (): number => this.served.reduce((sum, { lanes }) => sum + lanes.performed, 0)
+    let chores = this.chores
+    while (hasTime()) {
+      const before = performed()
+      // Whatever fails, the steps that are running get their time.
+      const results = await Promise.allSettled([this.round(hasTime), ...chores.map((chore) => chore())])
+      await Promise.all(this.served.map(({ lanes }) => lanes.idle()))
+      for (const result of results) if (result.status === 'rejected') throw result.reason
+      if (chores.length === 0 && performed() === before) return hasTime()
+      chores = []
+    }
+    return false
+  }
+
+  /** Polls until the lanes are idle, so that one slow run keeps no other key waiting. */
+  private async round(hasTime: () => boolean): Promise<void> {
+    const { served } = this
+    do {
+      await Promise.all(served.map((keys) => keys.poll()))
+      const pauseMs = Math.min(...served.map(({ work }) => work.pollMs))
+      await this.rest(pauseMs, Promise.all(served.map(({ lanes }) => lanes.idle())))
+    } while (hasTime() && served.some(({ lanes }) => lanes.running > 0))
+  }
+
+  private counts(): Omit<RunDueResult, 'timeUp'> {
+    const counts = { resumed: 0, reconciled: 0, purged: this.purged }
+    for (const { work, lanes } of this.served) counts[work.kind] += lanes.performed
+    return counts
+  }
+
+  private async tidy(): Promise<void> {
+    await this.renew()
+    for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
+      this.purged += purged
+      if (purged !== PURGE_STEP) return
+    }
   }
 
   private async renew(): Promise<void> {
     const startedAt = this.parts.runtime.now()
     if (startedAt - this.renewedAt < RENEWAL_INTERVAL_MS) return
     const pages = renewOpenKeys(this.parts)
-    for await (const { done } of this.paced(() => pages.next())) if (done) break
-    this.renewedAt = startedAt
-  }
-
-  private async purge(): Promise<void> {
-    for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
-      if (purged !== PURGE_STEP) return
+    for await (const { done } of this.paced(() => pages.next())) {
+      if (!done) continue
+      this.renewedAt = startedAt
+      return
     }
   }
 
-  /** The results of `call`, made again and again until the sweeper stops. Each call earns a rest before the next. */
-  private async *paced<Result>(call: () => Promise<Result>): AsyncGenerator<Result> {
-    const { runtime } = this.parts
-    while (!this.isStopped) {
-      const startedAt = runtime.now()
-      const result = await call()
-      const tookMs = runtime.now() - startedAt
-      yield result
-      // A call can seem to take hours, if the process was frozen in it.
-      await this.rest(Math.min(REST_FOR_EACH_MS * tookMs, LONGEST_REST_MS))
-    }
-  }
-
-  /** It ends early if the sweeper stops. */
-  private rest(ms: number): Promise<void> {
-    const { runtime } = this.parts
-    if (runtime.skip || this.isStopped) return Promise.resolve()
+  /** It ends early when no more work may start, or when `cutShort` resolves. */
+  private rest(ms: number, cutShort?: Promise<unknown>): Promise<void> {
+    if (!this.mayStart) return Promise.resolve()
     return new Promise((resolve) => {
       let cancel: (() => void) | undefined
       const end = (): void => {
         cancel?.()
-        this.timers.delete(end)
+        this.rests.delete(end)
         resolve()
       }
-      this.timers.add(end)
-      cancel = runtime.after(ms, end)
+      this.rests.add(end)
+      cancel = this.parts.runtime.after(ms, end)
+      void cutShort?.then(end)
     })
+  }
+
+  private endRests(): void {
+    for (const end of this.rests) end()
   }
 }

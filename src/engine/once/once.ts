@@ -1,3 +1,4 @@
+import type { RunDueOptions, RunDueResult } from '../background/sweeper.js'
 import { Engine } from '../engine.js'
 import type { Listener } from '../events.js'
 import { infoOf, type KeyInfo } from '../key-info.js'
@@ -60,6 +61,8 @@ export interface Once<Client = unknown, Usual = PlainOperation<Client>> {
     handler: Definition<Client, Input, Value>,
     options?: DefineOptions,
   ): DefinedOperation<Input, Value>
+  /** Resumes, reconciles and purges until nothing is due or the time is up. With `background: false`, nothing else does. */
+  runDue(options: RunDueOptions): Promise<RunDueResult>
   subscribe(listener: Listener): () => void
   /** Refuses new work and waits for what is running. A store that you opened stays open. */
   close(): Promise<void>
@@ -123,6 +126,7 @@ export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
       definedNames.add(name)
       return defined
     },
+    runDue: (limit: RunDueOptions) => engine.runDue(limit),
     subscribe: (listener: Listener) => engine.events.subscribe(listener),
     close: () => engine.close(),
   })

@@ -19,6 +19,11 @@ export interface Row extends KeyId {
   readonly leap?: ClockLeap | undefined
   /** Set on an open row that was last written before a loss was accepted, and so may be out of date. It is not stored. */
   readonly lossAcceptedAt?: number | undefined
+  /**
+   * Set on an open row: when the store last began to serve again, after a pause, a stop or a move. Until it does, this is
+   * the present. It is not stored.
+   */
+  readonly reopenedAt?: number | undefined
 }
 
 /** A row to write. */
@@ -107,8 +112,11 @@ export function lookupsIn({ lookup, anyLookup }: RowQuery): readonly number[] | 
 
 export interface RowPage {
   readonly now: number
-  /** At most `limit`. Each `cursor` resumes the listing after its row. */
-  readonly rows: readonly (Row & { readonly cursor: string })[]
+  /**
+   * At most `limit`. Each `cursor` resumes the listing after its row. In a queue, `at` is when the row fell due: without
+   * it, each poll reads the whole queue.
+   */
+  readonly rows: readonly (Row & { readonly cursor: string; readonly at?: number | undefined })[]
   /** Undefined at the end. A short or empty page is not the end. */
   readonly next: string | undefined
 }

@@ -30,7 +30,7 @@ export class Reporter {
   private saving: Promise<void> = Promise.resolve()
   private isClosed = false
 
-  constructor(private readonly parts: Pick<Parts, 'runtime' | 'records' | 'events'>) {}
+  constructor(private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'events'>) {}
 
   count(subject: Subject, name: CountName): void {
     this.sheetFor(subject).count(subject, name, this.parts.runtime.now())
@@ -63,7 +63,7 @@ export class Reporter {
   }
 
   private saveSoon(): void {
-    if (this.cancelTimer || this.isClosed) return
+    if (this.cancelTimer || this.isClosed || !this.parts.settings.background) return
     const save = async (): Promise<void> => {
       await this.save()
       this.cancelTimer = undefined
@@ -73,7 +73,7 @@ export class Reporter {
   }
 
   /** A store's failure is reported where it happens, and the counts wait for the next try. */
-  private save(): Promise<void> {
+  save(): Promise<void> {
     this.saving = this.saving.then(() => this.saveAll()).catch(() => {})
     return this.saving
   }

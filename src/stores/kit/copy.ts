@@ -51,8 +51,9 @@ export async function copyStore(
     if (verified.written > 0) continue
     const { accepted, lossAcceptedAt, hold } = last
     const origin = await to.origin()
-    await to.changeState(() => ({
+    await to.changeState((_state, reopenedAt) => ({
       stopped: undefined,
+      reopenedAt,
       pausingSince: undefined,
       accepted,
       lossAcceptedAt,

@@ -3,6 +3,7 @@ import { systemRuntime } from '../../engine/runtime.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import { Records } from '../../engine/storage/records.js'
 import {
+  type Answered,
   type KeyId,
   type Reading,
   type Row,
@@ -117,12 +118,16 @@ export async function storeOn<Client = unknown>(
     return isRefused ? Promise.reject(new StoreStoppedError('paused', pauseAt(since).detail)) : resultAsItCounts(result)
   }
 
-  /** Allows for a leap of the clock, and for a loss of writes. */
+  /** Allows for a leap of the clock, for a loss of writes, and for the time in which the store did not serve. */
   function asItCounts<Found extends Row>(row: Found, now: number): Found {
     const hold = inForce(watch.hold, now)
     const counted = hold ? held(row, hold) : row
-    const lossAcceptedAt = watch.state?.lossAcceptedAt
-    return row.open && row.writtenAt < (lossAcceptedAt ?? 0) ? { ...counted, lossAcceptedAt } : counted
+    if (!row.open) return counted
+    const { state, stopped } = watch
+    const lossAcceptedAt = state?.lossAcceptedAt
+    const reopenedAt = stopped || state?.pausingSince !== undefined ? now : state?.reopenedAt
+    const reopened = reopenedAt === undefined ? counted : { ...counted, reopenedAt }
+    return row.writtenAt < (lossAcceptedAt ?? 0) ? { ...reopened, lossAcceptedAt } : reopened
   }
 
   function resultAsItCounts(result: WriteResult): WriteResult {
@@ -136,10 +141,18 @@ export async function storeOn<Client = unknown>(
   }
 
   async function list(query: RowQuery): Promise<RowPage> {
-    watch.assertServing()
+    if (watch.stopped) await watch.assertServingNow()
     const page = await driver.list(query)
     await watch.assertClockPlausible(page.now)
+    await watch.catchUp(page.now)
     return pageForCallers(page)
+  }
+
+  /** A person may read a store that cannot be reviewed, such as one that takes no writes. */
+  async function forPerson<Found extends Answered>(reading: Promise<Found>): Promise<Found> {
+    const found = await reading
+    await watch.catchUp(found.now).catch(() => {})
+    return found
   }
 
   async function purge(limit: number): Promise<number> {
@@ -153,7 +166,7 @@ export async function storeOn<Client = unknown>(
     await driver.close()
   }
 
-  const unwatched = batched(async (call) => resultAsItCounts(await callUnwatched(driver, call)))
+  const unwatched = batched(async (call) => resultAsItCounts(await forPerson(callUnwatched(driver, call))))
   const store: Store<Client> = {
     ...watched,
     list,
@@ -165,7 +178,7 @@ export async function storeOn<Client = unknown>(
   const forOperator: Store<Client> = {
     ...store,
     get: unwatched.get,
-    list: async (query) => pageForCallers(await driver.list(query)),
+    list: async (query) => pageForCallers(await forPerson(driver.list(query))),
     // A person marks forgotten keys before accepting the loss. A note is refused like a claim, which a probe relies on.
     insert: (row) =>
       isNoteTenant(row.tenant)

@@ -51,6 +51,8 @@ export interface State {
   readonly accepted?: Acceptance | undefined
   /** When a loss of writes was last accepted. A clock that leapt loses none. */
   readonly lossAcceptedAt?: number | undefined
+  /** When the store last began to serve again, after a pause, a stop or a move. */
+  readonly reopenedAt?: number | undefined
   readonly hold?: Hold | undefined
   /** Its rows are an older version's, and whoever opens it must finish their migration. */
   readonly isUpgrading?: boolean | undefined

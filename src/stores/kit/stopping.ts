@@ -72,11 +72,11 @@ export async function resume(watch: Watch, store: Unwatched, { originalNeverResu
   await watch.reviewPatiently()
   assertNoOtherStop('resumed', watch.stopped)
   const origin = await store.origin()
-  await store.changeState((state) => {
+  await store.changeState((state, reopenedAt) => {
     assertNoOtherStop('resumed', state.stopped)
-    if (!state.stopped) return state.pausingSince === undefined ? undefined : { pausingSince: undefined }
+    if (!state.stopped) return state.pausingSince === undefined ? undefined : { pausingSince: undefined, reopenedAt }
     if (hasOtherOrigin(state, origin) && originalNeverResumed !== true) throw mayBeStale('resumed', state.stopped)
-    return { stopped: undefined, origin: origin ?? state.origin }
+    return { stopped: undefined, reopenedAt, origin: origin ?? state.origin }
   })
   await watch.review()
 }
@@ -155,6 +155,7 @@ export async function acceptLoss(
     const changes = {
       stopped: undefined,
       pausingSince: undefined,
+      reopenedAt: note.now,
       accepted: { by, reason, at: note.now },
       lossAcceptedAt: isLoss ? note.now : found.lossAcceptedAt,
       hold: leap ? holdAfter(leap, found.hold) : found.hold,

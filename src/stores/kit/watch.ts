@@ -36,6 +36,8 @@ const MOST_TRIES = 5
 const ANCHOR_EVERY_MS = 1000
 /** A process that has had no answer for this long may have missed what others wrote. */
 const OUT_OF_TOUCH_MS = 5000
+/** The heartbeat checks the state more often than this, unless the process is frozen. A pause takes longer. */
+const STATE_FRESH_MS = 1500
 
 type Fenced = Committed & Pick<Answered, 'fence'>
 
@@ -60,6 +62,9 @@ export class Watch {
 
   private anchor: Anchor | undefined
   private anchoredAt = 0
+  /** When the state was last seen: by the store's clock, and for the latest review by this machine's date. */
+  private stateSeenAt = 0
+  private reviewedAt = 0
   private lossChecks: readonly LossCheck[] = []
   private reviewing: Promise<void> | undefined
   private unvouched: UnvouchedOrigin | undefined
@@ -78,12 +83,20 @@ export class Watch {
     this.startWitnesses()
   }
 
-  assertServing(): void {
-    if (this.stopped) throw new StoreStoppedError(this.stopped.cause, this.stopped.detail)
+  /** A function that is frozen between its calls has had no heartbeat to tell it that a stop has ended. */
+  async assertServingNow(): Promise<void> {
+    if (Date.now() - this.reviewedAt > STATE_FRESH_MS) await this.review()
+    this.assertServing()
+  }
+
+  /** For rows that were read at `now`, with no condition on the state. It may have changed while this process slept. */
+  async catchUp(now: number): Promise<void> {
+    if (Math.abs(now - this.stateSeenAt) > STATE_FRESH_MS) await this.review()
   }
 
   /** A batch with no calls is a heartbeat, which writes only its pulses. While the store is pausing, a claim only reads. */
   async commit(partition: number, calls: readonly Call[], alone = false): Promise<Fenced> {
+    if (this.stopped) await this.assertServingNow()
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       this.assertServing()
       const allowed = this.state?.pausingSince === undefined ? calls : calls.map(withoutClaim)
@@ -105,7 +118,10 @@ export class Watch {
 
   /** Reads the state, judges the store, and writes what has changed. Callers share a review that is under way. */
   review(): Promise<void> {
-    this.reviewing ??= this.reviewUntilSettled().finally(() => (this.reviewing = undefined))
+    this.reviewing ??= this.reviewUntilSettled().finally(() => {
+      this.reviewing = undefined
+      this.reviewedAt = Date.now()
+    })
     return this.reviewing
   }
 
@@ -127,6 +143,10 @@ export class Watch {
     if (!this.stopped) await this.timeNote.write(note, note.now)
   }
 
+  private assertServing(): void {
+    if (this.stopped) throw new StoreStoppedError(this.stopped.cause, this.stopped.detail)
+  }
+
   private async send(partition: number, calls: readonly Call[], alone: boolean): Promise<Fenced | 'refused'> {
     const { state, anchor } = this
     const startedAt = performance.now()
@@ -140,6 +160,7 @@ export class Watch {
       ? lossCheck.beat(batch, anchor.now)
       : lossCheck.commit(batch, anchor.now))
     if (committed === 'refused') return committed
+    this.stateSeenAt = committed.now
     const isFenced = this.driver.isAtomic || performance.now() - startedAt < QUICK_BATCH_MS
     const fence = isFenced ? state.revision : undefined
     await this.assertClockPlausible(committed.now)
@@ -163,6 +184,7 @@ export class Watch {
     const sentAt = localTime()
     const stateRows = await readStateRows(this.driver, this.stateIds)
     const found = newestState(stateRows)
+    this.stateSeenAt = (stateRows[0] as StateRow).now
     if (found && this.isFreshStart(found)) {
       this.startWitnesses()
       this.anchor = undefined

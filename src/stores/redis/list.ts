@@ -44,7 +44,7 @@ export async function listRows(link: Link, query: RowQuery): Promise<RowPage> {
   const stillBelongs = (row: Row, { at }: Entry): boolean => !query.open || (row.open && row.claimedAt === at)
   const rows = wanted.flatMap((entry, index) => {
     const row = found[index]
-    return row && stillBelongs(row, entry) ? [{ ...row, cursor: entry.cursor }] : []
+    return row && stillBelongs(row, entry) ? [{ ...row, at: entry.at, cursor: entry.cursor }] : []
   })
   return { now, rows, next: names.next }
 }

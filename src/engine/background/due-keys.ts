@@ -1,0 +1,96 @@
+import { current } from '../../model/claims.js'
+import { isDue } from '../../model/follow-up.js'
+import { type KeyRecord, leftNoTrace, type Snapshot } from '../../model/record.js'
+import type { KeyId, Row } from '../storage/store.js'
+import { type LaneLimits, Lanes, type Rank } from './lanes.js'
+import type { Served, Sweeper } from './sweeper.js'
+
+const PAGE = 200
+/** A write is dated before it commits, so a row can still appear among those that fell due this lately. */
+const LAG_MS = 1000
+/** A queue is read from its start again after this long for each key that waits here, for a row that came later still. */
+const REREAD_AFTER_MS_FOR_EACH = 100
+const REREAD_WITHIN_MS = 60_000
+/** A queue that takes long to read is left for so many times as long besides. */
+const REREAD_REST = 10
+
+export interface DueWork extends LaneLimits {
+  /** What `runDue` counts it as. */
+  readonly kind: Served['work']['kind']
+  readonly queues: readonly string[]
+  readonly pollMs: number
+  /** False if the key is no longer due. It rejects if the store fails. */
+  perform(id: KeyId): Promise<boolean>
+}
+
+/**
+ * Takes the keys that fall due in some queues to their lanes. It remembers those that must wait for one, and reads on
+ * from where it was. So a backlog is read once, and hides no key behind it.
+ */
+export class DueKeys implements Served {
+  readonly lanes: Lanes
+  private cursors = new Map<string, string>()
+  private lastWholeRead = { endedAt: Number.NEGATIVE_INFINITY, tookMs: 0 }
+
+  constructor(
+    private readonly sweeper: Sweeper,
+    readonly work: DueWork,
+  ) {
+    this.lanes = new Lanes(sweeper, work, (id) => this.perform(id))
+    sweeper.serve(this)
+  }
+
+  async poll(): Promise<void> {
+    const { runtime } = this.sweeper.parts
+    const startedAt = runtime.now()
+    const { endedAt, tookMs } = this.lastWholeRead
+    const pauseMs = Math.min(REREAD_AFTER_MS_FOR_EACH * this.lanes.waiting, REREAD_WITHIN_MS + REREAD_REST * tookMs)
+    const isWhole = startedAt - endedAt >= pauseMs
+    if (isWhole) this.cursors = new Map()
+    for (const queue of this.work.queues) await this.read(queue, this.cursors)
+    if (isWhole) this.lastWholeRead = { endedAt: runtime.now(), tookMs: runtime.now() - startedAt }
+  }
+
+  private async read(queue: string, cursors: Map<string, string>): Promise<void> {
+    const { sweeper, lanes } = this
+    let after = cursors.get(queue)
+    let settledBy = Infinity
+    const pages = sweeper.paced(() => sweeper.parts.records.list({ due: queue, after, limit: PAGE }), this.work.pollMs)
+    for await (const { now, rows, next } of pages) {
+      // One key that cannot be read or written must not hold up the others.
+      const records = await Promise.all(rows.map((row) => this.confirm(row, now, queue).catch(() => undefined)))
+      for (const record of records) if (record) lanes.add(record, rankOf(record))
+      lanes.fill()
+      settledBy = Math.min(settledBy, now - LAG_MS)
+      const settled = rows.findLast(({ at }) => at !== undefined && at < settledBy)
+      if (settled) cursors.set(queue, settled.cursor)
+      after = next
+      if (after === undefined) return
+    }
+  }
+
+  /** A key whose lease has lapsed may not be due after all. It is then written as it stands, which files it anew. */
+  private async confirm(row: Row, now: number, queue: string): Promise<KeyRecord | undefined> {
+    const { records } = this.sweeper.parts
+    const listed: Snapshot = { now, record: records.decode(row) }
+    const record = current(listed)
+    if (!record || record.state === 'running' || record.attempt?.terms.queue !== queue) return undefined
+    if (isDue(record, now)) return record
+    await records.update(listed, (seen) => (seen === listed ? record : undefined))
+    return undefined
+  }
+
+  private async perform(id: KeyId): Promise<boolean> {
+    try {
+      return await this.work.perform(id)
+    } catch {
+      // The fault is reported where it happens. The key is still due, and may lie before the cursor.
+      this.cursors = new Map()
+      return false
+    }
+  }
+}
+
+function rankOf({ effects }: KeyRecord): Rank {
+  return effects.every(leftNoTrace) ? 'new' : 'begun'
+}
