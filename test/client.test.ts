@@ -50,6 +50,7 @@ test.each([
   ['in flight', [answer(409, 'IDEMPOTENCY_IN_FLIGHT'), REPLAY], 'answer 201 replayed', 2],
   ['a 400', [answer(400)], 'rejection 400', 1],
   ['a reused key', [answer(422, 'IDEMPOTENCY_KEY_REUSED')], 'rejection 422', 1],
+  ['an order that another key has', [answer(409, 'IDEMPOTENCY_DUPLICATE')], 'rejection 409', 1],
   ['only 429s', [answer(429)], 'rejection 429', 3],
   ['only a store that is down', [answer(503, 'IDEMPOTENCY_STORE_UNAVAILABLE')], 'UnavailableError', 3],
   [
@@ -91,6 +92,40 @@ test.each([
 ])('after %s', async (_name, script, ending, attempts) => {
   const { call, seen } = await scripted(...script)
   expect([await endingOf(call()), seen.length, new Set(seen.map(({ key }) => key)).size]).toEqual([ending, attempts, 1])
+})
+
+describe('inProgress', () => {
+  const running = (res) => res.writeHead(422).end('{"errorCode":"704"}')
+  const processing = (res) => res.writeHead(200).end('{"errorCode":"704"}')
+  const page = (res) => res.writeHead(400).end('<html>')
+  const inProgress = async (response) => (await response.json()).errorCode === '704'
+
+  test.each([
+    ['retries until the result', [running, processing, answer(201)], 'answer 201', 3],
+    ['ends as unknown if none comes', [running], 'UnknownOutcomeError', 3],
+    ['leaves any other rejection as it is', [answer(422)], 'rejection 422', 1],
+    ['proves nothing when it throws', [page], 'UnknownOutcomeError', 3],
+  ])('%s', async (_name, script, ending, attempts) => {
+    const { call, seen } = await scripted(...script)
+    expect([await endingOf(call({ inProgress })), seen.length]).toEqual([ending, attempts])
+  })
+
+  test('leaves the body for the caller', async () => {
+    const { call } = await scripted(answer(201, 'paid'))
+    expect(await (await call({ inProgress })).json()).toEqual({ code: 'paid' })
+  })
+
+  test('is not taken for a request that never connected, when its own call fails', async () => {
+    const { call } = await scripted(answer(201))
+    const closed = `http://127.0.0.1:${await freePort()}`
+    expect(await endingOf(call({ inProgress: () => fetch(closed) }))).toBe('UnknownOutcomeError')
+  })
+
+  test('is asked about what lookup finds', async () => {
+    const { call } = await scripted(running)
+    const lookup = async () => Response.json({ errorCode: '704' })
+    expect(await endingOf(call({ inProgress, lookup }))).toBe('UnknownOutcomeError')
+  })
 })
 
 test.each([401, 429])('a timeout and then %i is unknown, with the key', async (status) => {

@@ -17,6 +17,11 @@ export interface ClientOptions {
   readonly sign?: ((attempt: Attempt) => HeadersInit | Promise<HeadersInit>) | undefined
   /** Asked before the call ends as unknown. Returns the operation's answer if it finds one: absence is no proof. */
   readonly lookup?: ((last: Attempt) => Promise<Response | undefined>) | undefined
+  /**
+   * Whether a response means that the request is still running, where the API says so in its own way. The call then
+   * retries. It gets a copy, whose body it may read. If it throws, that response proves nothing either.
+   */
+  readonly inProgress?: ((response: Response) => boolean | Promise<boolean>) | undefined
   readonly fetch?: typeof fetch | undefined
 }
 
@@ -88,6 +93,7 @@ export class UnavailableError extends Error {
 }
 
 const LONGEST_BACKOFF_MS = 8000
+const IN_DOUBT: Reading = { says: 'doubt', retry: true }
 
 /** One call: its fixed bytes, its one key, and its attempts. */
 export class Call {
@@ -123,6 +129,7 @@ export class Call {
         this.number++
         let reading: Reading
         let sent = false
+        let arrived = false
         try {
           reading = await limited(signal, Math.min(attemptTimeoutMs, deadline - performance.now()), async (limit) => {
             const headers = await this.signed(limit)
@@ -133,12 +140,13 @@ export class Call {
             const bytes = await response.clone().arrayBuffer()
             limit.throwIfAborted()
             this.response = response
-            return readResponse(response, bytes)
+            arrived = true
+            return (await this.isInProgress(response)) ? IN_DOUBT : readResponse(response, bytes)
           })
           cause = undefined
         } catch (error) {
           if (!sent) throw error
-          reading = readError(error, redirect)
+          reading = arrived ? IN_DOUBT : readError(error, redirect)
           cause = error
         }
         if (reading.says === 'result' && this.response) return this.known(this.response, isReplay(this.response))
@@ -168,11 +176,15 @@ export class Call {
       (await limited(this.request.signal, timeoutMs, async (limit) => {
         const response = await lookup(this.attempt(limit))
         await response?.clone().arrayBuffer()
-        return response
+        return response && (await this.isInProgress(response)) ? undefined : response
       }).catch(() => undefined))
     // A look-up that was itself refused, or found nothing, has learnt nothing.
     if (found?.ok) return this.known(found, true)
     throw new UnknownOutcomeError(this.key, this.number, this.response, cause)
+  }
+
+  private isInProgress(response: Response): boolean | Promise<boolean> {
+    return this.options.inProgress?.(response.clone()) ?? false
   }
 
   private async signed(signal: AbortSignal): Promise<Headers> {

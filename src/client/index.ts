@@ -19,6 +19,7 @@ export function createFetch(defaults: ClientOptions = {}): IdempotentFetch {
       ...defaults,
       ...Object.fromEntries(Object.entries(init).filter(([, value]) => value !== undefined)),
     } as CallInit
+    if (typeof (options.inProgress ?? Boolean) !== 'function') throw new TypeError('inProgress is not a function')
     const request = new Request(input, { ...init, duplex: 'half' } as RequestInit)
     const safe = ['GET', 'HEAD', 'OPTIONS'].includes(request.method)
     const idempotencyKey = safe ? '' : keyOf(request.headers, options)

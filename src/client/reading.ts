@@ -58,7 +58,7 @@ function readStatus(response: Response, code: string): Reading {
   // A 302 may lead to a receipt or to a login page, so it does not say whether the payment was made.
   if (status === 302 && !isReplay(response)) return { says: 'doubt', retry: true }
   if (isReplay(response) || (status < 400 && ![301, 307, 308].includes(status))) return { says: 'result', retry: false }
-  if (/^IDEMPOTENCY_KEY_REUSED$/i.test(code)) return { says: 'refused', retry: false }
+  if (/^IDEMPOTENCY_(KEY_REUSED|DUPLICATE)$/i.test(code)) return { says: 'refused', retry: false }
   // APIs word "still running" in many ways. Any other 409 is stored, and comes back as a replay.
   if (status === 409) return { says: 'doubt', retry: true }
   return { says: 'refused', retry: status === 429 || status === 425 }
