@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { z } from 'zod'
 
@@ -50,7 +51,26 @@ const schema = z
 
 export type Settings = z.output<typeof schema>
 
-export function readSettings(env: NodeJS.ProcessEnv): Settings {
+const SECRETS = ['DATABASE_URL', 'KEYS_URL', 'REDIS_URL', 'WEBHOOK_SECRET', 'UNAVEZ_ADMIN_TOKEN', 'UNAVEZ_SECRETS']
+
+/** The variable's value, or the text of the file that `NAME_FILE` names, whose lines are a list. */
+function secretIn(env: NodeJS.ProcessEnv, name: string): string | undefined {
+  const file = env[`${name}_FILE`]
+  if (file === undefined) return env[name]
+  if (env[name]?.trim()) throw new Error(`${name} and ${name}_FILE are both set: keep one`)
+  let text: string
+  try {
+    text = readFileSync(file.trim(), 'utf8').trim()
+  } catch (error) {
+    // The path is left out, in case it is the secret itself.
+    throw new Error(`${name}_FILE: its file cannot be read (${(error as NodeJS.ErrnoException).code})`)
+  }
+  if (!text || text.includes('\0')) throw new Error(`${name}_FILE: put the value in its file, as UTF-8`)
+  return text.replace(/\s*\n\s*/g, ',')
+}
+
+export function readSettings(given: NodeJS.ProcessEnv): Settings {
+  const env = { ...given, ...Object.fromEntries(SECRETS.map((name) => [name, secretIn(given, name)])) }
   const result = schema.safeParse(
     Object.fromEntries(Object.entries(env).map(([name, value]) => [name, value?.trim() || undefined])),
   )

@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
-import { parseDocument, type YAMLError } from 'yaml'
+import { type Document, isNode, isScalar, parseDocument, visit, type YAMLError } from 'yaml'
 import type { z } from 'zod'
 import { messageOf } from '../engine/events.js'
 import { textOf } from '../fingerprint/json-text.js'
+import { readSecret, secretFrom } from './secret-files.js'
 import { SETTING_NAMES, type Settings, settingsSchema } from './settings.js'
 
 type Values = Record<string, unknown>
@@ -28,6 +29,8 @@ const LISTS = [
 /** Their values may hold a credential, so an error does not repeat them. */
 const PRIVATE =
   /^(secrets|reconcileSecret|upstreamHealth|adminToken|.*[oO]perators|store|upstream|tenant|.*Tenants(As)?|.*Url)$/
+/** Each of those may come from a file instead, which the setting with `File` after its name names. */
+const FROM_FILES = SETTING_NAMES.filter((name) => PRIVATE.test(name))
 /** A template that fills one of these with nothing must not get the default: keys would go missing, or unprotected. */
 const NEVER_BLANK = ['store', 'name', 'namespace', 'secrets', 'reconcileSecret']
 
@@ -42,7 +45,7 @@ export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.U
     throw new Error('--config or UNAVEZ_CONFIG is blank: name the file, or leave the setting out')
   const sources: [Values, (name: string) => string][] = [
     [file ? fromFile(file) : {}, (name) => `${name} in ${file}`],
-    [fromEnvironment(env), (name) => name.replace(/^\w+/, variableFor)],
+    [fromEnvironment(env), (name) => name.replace(/^\w+/, (top) => variableIn(env, top))],
     [fromFlags(flags), (name) => flagFor(name.replace(/\W.*/, ''))],
   ]
   const given = (value: unknown): boolean => value !== undefined && value !== null
@@ -74,9 +77,13 @@ export function loadSettings(flags: Values, env: NodeJS.ProcessEnv, file = env.U
   throw new Error(result.error.issues.map(describe).join('\n'))
 }
 
+function variableIn(env: NodeJS.ProcessEnv, name: string): string {
+  return variableFor(env[variableFor(`${name}File`)] === undefined ? name : `${name}File`)
+}
+
 /** They are likely typos. */
 export function unknownVariables(env: NodeJS.ProcessEnv): string[] {
-  const known = ['config', ...SETTING_NAMES].map(variableFor)
+  const known = ['config', ...SETTING_NAMES, ...FROM_FILES.map((name) => `${name}File`)].map(variableFor)
   return Object.keys(env).filter(
     (name) => name.startsWith('UNAVEZ_') && !known.includes(name) && !isServiceLink(name, env),
   )
@@ -98,11 +105,29 @@ function fromEnvironment(env: NodeJS.ProcessEnv): Values {
   const values: Values = {}
   for (const name of SETTING_NAMES) {
     if (isServiceLink(variableFor(name), env)) continue
-    const value = env[variableFor(name)]?.trim()
-    if (value) values[name] = LISTS.includes(name) ? value.split(',').filter((item) => item.trim()) : value
+    const value = (FROM_FILES.includes(name) ? secretFrom(env, variableFor(name)) : env[variableFor(name)])?.trim()
+    if (value) values[name] = LISTS.includes(name) ? itemsIn(value) : value
     else if (value === '' && NEVER_BLANK.includes(name)) values[name] = ''
   }
   return values
+}
+
+function itemsIn(list: string): string[] {
+  return list.split(',').filter((item) => item.trim())
+}
+
+/** A rule on the body compares text. YAML would make 5 of the code 05, and would round a long number. */
+function keepSpellings(document: Document): void {
+  visit(document, {
+    Pair(_place, { key, value }) {
+      if (!isScalar(key) || key.value !== 'equals' || !isNode(value)) return
+      visit(value, {
+        Scalar(_at, scalar) {
+          if (typeof scalar.value !== 'string' && scalar.source) scalar.value = scalar.source
+        },
+      })
+    },
+  })
 }
 
 /** The parser's message may quote the file, which may hold a secret. Only a message of plain words is kept. */
@@ -128,6 +153,7 @@ function fromFile(file: string): Values {
   const document = parseDocument(text, { merge: true })
   const [error] = document.errors
   if (error) fail(`is not valid YAML or JSON: ${withoutQuotation(error)}`)
+  keepSpellings(document)
   let parsed: unknown
   try {
     parsed = document.toJS() ?? {}
@@ -144,6 +170,15 @@ function fromFile(file: string): Values {
     const name = spelling.replace(/[-_]([a-z])/g, (_, letter: string) => letter.toUpperCase())
     if (Object.hasOwn(values, name)) fail(`sets ${name} twice`)
     values[name] = value === null && NEVER_BLANK.includes(name) ? '' : value
+  }
+  for (const name of FROM_FILES) {
+    const { [`${name}File`]: path, [name]: own } = values
+    if (path === undefined) continue
+    if (own !== undefined) fail(`sets both ${name} and ${name}File: keep one`)
+    const named = `${path ?? ''}`.trim()
+    const secret = readSecret(`${name}File in ${file}`, named && resolve(dirname(file), named))
+    values[name] = LISTS.includes(name) ? itemsIn(secret) : secret
+    delete values[`${name}File`]
   }
   // Started from another folder, the gateway must not open a new, empty store.
   const path = typeof values.store === 'string' && /^\s*sqlite:(?:\/\/)?(.+)$/.exec(values.store)?.[1]

@@ -88,7 +88,7 @@ export function addGateway(program: Command): void {
     .option('--config <file>', 'a YAML or JSON file of settings')
     .addHelpText(
       'after',
-      '\nEach can be set in the environment too, as UNAVEZ_ADMIN_PORT.\nUNAVEZ_ADMIN_TOKEN, UNAVEZ_OPERATORS, UNAVEZ_READ_ONLY_OPERATORS, UNAVEZ_SECRETS and UNAVEZ_RECONCILE_SECRET have no flag.',
+      '\nEach can be set in the environment too, as UNAVEZ_ADMIN_PORT.\nUNAVEZ_ADMIN_TOKEN, UNAVEZ_OPERATORS, UNAVEZ_READ_ONLY_OPERATORS, UNAVEZ_SECRETS and UNAVEZ_RECONCILE_SECRET have no flag.\nThose, and UNAVEZ_STORE, can come from a file, as UNAVEZ_SECRETS_FILE.',
     )
     .action(run)
 }

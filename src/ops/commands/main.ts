@@ -6,6 +6,7 @@ import { addCheck } from './check.js'
 import { addConsole } from './console.js'
 import { addGateway } from './gateway.js'
 import { addKeys } from './keys.js'
+import { requireStore } from './options.js'
 import { addReport } from './report.js'
 import { addStore } from './store.js'
 import { printable } from './terminal.js'
@@ -15,6 +16,7 @@ const program = new Command('unavez')
   .description('The idempotency layer for APIs that move money')
   .version(version)
   .showHelpAfterError('Add --help to see the options.')
+  .hook('preAction', (_program, command) => requireStore(command))
 
 addGateway(program)
 addStore(program)

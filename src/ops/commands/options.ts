@@ -1,12 +1,12 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http'
-import { InvalidArgumentError, Option } from 'commander'
+import { type Command, InvalidArgumentError, Option } from 'commander'
+import { secretFrom } from '../../gateway/secret-files.js'
 
 export const collect = (value: string, earlier: readonly string[] = []): string[] => [...earlier, value]
 
 export const storeOption = (): Option =>
   new Option('--store <url>', 'sqlite:FILE, postgres://…, mysql://…, mongodb://… or redis://…')
     .env('UNAVEZ_STORE')
-    .makeOptionMandatory()
     .argParser((url) => {
       if (url.trim()) return url
       throw new InvalidArgumentError(
@@ -14,9 +14,18 @@ export const storeOption = (): Option =>
       )
     })
 
+/** The store's URL may hold a password, so it may come from a file too. A flag wins over that. */
+export function requireStore(command: Command): void {
+  if (!command.options.some(({ envVar }) => envVar === 'UNAVEZ_STORE')) return
+  if (command.getOptionValueSource('store') === 'cli') return
+  const url = secretFrom(process.env, 'UNAVEZ_STORE')
+  if (url === undefined) command.error("error: required option '--store <url>' not specified")
+  command.setOptionValue('store', url)
+}
+
 /** Never a flag, since other users of a machine can read its command lines. */
 export function secretsFromEnvironment(): string[] {
-  return (process.env.UNAVEZ_SECRETS ?? '').split(',').filter((secret) => secret.trim())
+  return (secretFrom(process.env, 'UNAVEZ_SECRETS') ?? '').split(',').filter((secret) => secret.trim())
 }
 
 export function headersOf(flag: string, lines: readonly string[] = []): Record<string, string> {
