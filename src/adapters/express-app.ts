@@ -155,6 +155,12 @@ export function patternOf(req: Pick<Request, 'route'>): string | undefined {
   return (req as Visited)[VISIT]?.pattern ?? (req.route && `${req.route.path}`)
 }
 
+/** The same in any app, for the price of a search through its routers. */
+export function wholePatternOf(req: Request): string | undefined {
+  const { route, app } = req
+  return route ? nameOf(route, placeOf(req, route, app as unknown as Mountable).mountPath) : undefined
+}
+
 /** The route may be mounted outside the guarded app too, so each request decides what is called. */
 function standIn(layer: RouteLayer): void {
   const handler = layer.handle

@@ -1,5 +1,5 @@
 import type { IRouter, NextFunction, Request, RequestHandler, Response } from 'express'
-import { patternOf, watchRoutes } from './express-app.js'
+import { patternOf, watchRoutes, wholePatternOf } from './express-app.js'
 import {
   type AppOptions,
   asWrapper,
@@ -11,6 +11,7 @@ import {
   isWrapper,
   mayStart,
   NodeRequest,
+  needsWholePattern,
   OwnResponse,
   Pass,
   parsedOrCopied,
@@ -68,7 +69,8 @@ export function idempotent(
   const begin = prepare(guard, options)
   checkHandlers(handlers)
   if (handlers.length === 1 && isWrapper(handlers[0])) return handlers[0]
-  return asWrapper(wrap(begin, handlers))
+  const beginWhole: Begin<Request> = (req, translated) => begin(req, translated, wholePatternOf(req))
+  return asWrapper(wrap(needsWholePattern(options) ? beginWhole : begin, handlers))
 }
 
 type Chain = readonly RequestHandler[]

@@ -8,6 +8,7 @@ import {
   isDeclared,
   isSafeMethod,
   isWrapper,
+  needsWholePattern,
   Pass,
   prepare,
   type RouteOptions,
@@ -39,7 +40,10 @@ export function idempotent<E extends Env = any>(guard: Guard, options: Idempoten
     const [own, ...later] = remainingOf(c)
     if (!own || (isInPlace && leadsToAnother(own, later))) return void (await next())
     const checks = isExempt ? [] : checksAmong(own, later)
-    if (checks.length === 0) return (await guarded(c, next, own.path)) ?? undefined
+    if (checks.length === 0) {
+      const { path } = needsWholePattern(options) ? ([own, ...later].find(isOneRoute) ?? own) : own
+      return (await guarded(c, next, path)) ?? undefined
+    }
 
     const route = `${c.req.method} ${(later[checks.length] ?? own).path}`
     const refusal = refusalOf(route, checks)
@@ -90,6 +94,10 @@ function checksAmong(own: Matched, later: readonly Matched[]): object[] {
   const last = wrapper < 0 ? later.findLastIndex(isOfRoute) : wrapper
   const functions = later.slice(0, route ? last + 1 : undefined).map(({ handler }) => handler)
   return functions.slice(0, Math.max(last, functions.findLastIndex(isDeclared) + 1))
+}
+
+function isOneRoute({ method, path }: Matched): boolean {
+  return method !== 'ALL' && !path.endsWith('*')
 }
 
 /** Whether the request is sure to meet another wrapper before any handler. That one then guards it, with its options. */

@@ -50,7 +50,7 @@ export class Admission {
   }
 
   /** Either the request may go upstream, or here is its answer. `usual` is the mode of its route. */
-  async begin(incoming: Incoming, { name, route, labels }: Rule, usual: Mode): Promise<Begun> {
+  async begin(incoming: Incoming, { name, route, labels, speller }: Rule, usual: Mode): Promise<Begun> {
     const { req, url, headers, upload } = incoming
     const identified = await this.identifySender(incoming, usual !== 'observe')
     const caller = 'refusal' in identified ? unnamed(route, name, identified) : this.callerOf(identified.caller)
@@ -66,9 +66,13 @@ export class Admission {
     const mayClaim = mode === 'observe' || (await this.parts.gate.mayClaim(target))
     let fence: number | undefined
     const override = overrideOf(req)
+    let method = override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? '')
+    // An override is one more spelling of its route.
+    if (speller && override && name.startsWith(`${override} `)) method = override
     const request: GuardedRequest = {
-      method: override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? ''),
+      method,
       url,
+      speller,
       header: (header) => req.headers[header]?.toString(),
       body: () => upload.read(holder, mode !== 'observe'),
       res: upload.res,

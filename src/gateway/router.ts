@@ -3,9 +3,11 @@
 import type { IncomingMessage } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
 import type { Guard } from '../http/guard.js'
+import { type Speller, segmentsIn, spell } from '../http/path-key.js'
 import { type Mode, stricterOf } from '../http/policy.js'
 import type { Profile } from '../http/profiles.js'
 import type { Route } from '../http/route.js'
+import { classifierOf } from './body-rules.js'
 import { METHOD_OVERRIDES } from './headers.js'
 import type { Settings } from './settings.js'
 
@@ -15,6 +17,8 @@ export interface Rule {
   readonly route: Route
   readonly labels: Readonly<Record<string, string>> | undefined
   readonly graceMs: number
+  /** Only with `keyFromPath`. */
+  readonly speller?: Speller | undefined
 }
 
 const NEED_A_KEY = ['POST', 'PATCH']
@@ -42,14 +46,19 @@ export class Router {
     this.hasList = withoutExempt(settings.routes).length > 0
     this.modes = new RouteModes(settings)
     const routes = withoutExempt([...settings.routes, ...settings.routeModes])
-    this.listed = routes.map(({ route: { method, path }, labels, ...policy }) => ({
-      name: `${method} ${path}`,
-      route: guard.route(policy),
-      labels: labels ?? usual.labels,
-      graceMs: policy.grace ?? usual.graceMs,
-      method,
-      matches: matcherFor(path),
-    }))
+    this.listed = routes.map(({ route: { method, path }, labels, classify: rules, ...policy }) => {
+      const classify = rules?.length ? classifierOf(rules, guard.limits, () => route.profile) : undefined
+      const route: Route = guard.route({ ...policy, classify })
+      return {
+        name: `${method} ${path}`,
+        route,
+        labels: labels ?? usual.labels,
+        graceMs: policy.grace ?? usual.graceMs,
+        speller: policy.keyFromPath ? lenientSpellerFor(method, path) : undefined,
+        method,
+        matches: matcherFor(path),
+      }
+    })
     this.keyHeaders = [usual, ...this.listed].map(({ route }) => keyHeaderOf(route.profile))
   }
 
@@ -176,12 +185,37 @@ export function readingsOf(url: string): string[][] {
     ...[decoded, percentDecode(decoded), decoded.split(/[;?#\0]/, 1)[0] ?? ''].map((text) => text.split(/[/\\]/)),
   ]
   return splits.flatMap((split) => {
-    const segments = split.map((segment) =>
-      (segment.split(';', 1)[0] ?? '').trim().normalize('NFKC').toUpperCase().toLowerCase(),
-    )
+    const segments = split.map(folded)
     return [segments.filter(Boolean), withoutDots(segments.filter(Boolean)), withoutDots(segments).filter(Boolean)]
   })
 }
+
+function folded(segment: string): string {
+  return (segment.split(';', 1)[0] ?? '').trim().normalize('NFKC').toUpperCase().toLowerCase()
+}
+
+/** The upstream's router is not known, so every spelling that some router takes for this path is one. */
+function lenientSpellerFor(method: string, pattern: string): Speller {
+  const matches = matcherFor(pattern)
+  const parts = pattern.split('/').filter(Boolean)
+  return (url) => {
+    const path = url.split(/[?#]/, 1)[0] ?? ''
+    const decoded = percentDecode(path)
+    const others = [path, decoded, percentDecode(decoded)].map((text) => text.replaceAll('\\', '/'))
+    const segments = [path, ...others].map(segmentsIn).find((reading) => matches(reading.map(folded), true))
+    if (!segments) return spell(method, segmentsIn(path))
+    const inPattern = (segment: string, at: number): string => {
+      const part = parts[at] ?? '*'
+      if (!PARAMETER.test(part)) return percentDecode(part)
+      // An id may have a dot in it, so only the usual formats are taken off.
+      const mayHaveFormat = at === segments.length - 1 && !part.includes('*')
+      return mayHaveFormat ? segment.replace(/(?<=.)\.(json|xml)$/i, '') : segment
+    }
+    return spell(method, segments.map(inPattern))
+  }
+}
+
+const PARAMETER = /^(:.+|\{.+\}|<.+>|\[.+\]|\*.*)$/
 
 /** A lenient router ignores a suffix such as `.json`, and lets a last `*` stand for no segment at all. */
 type Matcher = (reading: readonly string[], isLenient: boolean) => boolean
@@ -198,7 +232,7 @@ export function matcherFor(pattern: string): Matcher {
   const expected = segmentsOf(pattern)
   const openEnded = /^(\*|\[+\.\.\.|\{\*)/.test(expected.at(-1) ?? '')
   if (openEnded) expected.pop()
-  const isParameter = expected.map((segment) => /^(:.+|\{.+\}|<.+>|\[.+\]|\*)$/.test(segment))
+  const isParameter = expected.map((segment) => PARAMETER.test(segment))
   return (reading, isLenient) =>
     (reading.length === expected.length ? isLenient || !openEnded : openEnded && reading.length > expected.length) &&
     expected.every(

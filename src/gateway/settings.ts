@@ -2,6 +2,7 @@ import { z } from 'zod'
 import { messageOf } from '../engine/events.js'
 import { Vault } from '../engine/storage/vault.js'
 import { compileIgnored } from '../fingerprint/ignored.js'
+import { hasParameter, NEEDS_PARAMETER } from '../http/path-key.js'
 import { checkKeyField, comparedHeaders } from '../http/policy.js'
 import { type ProfileName, profiles } from '../http/profiles.js'
 import { signingKeyOf } from './reconciler.js'
@@ -37,6 +38,8 @@ const profileName = written(`one of ${Object.keys(profiles).join(', ')}`, (value
   Object.hasOwn(profiles, value.toLowerCase()) ? (value.toLowerCase() as ProfileName) : undefined,
 )
 
+const outcome = z.enum(['executed', 'not-executed', 'unknown'], 'write executed, not-executed or unknown')
+
 const ownProfile = section({
   extends: profileName.default('ietf'),
   header: written("a header's name", (value) => (HEADER_NAME.test(value) ? value : undefined)).optional(),
@@ -47,11 +50,7 @@ const ownProfile = section({
   replaysErrors: yesOrNo.optional(),
   errorFormat: z.enum(['problem', 'plain', 'stripe'], 'write problem, plain or stripe').optional(),
   outcomes: z
-    .record(
-      z.string().regex(/^[2-5](\d\d|xx)$/),
-      z.enum(['executed', 'not-executed', 'unknown'], 'write executed, not-executed or unknown'),
-      'write statuses such as 402 or 4xx, each with its outcome',
-    )
+    .record(z.string().regex(/^[2-5](\d\d|xx)$/), outcome, 'write statuses such as 402 or 4xx, each with its outcome')
     .optional(),
 }).transform(({ extends: name, outcomes, ...changes }) => ({
   ...profiles[name],
@@ -72,9 +71,19 @@ const ignoredField = pointer.superRefine((field, context) => {
   }
 })
 
-const keyField = written("a field's name, or a JSON pointer such as /idempotency_key", (value) => {
-  checkKeyField(value)
-  return value
+const oneField = (example: string): z.ZodType<string> =>
+  written(`a field's name, or a JSON pointer such as ${example}`, (value) => {
+    checkKeyField(value)
+    return value
+  })
+
+const bodyRule = section({
+  pointer: oneField('/status'),
+  equals: list(written('the values to look for, such as [processing, pending]', (value) => value)).refine(
+    (values) => values.length > 0,
+    'write the values to look for, such as [processing, pending]',
+  ),
+  outcome,
 })
 
 const comparedHeader = written(
@@ -83,7 +92,7 @@ const comparedHeader = written(
 )
 
 const policy = {
-  keyField: keyField.optional(),
+  keyField: oneField('/idempotency_key').optional(),
   compareHeaders: commaList(comparedHeader).optional(),
   profile: textOrSection(profileName, ownProfile).optional(),
   retention: duration().optional(),
@@ -102,7 +111,13 @@ const routeSection = section({
   route: routeLine,
   mode: mode.optional(),
   tenantModes: tenantModes.optional(),
+  keyFromPath: yesOrNo.optional(),
+  classify: list(bodyRule).optional(),
   ...policy,
+}).superRefine(({ route, keyFromPath, keyField }, context) => {
+  const refuse = (message: string): void => context.addIssue({ code: 'custom', path: ['keyFromPath'], message })
+  if (keyFromPath && !hasParameter(route.path)) refuse(NEEDS_PARAMETER)
+  if (keyFromPath && keyField !== undefined) refuse('a route has either keyFromPath or keyField')
 })
 
 const schema = section({

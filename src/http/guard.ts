@@ -13,6 +13,8 @@ import { Observer } from './claim/observer.js'
 import { Memory } from './memory/memory.js'
 import {
   type Lookup,
+  OWN_POLICY_NAMES,
+  type OwnPolicy,
   POLICY_NAMES,
   type Policy,
   type RoutePolicy,
@@ -180,8 +182,8 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
   }
 
   /** @internal */
-  route(policy: Policy): Route<Client> {
-    checkOptionNames('a route', policy, POLICY_NAMES)
+  route(policy: OwnPolicy): Route<Client> {
+    checkOptionNames('a route', policy, OWN_POLICY_NAMES)
     const shared = {
       engine: this.#engine,
       memory: this.#memory,

@@ -16,6 +16,7 @@ import { REFUSALS, type Refusal } from './answer/refusals.js'
 import { codingsIn, decodeWithin } from './codings.js'
 import type { Exchange } from './exchange.js'
 import { type MakeRoom, SMALL_BYTES } from './memory/collector.js'
+import { keyOfPath, respelled } from './path-key.js'
 import type { RoutePolicy } from './policy.js'
 import type { Profile } from './profiles.js'
 import { type BodyReading, namesOf } from './request.js'
@@ -47,10 +48,11 @@ export async function parse(exchange: Exchange, labels: Labeller | undefined): P
 
   // The headers. Outside `enforce`, a request with no key needs no tenant.
   const tenant = tenantName === undefined ? undefined : storedTenant(tenantName, policy.naming, header)
-  const spelledKey = header(policy.keyHeader)
+  const { method, url, speller } = request
+  const spelledKey = speller ? speller(url) : header(policy.keyHeader)
   if (tenant === undefined && (mode === 'enforce' || spelledKey !== undefined)) return NO_TENANT
   if (spelledKey === undefined && keyField === undefined) return noKey(policy)
-  let key = spelledKey === undefined ? undefined : parseKey(profile, spelledKey)
+  let key = spelledKey === undefined ? undefined : speller ? keyOfPath(spelledKey) : parseKey(profile, spelledKey)
   if (spelledKey !== undefined && key === undefined) return badKey(REFUSALS.keyInvalid(profile))
 
   // The body. In observe mode it goes on to the handler with no room too, so it waits for none.
@@ -90,11 +92,18 @@ export async function parse(exchange: Exchange, labels: Labeller | undefined): P
   if (tenantName === undefined || tenant === undefined) return NO_TENANT
 
   // The fingerprint.
-  const { method, url } = request
-  const hashed = { method, url, contentType, body, headers: headersText(rules, header) }
+  const hashed = {
+    method,
+    url: speller ? respelled(speller, url) : url,
+    contentType,
+    body,
+    headers: headersText(rules, header),
+  }
   try {
     const compared = pace(fingerprinter(hashed, { maxDepth: jsonDepth, ignored: policy.ignored }))
-    exchange.fingerprintAt = compared instanceof Promise ? await compared : compared
+    const at = compared instanceof Promise ? await compared : compared
+    const atAnySpelling = speller && ((other: string): string => at(respelled(speller, other)))
+    exchange.fingerprintAt = atAnySpelling ?? at
   } catch (error) {
     if (!(error instanceof NestingError)) throw error
     return { refusal: REFUSALS.tooDeep(jsonDepth), finding: 'tooLarge', id: { tenant, key } }

@@ -1,8 +1,9 @@
 import { namingOf } from '../engine/claiming/tenant-names.js'
 import type { KeyInfo } from '../engine/key-info.js'
-import { checkFunction } from '../engine/options.js'
+import { checkFunction, toFlag } from '../engine/options.js'
 import { type ResolvedPolicy, resolvePolicy, WORK_POLICY_NAMES, type WorkPolicy } from '../engine/work/policy.js'
 import type { Outcome, Rules } from '../model/record.js'
+import { freeingRejections } from './path-key.js'
 import { type Profile, type ProfileName, profiles, resolveProfile } from './profiles.js'
 import type { ResponseInput, StoredResponse } from './response.js'
 
@@ -35,6 +36,14 @@ export const POLICY_NAMES = [
   'compareHeaders',
 ] as const
 
+/** With the options that make sense for one route alone. */
+export interface OwnPolicy extends Policy {
+  /** The key is the method and the path, which holds the caller's own id. A clear rejection releases it. */
+  readonly keyFromPath?: boolean | undefined
+}
+
+export const OWN_POLICY_NAMES = [...POLICY_NAMES, 'keyFromPath'] as const
+
 export interface RoutePolicy extends ResolvedPolicy {
   readonly profile: Profile
   readonly classify: Classify | undefined
@@ -55,11 +64,13 @@ export const USUAL_NAMINGS: readonly string[] = ['', namingOf(undefined, STRIPE_
 
 export function resolveRoutePolicy(
   shared: Policy,
-  own: Policy,
+  own: OwnPolicy,
   namespace: string | undefined,
   hasTransactions: boolean,
 ): RoutePolicy {
-  const profile = resolveProfile(own.profile ?? shared.profile ?? 'ietf')
+  const keyFromPath = toFlag('keyFromPath', own.keyFromPath)
+  const chosen = resolveProfile(own.profile ?? shared.profile ?? 'ietf')
+  const profile = keyFromPath ? freeingRejections(chosen) : chosen
   const classify = own.classify ?? shared.classify
   checkFunction('classify', classify)
   const headers = own.tenantHeaders ?? shared.tenantHeaders ?? []
@@ -70,7 +81,9 @@ export function resolveRoutePolicy(
   const resolved = resolvePolicy(shared, own, hasTransactions)
   const naming = namingOf(namespace, [...(profile.tenantHeaders ?? []), ...headers])
   const compared = comparedHeaders(own.compareHeaders ?? shared.compareHeaders ?? [])
-  const keyField = own.keyField ?? shared.keyField
+  const keyField = own.keyField ?? (keyFromPath ? undefined : shared.keyField)
+  if (keyFromPath && keyField !== undefined)
+    throw new TypeError('keyFromPath and keyField cannot both be set: keep one')
   if (keyField !== undefined) checkKeyField(keyField)
   return {
     ...resolved,

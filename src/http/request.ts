@@ -5,6 +5,7 @@ import { isStorableName } from '../engine/storage/store.js'
 import type { Body } from '../fingerprint/request.js'
 import type { Refusal } from './answer/refusals.js'
 import type { MakeRoom } from './memory/collector.js'
+import type { Speller } from './path-key.js'
 import type { Mode } from './policy.js'
 import type { NodeResponse, StoredResponse } from './response.js'
 
@@ -45,6 +46,11 @@ export interface GuardedRequest {
   readonly beforeClaim?: (() => Promise<Refusal | undefined>) | undefined
   /** @internal */
   readonly afterClaim?: AfterClaim | undefined
+  /**
+   * Set on a route with `keyFromPath`.
+   * @internal
+   */
+  speller?: Speller | undefined
   /** By lower-case name. Repeated values are joined by ", ". */
   header(name: string): string | undefined
   /**

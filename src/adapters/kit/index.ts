@@ -20,6 +20,7 @@ export {
   checkHandlers,
   isSafeMethod,
   isWrapper,
+  needsWholePattern,
   operationOf,
   prepare,
   type RouteOptions,

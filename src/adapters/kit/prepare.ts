@@ -7,6 +7,8 @@ import { parseJson, textOf } from '../../fingerprint/json-text.js'
 import { type Paced, STRETCH } from '../../fingerprint/paced.js'
 import type { Body } from '../../fingerprint/request.js'
 import { type Guard, OPERATION } from '../../http/guard.js'
+import { spellerFor } from '../../http/path-key.js'
+import type { OwnPolicy } from '../../http/policy.js'
 import {
   type Caller,
   REQUEST_KEY,
@@ -16,10 +18,10 @@ import {
   tenantResolver,
 } from '../../http/request.js'
 import type { StoredResponse } from '../../http/response.js'
-import type { GuardedRequest, Policy } from '../../http/route.js'
+import type { GuardedRequest } from '../../http/route.js'
 import { Pass, Run } from '../../http/run/run.js'
 
-export interface RouteOptions<Request> extends Policy {
+export interface RouteOptions<Request> extends OwnPolicy {
   readonly tenant: Tenant<Request>
   /** Saved with the claim, so that a person can tell which payment a key was. `json` is the body's object, or empty. */
   readonly labels?:
@@ -72,6 +74,8 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
       await checkAlike(outer, wrapping, request)
       return new Pass(outer.run.operation)
     }
+    if (policy.keyFromPath)
+      translated.speller = spellerFor(translated.method, pattern === '*' ? patternIn(name) : pattern)
     const begun = await route.begin(
       translated,
       route.modes.usual === 'enforce' ? { tenant: await tenantOf(request) } : await leniently(request),
@@ -83,6 +87,16 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
     if (begun instanceof Run) marked[CLAIM] = { by: wrapping, run: begun }
     return begun
   }
+}
+
+/** Whether a route's keys depend on its pattern, which must then be its own and whole, with the paths of its mounts. */
+export function needsWholePattern({ keyFromPath }: OwnPolicy): boolean {
+  return keyFromPath === true
+}
+
+/** Where the framework has no patterns, a route's name may be one. */
+function patternIn(name = ''): string {
+  return /^(?:[A-Z]+ )?(\/.*[:*{<[].*)$/.exec(name)?.[1] ?? '*'
 }
 
 /** A router or an app renders its own errors, so a throw after the payment could pass for a clear rejection. */
@@ -132,7 +146,7 @@ export function isWrapper(value: unknown): boolean {
 /** The settings of one wrapper. */
 interface Wrapping<Request> {
   readonly guard: Guard
-  readonly policy: Policy
+  readonly policy: OwnPolicy
   tenantOf(request: Request): TenantName | Promise<TenantName>
 }
 
@@ -156,7 +170,7 @@ async function checkAlike<Request>(
   if (outer === inner || run.hasEnded) {
     throw new Error('unavez has run this request already, and will not run it twice: retry with a new request')
   }
-  const names = Object.keys({ ...outer.policy, ...inner.policy }) as (keyof Policy)[]
+  const names = Object.keys({ ...outer.policy, ...inner.policy }) as (keyof OwnPolicy)[]
   const differences: string[] = names.filter((name) => !isDeepStrictEqual(outer.policy[name], inner.policy[name]))
   if (outer.guard !== inner.guard) differences.push('guard')
   if (tenantNameOf(await outer.tenantOf(request)) !== tenantNameOf(await inner.tenantOf(request))) {

@@ -7,6 +7,7 @@ import type { Result } from '../../model/effects.js'
 import { type Cause, isOutcome, type Outcome } from '../../model/record.js'
 import { redirectMarks } from '../claim/redirects.js'
 import type { Exchange } from '../exchange.js'
+import { isRespelling } from '../path-key.js'
 import type { Classify } from '../policy.js'
 import { isFinalRejection, outcomeOfStatus, type Profile } from '../profiles.js'
 import { MARKS, packResponse, type StoredResponse } from '../response.js'
@@ -76,7 +77,7 @@ export function gatherEvidence(
 
 /** The work's own word comes first, then a throw, then `classify`, then a failure inside a success, then the profile. */
 export function judge(
-  { parts: { policy } }: Exchange,
+  { parts: { policy }, request }: Exchange,
   work: Work,
   response: StoredResponse,
   author: Author,
@@ -94,6 +95,8 @@ export function judge(
   if (declared) return judged(declared, 'declared')
   if (thrown && !author.unsure && work.provesNoEffect(thrown.error)) return judged('not-executed', 'throw')
   if (!isHandlers) return judged('unknown', 'throw')
+  if (!author.unsure && isRespelling(request.speller, request.url, response))
+    return judged('not-executed', `status-${status}`)
   if (isOutcome(classified)) return judged(classified, 'declared')
   // GraphQL and tRPC have caught the throw, and have reported it in the body.
   if (enclosesDoubt) return judged('unknown', 'throw')
