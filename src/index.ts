@@ -1,8 +1,9 @@
 export type { RunDueOptions, RunDueResult } from './engine/background/sweeper.js'
 export type { Logger, UnavezEvent } from './engine/events.js'
 export type { KeyInfo, StepInfo } from './engine/key-info.js'
-export type { DefinedCallOptions, DefinedOperation, DefineOptions } from './engine/once/define.js'
+export type { DefineOptions } from './engine/once/define.js'
 export { OnceError } from './engine/once/errors.js'
+export type { DefinedContext, DefinedStep, DefinedStepOptions, WaitOptions } from './engine/once/handler.js'
 export { createOnce, type Once, type OnceCallOptions, type OnceOptions } from './engine/once/once.js'
 export type { Duration } from './engine/options.js'
 export type { Limits } from './engine/settings.js'
@@ -31,6 +32,14 @@ export type {
   ValueVerdict,
 } from './engine/work/operation.js'
 export type { ClassifyError, WorkPolicy } from './engine/work/policy.js'
+export type {
+  CancelOptions,
+  DefinedCallOptions,
+  DefinedOperation,
+  ItemProgress,
+  Progress,
+  SignalOptions,
+} from './engine/work/progress.js'
 export { StepError } from './engine/work/steps.js'
 export type { Stored } from './engine/work/values.js'
 export { createGuard, type Guard, type GuardOptions, type KeyQuestion } from './http/guard.js'

@@ -1,6 +1,7 @@
-import { current } from '../model/claims.js'
-import { isDue } from '../model/follow-up.js'
+import { current, type Plan } from '../model/claims.js'
+import { isDue, queueOf } from '../model/follow-up.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
+import { giveUpSignals } from '../model/waits.js'
 import { askHook, type Reconcile, Reconciler } from './background/reconciler.js'
 import { Resumer } from './background/resumer.js'
 import { type RunDueOptions, type RunDueResult, Sweeper } from './background/sweeper.js'
@@ -98,6 +99,11 @@ export class Engine<Client = unknown> {
     return Attempt.unguarded(this.parts, id, this.decider.planFor({ route, terms }).terms, recorder)
   }
 
+  /** The terms and the effect that a claim of this work would have. */
+  planFor(work: Pick<WorkRequest, 'route' | 'terms' | 'defined'>): Plan {
+    return this.decider.planFor(work)
+  }
+
   /** The key as it stands. Undefined if there is none. Rejects if the store fails. */
   peek(id: KeyId): Promise<KeyRecord | undefined> {
     return this.parts.records.read(id).then(current)
@@ -117,18 +123,22 @@ export class Engine<Client = unknown> {
     run: (attempt: Attempt<Client>) => Promise<unknown>,
   ): Resumer<Client> {
     const { records, settings } = this.parts
+    const queues = this.service.queuesOf(defined)
     const claim = async (id: KeyId): Promise<Attempt<Client> | undefined> => {
       const seen = await records.read(id)
       const record = current(seen)
-      if (!seen.record || !record || !isDue(record, seen.now)) return undefined
-      const { fingerprint, rules, labels } = seen.record
-      const aliasesUnder = aliasesOf(seen.record)
+      if (!record || !isDue(record, seen.now) || !queues.includes(queueOf(record))) return undefined
+      if (record.state === 'released') {
+        await records.update(seen, (latest) => latest.record && giveUpSignals(latest.record, latest.now))
+        return undefined
+      }
+      const { fingerprint, rules, labels } = record
+      const aliasesUnder = aliasesOf(record)
       const request = { ...id, fingerprint, rules, aliasesUnder, labels, route: defined.name, wait: false, terms }
       const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
       if (decision.kind === 'unavailable') throw new Error('The store took no claim')
       return decision.kind === 'run' ? decision.attempt : undefined
     }
-    const queues = this.service.queuesFor(`resume ${defined.name}`)
     return new Resumer(this.sweeper, settings.sweepIntervalMs, { queues, mostForATenant: concurrency, claim, run })
   }
 

@@ -1,4 +1,4 @@
-import type { Cause, ErrorKind, Outcome } from '../model/record.js'
+import type { Cause, ErrorKind, Outcome, SignalProblem } from '../model/record.js'
 import type { KeyId } from './storage/store.js'
 
 interface About extends KeyId {
@@ -48,7 +48,7 @@ export type UnavezEvent =
   | ({
       readonly type: 'finished'
       readonly route: string
-      readonly outcome: Outcome | 'paused'
+      readonly outcome: Outcome | 'paused' | 'waiting' | 'cancelled'
       readonly cause: Cause | undefined
       readonly error: ErrorKind | undefined
       readonly durationMs: number
@@ -70,8 +70,22 @@ export type UnavezEvent =
       readonly forced: boolean
       readonly step: string | undefined
     } & About)
-  /** A late result says the opposite of a verdict. Money may have moved twice. */
-  | ({ readonly type: 'contradiction'; readonly outcome: Outcome; readonly step: string | undefined } & About)
+  /** A late result says the opposite of a verdict, so money may have moved twice. Or the signal `step` has a `problem`. */
+  | ({
+      readonly type: 'contradiction'
+      readonly outcome: Outcome
+      readonly step: string | undefined
+      readonly problem?: SignalProblem
+    } & About)
+  /** A signal was sent to a defined operation, and its sender was told this. */
+  | ({
+      readonly type: 'signal'
+      readonly route: string
+      readonly name: string
+      readonly receipt: 'delivered' | 'duplicate' | 'late' | 'conflicting'
+    } & About)
+  /** A cancel from outside was stored. */
+  | ({ readonly type: 'cancel'; readonly by: string; readonly undoes: boolean } & About)
   | {
       readonly type: 'store-call'
       readonly call: StoreCall
@@ -141,7 +155,9 @@ export class Events {
     this.log({ type: 'fault', source: 'listener', message: messageOf(error), id: undefined })
 
   private log(event: UnavezEvent): void {
-    if (event.type === 'contradiction') this.logger.error(event, 'a late result contradicts a verdict')
+    if (event.type === 'contradiction')
+      this.logger.error(event, event.problem ? 'a signal reached no wait' : 'a late result contradicts a verdict')
+    else if (event.type === 'cancel') this.logger.info(event, 'key cancelled')
     else if (event.type === 'verdict') this.logger.info(event, 'key settled')
     else if (event.type === 'finished' && event.outcome === 'unknown') this.logger.warn(event, 'key held as unknown')
     else if (event.type === 'finished' && event.outcome === 'paused' && event.cause !== 'queued')

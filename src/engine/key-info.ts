@@ -1,22 +1,27 @@
 import { dueAt } from '../model/follow-up.js'
 import {
+  type Cancel,
   type Cause,
+  type Definition,
   type Effect,
   type ErrorKind,
   graceEndOf,
   type HistoryEntry,
+  isKept,
   isKnownExecuted,
   isMarkedTaken,
   isOpen,
   type KeyRecord,
   type Labels,
+  type Signal,
   type State,
   stepInDoubt,
-  stepsOf,
+  type Trace,
+  WHOLE,
 } from '../model/record.js'
-import { stepIdOf } from './step-id.js'
 import type { KeyId } from './storage/store.js'
 import { secretIdOf } from './storage/vault.js'
+import { idOf, tracesOf } from './trail.js'
 
 /** A key as hooks and operators see it. Times are Unix milliseconds on the store's clock. */
 export interface KeyInfo extends KeyId {
@@ -27,7 +32,7 @@ export interface KeyInfo extends KeyId {
   readonly request: string | undefined
   /** The first claim under this operation id. */
   readonly claimedAt: number
-  /** Infinity while the key is open. */
+  /** Infinity while the key is open, or has a contradiction that nobody has handled. */
   readonly expiresAt: number
   /** New at every write. Give it with a change, to be refused if the key is no longer as you saw it. */
   readonly revision: number
@@ -61,8 +66,17 @@ export interface KeyInfo extends KeyId {
   /** The class and code of the error behind that, if there was one. */
   readonly error: ErrorKind | undefined
   readonly unknownSince: number | undefined
-  /** In order. They are dropped when the key completes. */
+  /** The steps, waits and undos of the present run, in order. They stay when the key ends. */
   readonly steps: readonly StepInfo[]
+  /** The runs that were released or started over, oldest first. */
+  readonly earlierRuns: readonly { readonly operationId: string; readonly steps: readonly StepInfo[] }[]
+  /** The defined operation that the key runs, and the version that it began with. */
+  readonly definition: Definition | undefined
+  readonly signals: readonly Pick<Signal, 'name' | 'at' | 'fate'>[]
+  /** On an open key, its steps are being undone. */
+  readonly cancel: Cancel | undefined
+  /** The keys of the batches that wait for this one. */
+  readonly batches: readonly string[]
   /** The name of the step that a verdict on this key would settle. */
   readonly stepInDoubt: string | undefined
   /** When a defined operation is next resumed in the background. */
@@ -73,9 +87,19 @@ export interface StepInfo {
   readonly name: string
   /** What its provider got as the idempotency key. */
   readonly id: string
+  /** The ids that it had before a verdict gave it a new one. */
+  readonly formerIds: readonly string[]
+  readonly kind: Effect['kind']
   readonly state: Effect['state']
   /** Its first start. */
   readonly startedAt: number
+  readonly endedAt: number | undefined
+  /** When a wait times out, or a sleep ends. */
+  readonly wakesAt: number | undefined
+  /** The provider's own id for it. */
+  readonly reference: string | undefined
+  /** How many of a batch's items were in each state when it last looked. */
+  readonly counts: Effect['counts']
   /** The class and code of what it threw, if it had no effect. */
   readonly error: ErrorKind | undefined
 }
@@ -84,6 +108,11 @@ export function infoOf(record: KeyRecord): KeyInfo {
   const { tenant, key, state, operationId, labels, claimedAt, history, attempt, doubt, payload } = record
   const pause = state === 'paused' ? history.findLast((entry) => entry.type === 'paused') : undefined
   const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
+  const traces = tracesOf(record)
+  const stepsIn = (run: string): StepInfo[] =>
+    traces.filter((one) => one.operationId === run && one.name !== WHOLE).map(stepInfoOf)
+  const runs = new Set(traces.map((trace) => trace.operationId))
+  runs.delete(operationId)
   const isDefined = attempt?.terms.retries !== undefined
   return {
     tenant,
@@ -93,7 +122,7 @@ export function infoOf(record: KeyRecord): KeyInfo {
     labels,
     request: record.request,
     claimedAt,
-    expiresAt: isOpen(record) ? Infinity : record.expiresAt,
+    expiresAt: isKept(record) ? Infinity : record.expiresAt,
     revision: record.revision,
     markedTaken: isMarkedTaken(record),
     hadEffect: isKnownExecuted(record),
@@ -112,14 +141,26 @@ export function infoOf(record: KeyRecord): KeyInfo {
     cause: reason?.cause,
     error: reason?.error,
     unknownSince: doubt?.since,
-    steps: stepsOf(record).map(({ name, state, firstStartedAt, error }) => ({
-      name,
-      id: stepIdOf(operationId, name),
-      state,
-      startedAt: firstStartedAt ?? claimedAt,
-      error,
-    })),
+    steps: stepsIn(operationId),
+    earlierRuns: [...runs].map((run) => ({ operationId: run, steps: stepsIn(run) })),
+    definition: record.definition,
+    signals: record.signals.map(({ name, at, fate }) => ({ name, at, fate })),
+    cancel: record.cancel,
+    batches: record.batches.map((batch) => batch.key),
     stepInDoubt: stepInDoubt(record)?.name,
-    resumesAt: isDefined && state !== 'running' ? dueAt(record, record.writtenAt) : undefined,
+    resumesAt: isDefined && isOpen(record) && state !== 'running' ? resumeTime(record) : undefined,
   }
+}
+
+function resumeTime(record: KeyRecord): number | undefined {
+  const due = dueAt(record, record.writtenAt)
+  return due === undefined ? undefined : Math.max(due, record.writtenAt)
+}
+
+function stepInfoOf(trace: Trace & Partial<Pick<Effect, 'error' | 'wakesAt'>>): StepInfo {
+  const { name, kind, state, startedAt, reference, counts, error } = trace
+  const formerIds = Array.from({ length: trace.renewals }, (_, renewals) => idOf({ ...trace, renewals }))
+  const endedAt = state === 'done' ? trace.endedAt : undefined
+  const wakesAt = kind === 'batch' ? undefined : trace.wakesAt
+  return { name, id: idOf(trace), formerIds, kind, state, startedAt, endedAt, wakesAt, reference, counts, error }
 }

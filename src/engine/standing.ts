@@ -1,6 +1,6 @@
 /** What an operator's counts need to know of an open key. A store counts keys by it, as their tally. */
 
-import type { KeyRecord, State } from '../model/record.js'
+import { isKept, type KeyRecord, type State } from '../model/record.js'
 import { infoOf } from './key-info.js'
 import type { KeyId } from './storage/store.js'
 
@@ -27,7 +27,7 @@ export function standingOf(record: KeyRecord): Standing {
 
 /** A running key has no tally, because its lease can lapse without a write. Keys with none are read one by one. */
 export function tallyOf(record: KeyRecord): string | undefined {
-  if (record.state !== 'unknown' && record.state !== 'paused') return undefined
+  if (record.state === 'running' || !isKept(record)) return undefined
   const { state, cause, queue, step, route } = standingOf(record)
   const tally = JSON.stringify([state, cause, queue, step, route])
   return Buffer.byteLength(tally) <= LONGEST_TALLY ? tally : undefined

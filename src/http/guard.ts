@@ -3,10 +3,14 @@ import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { Engine } from '../engine/engine.js'
 import type { Listener, UnavezEvent } from '../engine/events.js'
 import { infoOf, type KeyInfo } from '../engine/key-info.js'
+import { Calls } from '../engine/once/calls.js'
+import { type DefineOptions, Definitions } from '../engine/once/define.js'
+import type { Definition } from '../engine/once/handler.js'
 import { checkFunction, checkOptionNames, type Duration, toMilliseconds } from '../engine/options.js'
 import { ENGINE_OPTION_NAMES, type EngineOptions, type Settings } from '../engine/settings.js'
 import { findingOf } from '../engine/work/declaration.js'
 import type { InTransaction, PlainOperation, TransactionOperation } from '../engine/work/operation.js'
+import type { DefinedOperation } from '../engine/work/progress.js'
 import type { State } from '../model/record.js'
 import { stateOf } from './claim/key-state.js'
 import { Observer } from './claim/observer.js'
@@ -31,7 +35,7 @@ export type Reconcile = (key: KeyInfo) => Promise<ResponseVerdict | undefined>
 
 type ResponseVerdict = { readonly reason?: string | undefined } & (
   | { readonly outcome: 'executed'; readonly response: ResponseInput }
-  | { readonly outcome: 'not-executed' | 'unknown' }
+  | { readonly outcome: 'not-executed' | 'unknown'; readonly newId?: boolean | undefined }
 )
 
 export interface GuardOptions<Client = unknown> extends EngineOptions<Client>, Policy {
@@ -67,6 +71,7 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
   /** These are true private members, so that logging a guard shows none of its secrets. */
   readonly #options: GuardOptions<Client>
   readonly #engine: Engine<Client>
+  readonly #definitions: Definitions<Client>
   readonly #memory: Memory
   readonly #observer: Observer
   readonly #reporter: Reporter
@@ -89,9 +94,26 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
       },
       options,
     )
+    const calls = new Calls(this.#engine, undefined, this.#resolve({}).naming, USUAL_NAMINGS)
+    this.#definitions = new Definitions(this.#engine, calls, options)
     this.#memory = new Memory(this.limits.bufferedBytes, sendTimeoutMs, options.busyCode)
     this.#observer = new Observer(this.#engine)
     this.#reporter = new Reporter(this.#engine.tools)
+  }
+
+  /**
+   * A resumable operation that finishes with no retry, and may wait, be cancelled and run batches. A route gives it its
+   * key with `handOver`.
+   *
+   * @example
+   * const checkout = guard.define('checkout', async (cart: Cart, { step }) => step('charge', ({ id }) => cards.charge(cart, id)))
+   */
+  define<Input, Value>(
+    name: string,
+    handler: Definition<Client, Input, Value>,
+    options?: DefineOptions,
+  ): DefinedOperation<Input, Value> {
+    return this.#definitions.define(name, handler, options)
   }
 
   /**

@@ -4,6 +4,7 @@ import type { WorkRequest } from '../engine/claiming/request.js'
 import type { Attempt } from '../engine/running/attempt.js'
 import type { KeyId } from '../engine/storage/store.js'
 import { Work } from '../engine/work/work.js'
+import type { KeyRecord } from '../model/record.js'
 import { answerInstead, answerToDecision, answerToFlaw, marksOf } from './answer/answers.js'
 import { REFUSALS, type Refusal } from './answer/refusals.js'
 import type { Observation, Observer } from './claim/observer.js'
@@ -14,6 +15,7 @@ import type { Modes } from './policy.js'
 import type { Profile } from './profiles.js'
 import type { Caller, GuardedRequest } from './request.js'
 import type { StoredResponse } from './response.js'
+import { deliverProgress } from './run/hand-over.js'
 import { endingOf, gatherEvidence, judge, receptionOf } from './run/outcome.js'
 import { Pass, Run } from './run/run.js'
 
@@ -62,8 +64,9 @@ export class Route<Client = unknown> {
         let decision = await engine.decide(wanted)
         if (mayHaveOtherKey(engine, decision)) decision = await claimOtherKey(engine, exchange.hosts, wanted, decision)
         request.keyed = { tenant: wanted.tenant, key: wanted.key, operationId: operationIdIn(decision) }
-        if (decision.kind !== 'run') return answerToDecision(exchange, decision)
-        attempt = decision.attempt
+        if (decision.kind === 'run') attempt = decision.attempt
+        else if (decision.kind === 'handed-over') attempt = this.visit(exchange, decision.record)
+        else return answerToDecision(exchange, decision)
       }
     } finally {
       if (!attempt) exchange.room.releaseRequest()
@@ -80,6 +83,7 @@ export class Route<Client = unknown> {
     }
     return new Run(exchange, work, async (response, author) => {
       // 4. Save what the handler's response says of the work.
+      if (work.attempt.isHandedOver) return deliverProgress(exchange, work, response, author)
       const gathering = gatherEvidence(exchange, work, response, author)
       const judgement = judge(exchange, work, response, author, gathering && (await gathering))
       const ending = endingOf(exchange, work, response, judgement)
@@ -105,6 +109,14 @@ export class Route<Client = unknown> {
     const { runtime } = this.parts.engine.tools
     const startedAt = runtime.now()
     return (await ask()) ?? { ...wanted, waitedMs: runtime.now() - startedAt }
+  }
+
+  /** A retry of a key that was handed over claims nothing. Its handler can only ask the operation again. */
+  private visit({ route }: Exchange, { tenant, key, operationId }: KeyRecord): Attempt<Client> {
+    const { engine, policy } = this.parts
+    const attempt = engine.unguarded({ tenant, key, operationId }, route, policy.terms)
+    attempt.handOver()
+    return attempt
   }
 
   private unguarded({ id, tenantName, route }: Exchange, observation: Observation | undefined): Attempt<Client> {

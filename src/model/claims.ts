@@ -2,10 +2,14 @@
 import { interrupt, startEffect, unstarted, wholeWork } from './effects.js'
 import { finish } from './endings.js'
 import {
+  type BatchRef,
+  type Definition,
   type EarlierRequest,
   type Effect,
   type EffectTerms,
   effectInDoubt,
+  hasStartedOver,
+  isKept,
   isMarkedTaken,
   isOpen,
   isUnstarted,
@@ -15,21 +19,30 @@ import {
   mayRepeat,
   type Rules,
   type Snapshot,
+  type State,
   stepInDoubt,
   type Terms,
+  type Trace,
   UNLISTED,
+  UNREQUESTED,
   WHOLE,
+  wakeTime,
 } from './record.js'
-import { addHistory, hold, OPEN_LIFETIME, raiseDoubt, release } from './states.js'
+import { addHistory, hold, OPEN_LIFETIME, raiseDoubt, release, traced } from './states.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
 const MOST_EARLIER_REQUESTS = 16
+
+const NONE: readonly never[] = []
 
 /** What a claim asks to run. */
 export interface Plan {
   readonly terms: Terms
   /** The effect that the claim starts. Undefined if the work has steps. */
   readonly effect: EffectTerms | undefined
+  readonly definition?: Definition | undefined
+  /** The attempt of the route that hands its key over to this defined operation. */
+  readonly takesOver?: string | undefined
 }
 
 interface Claim extends KeyId, Plan {
@@ -47,12 +60,13 @@ interface Kinship {
   readonly sameService: boolean
 }
 
-/** Why a request may not claim its key. */
-export type Obstacle = 'different-request' | 'other-service' | 'running' | 'completed' | 'unknown' | 'paused'
+/** Why a request may not claim its key. With `handed-over`, its route runs all the same, to ask the operation. */
+export type Obstacle =
+  'different-request' | 'other-service' | 'other-version' | 'handed-over' | Exclude<State, 'released'>
 
 /** The record as it counts now: gone if it has ended and expired, and no longer running if its lease has lapsed. */
 export function current({ record, now }: Snapshot): KeyRecord | undefined {
-  if (!record || (now >= record.expiresAt && !isOpen(record))) return undefined
+  if (!record || (now >= record.expiresAt && !isKept(record))) return undefined
   if (record.state !== 'running' || !record.attempt) return record
   const lapsedAt = record.writtenAt + record.attempt.terms.leaseMs
   return now < lapsedAt ? record : interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
@@ -61,6 +75,7 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
 /** Undefined if the request may claim the key. */
 export function obstacleTo(record: KeyRecord, plan: Plan, kinship: Kinship, now: number): Obstacle | undefined {
   if (isMarkedTaken(record)) return 'completed'
+  if (record.state === 'cancelled' && record.fingerprint === UNREQUESTED && kinship.sameService) return 'cancelled'
   if (record.state === 'released' && !record.pinned) {
     // With this operation id, a provider would take the one service's call for the other's.
     if (kinship.sameRequest && record.keepsId && !kinship.sameService) return 'other-service'
@@ -69,16 +84,36 @@ export function obstacleTo(record: KeyRecord, plan: Plan, kinship: Kinship, now:
   }
   if (!kinship.sameRequest) return 'different-request'
   if (!kinship.sameService) return 'other-service'
-  switch (record.state) {
-    case 'released':
-      return undefined
+  if (record.state === 'released') return undefined
+  const { definition } = record
+  if (definition?.isHandedOver && !plan.definition && record.state !== 'running') {
+    if (record.answer) return 'completed'
+    // An operation that is done, and has no value, has nothing to tell its route.
+    if (plan.terms.resumable && (record.state !== 'completed' || record.payload)) return 'handed-over'
+  }
+  const obstacle = obstacleIn(record, record.state, plan, now)
+  const isOtherVersion = definition && plan.definition && definition.version !== plan.definition.version
+  return obstacle ?? (isOtherVersion ? 'other-version' : undefined)
+}
+
+function obstacleIn(
+  record: KeyRecord,
+  state: Exclude<State, 'released'>,
+  plan: Plan,
+  now: number,
+): Obstacle | undefined {
+  switch (state) {
+    case 'running':
+      return plan.takesOver === record.attempt?.id ? undefined : 'running'
+    case 'waiting':
+      return plan.definition && wakeTime(record) <= now ? undefined : 'waiting'
     // Code without steps would do again what the finished steps did.
     case 'paused':
       return plan.terms.resumable ? undefined : 'paused'
     case 'unknown':
       return mayContinue(record, plan, now) ? undefined : 'unknown'
     default:
-      return record.state
+      return state
   }
 }
 
@@ -108,7 +143,9 @@ export function claim(
       ...previous,
       state: 'running',
       service: request.service,
-      operationId: previous.startedOver.includes(previous.operationId) ? ids.operationId : previous.operationId,
+      operationId: hasStartedOver(previous) ? ids.operationId : previous.operationId,
+      trail: hasStartedOver(previous) ? withFormerRun(previous) : previous.trail,
+      definition: previous.definition ?? request.definition,
       attempt,
       doubt,
       effects: terms.resumable ? previous.effects : started(previous.effects[0]),
@@ -120,6 +157,7 @@ export function claim(
   const released = previous ? releasedRequests(previous) : []
   const own = sameRequest && previous?.keepsId ? released.at(-1) : released.find(hasFingerprint(request.fingerprint))
   const claimedAt = own?.claimedAt ?? now
+  const operationId = own?.operationId ?? ids.operationId
   const record: KeyRecord = {
     tenant: request.tenant,
     key: request.key,
@@ -128,7 +166,7 @@ export function claim(
     // What was sealed for a late result is bound to the fingerprint, so a pinned key keeps the one that it has.
     fingerprint: previous?.pinned ? previous.fingerprint : request.fingerprint,
     rules: previous?.pinned ? previous.rules : request.rules,
-    operationId: own?.operationId ?? ids.operationId,
+    operationId,
     keepsId: true,
     earlierRequests: released.filter((earlier) => earlier !== own),
     startedOver: previous?.startedOver ?? [],
@@ -141,9 +179,15 @@ export function claim(
     restarts: 0,
     input: undefined,
     effects: started(),
+    trail: previous && previous.operationId !== operationId ? withFormerRun(previous) : (previous?.trail ?? NONE),
+    definition: request.definition,
+    signals: previous?.signals ?? NONE,
+    cancel: undefined,
+    batches: previous?.batches ?? NONE,
     hadEffect: false,
     lostRun: undefined,
     payload: undefined,
+    answer: undefined,
     labels: request.labels,
     request: request.methodAndPath,
     history: previous?.history ?? [],
@@ -156,12 +200,73 @@ export function claim(
   return record.isEventful ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id }) : record
 }
 
+/** A provider may know the id of a run that was released, and a statement may yet say that it was paid. */
+function withFormerRun({ trail, operationId, fingerprint, claimedAt, writtenAt }: KeyRecord): readonly Trace[] {
+  if (fingerprint === UNREQUESTED) return trail
+  const times = { startedAt: claimedAt, endedAt: writtenAt }
+  return traced(trail, [
+    {
+      name: WHOLE,
+      kind: 'step',
+      state: 'no-effect',
+      operationId,
+      ...times,
+      reference: undefined,
+      renewals: 0,
+      counts: undefined,
+    },
+  ])
+}
+
+/** What a signal, a cancel or a person knows of a key that no request has claimed. */
+export interface Unclaimed extends KeyId {
+  readonly operationId: string
+  readonly service?: string
+  readonly rules?: Rules | undefined
+  /** Those of the defined operation that is expected. */
+  readonly terms?: Terms
+}
+
+/** A free key with a record, for something that comes before any request. */
+export function unclaimed({ tenant, key, operationId, service = '', rules, terms }: Unclaimed, now: number): KeyRecord {
+  const request = { tenant, key, service, fingerprint: UNREQUESTED, rules, labels: {}, effect: undefined }
+  const record = claim(
+    undefined,
+    { ...request, terms: terms as Terms },
+    false,
+    { attemptId: operationId, operationId },
+    now,
+  )
+  const attempt = terms && { id: operationId, terms, startedAt: now, continues: false, ended: true }
+  return { ...record, state: 'released', keepsId: false, attempt, expiresAt: now + (terms?.retentionMs ?? 0) }
+}
+
+/** A key that was handed over keeps the first response that its route gives after its end. An erased one keeps none. */
+export function keepAnswer(record: KeyRecord, answer: Uint8Array): KeyRecord | undefined {
+  const hasEnded = record.state === 'cancelled' || (record.state === 'completed' && record.payload !== undefined)
+  return hasEnded && record.definition?.isHandedOver && !record.answer ? { ...record, answer } : undefined
+}
+
+/** The item does not expire until this batch has noted its end, so the batch can never take it for one that is new. */
+export function joinBatch(record: KeyRecord, batch: BatchRef): KeyRecord | undefined {
+  return record.batches.some(({ id }) => id === batch.id)
+    ? undefined
+    : { ...record, batches: [...record.batches, batch] }
+}
+
+export function leaveBatch(record: KeyRecord, batchId: string): KeyRecord | undefined {
+  const batches = record.batches.filter(({ id }) => id !== batchId)
+  return batches.length < record.batches.length ? { ...record, batches } : undefined
+}
+
 /**
  * Whether an observed duplicate's outcome could change this key. Nothing changes a success, and a record with steps can
  * follow only one run. `isRejection` is whether a completed key's response is one.
  */
 export function mayJoin(record: KeyRecord, isRejection: (record: KeyRecord) => boolean): boolean {
-  return record.state === 'completed' ? isRejection(record) : isOpen(record) && !record.attempt?.terms.resumable
+  return record.state === 'completed'
+    ? !record.definition && isRejection(record)
+    : isOpen(record) && !record.attempt?.terms.resumable
 }
 
 /** An observed duplicate is one more start of the key's effect. It is written first, so that a crash holds the key. */
@@ -195,7 +300,7 @@ export function pin(record: KeyRecord, retentionMs: number, now: number): KeyRec
 export function recordUntrackedRun(record: KeyRecord, now: number): KeyRecord | undefined {
   if (!isOpen(record) || record.effectReported) return undefined
   const marked = { ...record, effectReported: true }
-  return record.state === 'paused' ? hold(marked, { cause: 'duplicate' }, now) : marked
+  return record.state === 'paused' || record.state === 'waiting' ? hold(marked, { cause: 'duplicate' }, now) : marked
 }
 
 /**

@@ -29,6 +29,8 @@ export type Result =
       readonly hadEffect?: true | undefined
       /** A key that nothing else has happened to is kept no longer than this. */
       readonly keptMs?: number | undefined
+      /** The provider's own id for a step. */
+      readonly reference?: string | undefined
     }
   | {
       readonly outcome: 'not-executed'
@@ -54,11 +56,21 @@ type Of<Outcome> = Extract<Result, { outcome: Outcome }>
 /** `earlier` is the same effect as it stands. If that is unsettled, this start is a repeat or a duplicate. */
 export function startEffect(earlier: Effect | undefined, terms: EffectTerms, attemptId: string, now: number): Effect {
   const others = earlier?.starts.filter((id) => id !== attemptId) ?? []
+  const isRenewed = earlier?.needsNewId ?? false
   return {
     name: terms.name,
+    kind: terms.kind,
+    // If it ever started as a point of no return, that start may yet prove to have had its effect.
+    reversal: others.length > 0 && earlier?.reversal === 'none' ? 'none' : terms.reversal,
     state: 'running',
     starts: [...(others.length < MOST_STARTS ? others : [UNLISTED]), attemptId],
-    firstStartedAt: earlier?.firstStartedAt ?? (terms.name === WHOLE ? undefined : now),
+    firstStartedAt: (isRenewed ? undefined : earlier?.firstStartedAt) ?? (terms.name === WHOLE ? undefined : now),
+    endedAt: undefined,
+    reference: undefined,
+    renewals: (earlier?.renewals ?? 0) + (isRenewed ? 1 : 0),
+    needsNewId: false,
+    wakesAt: undefined,
+    counts: undefined,
     inputHash: terms.inputHash,
     transactional: terms.transactional,
     repeatableMs:
@@ -73,7 +85,15 @@ export function startEffect(earlier: Effect | undefined, terms: EffectTerms, att
 }
 
 export function wholeWork(transactional = false, repeatableMs = 0): EffectTerms {
-  return { name: WHOLE, inputHash: undefined, transactional, repeatableMs, hasReconciler: false }
+  return {
+    name: WHOLE,
+    kind: 'step',
+    reversal: 'none',
+    inputHash: undefined,
+    transactional,
+    repeatableMs,
+    hasReconciler: false,
+  }
 }
 
 /** An effect that no attempt in the record has started. With `starts`, it is in doubt. */
@@ -144,7 +164,8 @@ function recordEffect(report: Report, result: Of<'executed'>): KeyRecord | undef
 
   const noted = noteIfLate(report, 'executed', record.state === 'released')
   if (effect.name === WHOLE) return complete(noted, result.payload, now)
-  const done: Effect = { ...effect, state: 'done', starts: [], value: result.payload, error: undefined }
+  const { payload: value, reference } = result
+  const done: Effect = { ...effect, state: 'done', starts: [], endedAt: now, reference, value, error: undefined }
   // A finished step is progress, so the failures before it no longer count.
   return goOn(report, { ...replaceEffect(noted, done), doubt: undefined, followUp: undefined }, undefined)
 }
@@ -201,16 +222,19 @@ function recordDoubt(report: Report, { reason, payload, hadEffect }: Of<'unknown
 
 /** An effect that the record cannot take as a result. If that is news, only a person can free the key from now on. */
 function recordStrayEffect(report: Report): KeyRecord | undefined {
-  const { record, owner, effect, now } = report
+  const { record, owner, name, effect, now } = report
   const verdict = verdictOn(record, owner)
   // A handler starts over only after it has seen every step finished. A person who marked the key has said the same.
-  const isAccountedFor = record.startedOver.includes(owner.operationId) || isMarkedTaken(record)
+  const isAccountedFor =
+    record.startedOver.includes(owner.operationId) ||
+    isMarkedTaken(record) ||
+    record.trail.some((past) => past.state === 'done' && past.name === name && past.operationId === owner.operationId)
   const isSettled =
     effect?.state === 'done' || (record.state === 'completed' && record.operationId === owner.operationId)
   if (isSettled || (isAccountedFor && verdict !== 'not-executed')) return noteIfJudged(report, 'executed')
   if (record.effectReported && verdict === undefined) return undefined
   const noted = { ...recordLateResult(report, 'executed', true), effectReported: true }
-  return record.state === 'released' || record.state === 'paused' ? hold(noted, { cause: 'contradiction' }, now) : noted
+  return ['released', 'paused', 'waiting'].includes(record.state) ? hold(noted, { cause: 'contradiction' }, now) : noted
 }
 
 /** The end of the whole work ends its run. After a step the run goes on, if there is one. */

@@ -1,13 +1,21 @@
 /** When background work is to look at a key: to ask a reconciler, or to resume a defined operation. */
-import { type KeyRecord, mayRepeat, stepInDoubt } from './record.js'
-import { notPastGrace } from './states.js'
+import { isKeptSignal, type KeyRecord, mayRepeat, stepInDoubt, wakeTime } from './record.js'
+import { DAY, notPastGrace } from './states.js'
 
 const LONGEST_QUESTION_PAUSE = 3_600_000
 
-/** When the key is next due in its attempt's queue, as of a write at `now`. Undefined if it needs no background work. */
+/** Where background work finds the key. Empty for nowhere. */
+export function queueOf({ state, signals, attempt }: KeyRecord): string {
+  return (state === 'released' ? signals.find(isKeptSignal) : attempt?.terms)?.queue ?? ''
+}
+
+/** When the key is next due in its queue, as of a write at `now`. Undefined if it needs no background work. */
 export function dueAt(record: KeyRecord, now: number): number | undefined {
   const { attempt, state, followUp } = record
-  if (!attempt?.terms.queue) return undefined
+  if (!attempt || !queueOf(record)) return undefined
+  // That long does a signal wait for its operation.
+  if (state === 'released') return (record.signals.find(isKeptSignal)?.at ?? now) + DAY
+  if (state === 'waiting') return wakeTime(record)
   if (state === 'running') return now + attempt.terms.leaseMs
   const notBefore = followUp?.notBefore ?? now
   if (state === 'paused') return notBefore

@@ -1,5 +1,6 @@
-/** How an open record counts after something has happened to its store: a leap of the clock, or a loss of writes. */
-import { graceEndOf, type KeyRecord } from './record.js'
+/** How an open record counts after something has happened to its store: a leap of the clock, a loss of writes, or a pause. */
+import { replaceEffect } from './effects.js'
+import { graceEndOf, type KeyRecord, openWait } from './record.js'
 
 /** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
 export interface ClockLeap {
@@ -37,4 +38,12 @@ export function afterLoss(record: KeyRecord, acceptedAt: number): KeyRecord {
     doubt: doubt && { ...doubt, graceEndsAt: Math.max(doubt.graceEndsAt, graceEndOf(restarted)) },
     lostRun: { from: lostRun?.from ?? writtenAt, until: acceptedAt, cleared: [] },
   }
+}
+
+/** The record as it counts once its store serves again. Until then its signal was refused, so it gets time to come again. */
+export function afterOutage(record: KeyRecord, reopenedAt: number): KeyRecord {
+  const wait = openWait(record)
+  if (wait?.kind !== 'signal' || (wait.firstStartedAt ?? 0) > reopenedAt) return record
+  const wakesAt = reopenedAt + (record.attempt?.terms.graceMs ?? 0)
+  return wakesAt > (wait.wakesAt ?? 0) ? replaceEffect(record, { ...wait, wakesAt }) : record
 }

@@ -1,4 +1,4 @@
-import { effectInDoubt, isMarkedTaken, isOpen, isUnsettled, type KeyRecord, WHOLE } from './record.js'
+import { effectInDoubt, isMarkedTaken, isOpen, isUnsettled, isWait, type KeyRecord, openWait, WHOLE } from './record.js'
 
 /** What holds of every record. A record that breaks one is neither written nor believed. */
 const INVARIANTS: readonly (readonly [rule: string, holds: (record: KeyRecord) => boolean])[] = [
@@ -41,7 +41,20 @@ const INVARIANTS: readonly (readonly [rule: string, holds: (record: KeyRecord) =
       ),
   ],
   ['an effect in doubt has its doubt', (record) => !!record.doubt || !effectInDoubt(record)],
-  ['a finished step has its value', ({ effects }) => effects.every(({ state, value }) => state !== 'done' || !!value)],
+  [
+    'a finished step has its value',
+    ({ effects }) => effects.every((one) => one.state !== 'done' || !!one.value || isWait(one)),
+  ],
+  ['a waiting key has come to a wait', (record) => record.state !== 'waiting' || !!openWait(record)],
+  [
+    'only the last effect waits',
+    ({ effects }) => effects.every(({ state }, at) => state !== 'waiting' || at === effects.length - 1),
+  ],
+  ['a cancelled key has its cancel', ({ state, cancel }) => state !== 'cancelled' || !!cancel],
+  [
+    'only a key with a cancel has undos',
+    ({ effects, cancel }) => !!cancel || effects.every(({ kind }) => kind !== 'undo'),
+  ],
   [
     'a key with no fingerprint is completed, and can never have a result',
     (record) => !isMarkedTaken(record) || (record.state === 'completed' && !record.payload && !record.attempt),

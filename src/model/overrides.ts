@@ -1,6 +1,14 @@
 /** What a person may do to a key, other than give a verdict. */
-import { type AttemptRecord, isKnownExecuted, type KeyId, type KeyRecord, NO_FINGERPRINT } from './record.js'
-import { addHistory, release } from './states.js'
+import { unclaimed } from './claims.js'
+import {
+  type AttemptRecord,
+  hasUnhandledContradiction,
+  isKnownExecuted,
+  type KeyId,
+  type KeyRecord,
+  NO_FINGERPRINT,
+} from './record.js'
+import { addHistory, DAY, endRun, release } from './states.js'
 
 /** Who acts, and why. It goes into the key's history in the same write. */
 export interface Signature {
@@ -19,7 +27,7 @@ interface Freeing extends Signature {
 
 /** Only a rejection can be stray, and only if nothing else on the record tells of an effect. */
 function mayBeStray(record: KeyRecord, status: number): boolean {
-  return record.state === 'completed' && status >= 400 && status < 500 && !isKnownExecuted(record)
+  return record.state === 'completed' && !record.definition && status >= 400 && status < 500 && !isKnownExecuted(record)
 }
 
 /** The key is pinned, as after a verdict: only the same request runs, and with the same operation id. */
@@ -57,38 +65,21 @@ function mayBeMarked(record: KeyRecord | undefined): boolean {
 /** Completes the key with no response and no fingerprint, so that every request under it is refused. */
 export function markTaken(record: KeyRecord | undefined, taking: Taking, now: number): KeyRecord | undefined {
   if (!mayBeMarked(record)) return undefined
-  const { tenant, key, by, reason } = taking
+  const { by, reason } = taking
   const taken: KeyRecord = {
-    tenant,
-    key,
+    ...endRun(record ?? unclaimed(taking, now), 'never-awaited', now),
     state: 'completed',
     service: '',
     fingerprint: NO_FINGERPRINT,
     // A record with no rules counts for every service, and under every naming of its tenant.
     rules: undefined,
-    operationId: record?.operationId ?? taking.operationId,
     keepsId: true,
     earlierRequests: [],
     startedOver: [],
     pinned: false,
     attempt: undefined,
-    doubt: undefined,
-    effectReported: false,
-    verdicts: record?.verdicts ?? [],
-    followUp: undefined,
-    restarts: 0,
-    input: undefined,
-    effects: [],
+    definition: undefined,
     hadEffect: false,
-    lostRun: undefined,
-    payload: undefined,
-    labels: record?.labels ?? {},
-    request: record?.request,
-    history: record?.history ?? [],
-    isEventful: true,
-    revision: 0,
-    claimedAt: record?.claimedAt ?? now,
-    writtenAt: now,
     expiresAt: Math.max(record?.expiresAt ?? 0, now + taking.retentionMs),
   }
   return addHistory(taken, { type: 'marked-taken', at: now, by, reason })
@@ -98,7 +89,7 @@ export function markTaken(record: KeyRecord | undefined, taking: Taking, now: nu
 export function erase(record: KeyRecord, { by, reason }: Signature, now: number): KeyRecord {
   const attempt = record.state === 'completed' ? undefined : record.attempt
   return addHistory(
-    { ...record, attempt, labels: {}, request: undefined, payload: undefined },
+    { ...record, attempt, labels: {}, request: undefined, payload: undefined, answer: undefined },
     { type: 'erased', at: now, by, reason },
   )
 }
@@ -108,12 +99,10 @@ export function isContradicted({ history }: Pick<KeyRecord, 'history'>): boolean
   return history.some(({ type }) => type === 'contradiction')
 }
 
-/** A contradiction stays in its key's history for good. Until a person has handled it, the key is also listed for it. */
-export function hasUnhandledContradiction({ history }: Pick<KeyRecord, 'history'>): boolean {
-  return history.findLast(({ type }) => type === 'contradiction' || type === 'handled')?.type === 'contradiction'
-}
-
 /** It changes only the history, so the key stays as taken as it was. Undefined if there is nothing to handle. */
 export function markHandled(record: KeyRecord, { by, reason }: Signature, now: number): KeyRecord | undefined {
-  return hasUnhandledContradiction(record) ? addHistory(record, { type: 'handled', at: now, by, reason }) : undefined
+  if (!hasUnhandledContradiction(record)) return undefined
+  // The key may have outlived its retention for this, and should not vanish before the eyes of whoever handles it.
+  const expiresAt = Math.max(record.expiresAt, now + DAY)
+  return addHistory({ ...record, expiresAt }, { type: 'handled', at: now, by, reason })
 }

@@ -6,7 +6,7 @@ export interface KeyId {
   readonly key: string
 }
 
-export const STATES = ['running', 'completed', 'unknown', 'released', 'paused'] as const
+export const STATES = ['running', 'completed', 'unknown', 'released', 'paused', 'waiting', 'cancelled'] as const
 export type State = (typeof STATES)[number]
 
 /** What is known of the effect of some work. */
@@ -31,6 +31,7 @@ export type Cause =
   | 'steps-changed'
   | 'keeps-failing'
   | 'queued'
+  | 'not-cancellable'
   | 'lost-writes'
   | 'verdict'
   | `status-${number}`
@@ -101,9 +102,18 @@ export const WHOLE = ''
 /** Stands for attempts that an effect does not list. Nobody answers for it, so only a success or a verdict ends it. */
 export const UNLISTED = ''
 
+/** The last three are waits: for a signal, for a time, and for the items of a batch. */
+export const EFFECT_KINDS = ['step', 'undo', 'signal', 'sleep', 'batch'] as const
+export type EffectKind = (typeof EFFECT_KINDS)[number]
+
+/** What a cancel does about an effect. One with `none` is a point of no return. */
+export const REVERSALS = ['none', 'undo', 'unneeded'] as const
+
 /** An effect as the running code declares it. */
 export interface EffectTerms {
   readonly name: string
+  readonly kind: EffectKind
+  readonly reversal: (typeof REVERSALS)[number]
   readonly inputHash: string | undefined
   /** It commits together with its result, or not at all. */
   readonly transactional: boolean
@@ -112,29 +122,94 @@ export interface EffectTerms {
   readonly hasReconciler: boolean
 }
 
-export const EFFECT_STATES = ['running', 'done', 'no-effect', 'in-doubt'] as const
+export const EFFECT_STATES = ['running', 'done', 'no-effect', 'in-doubt', 'waiting'] as const
 
-/** One thing that must happen at most once: the whole of plain work, or a step. */
+/** One thing that must happen at most once: the whole of plain work, a step, an undo or a wait. */
 export interface Effect extends EffectTerms {
   readonly state: (typeof EFFECT_STATES)[number]
   /** While it is unsettled, the attempts that have started it and may have had the effect. */
   readonly starts: readonly string[]
   /** Undefined for the whole work, which starts with the key's first claim. */
   readonly firstStartedAt: number | undefined
+  /** When it was done. Of a batch that is waiting, when it last saw an item end. */
+  readonly endedAt: number | undefined
+  /** The provider's own id for it. */
+  readonly reference: string | undefined
+  /** How many ids it had before its present one. */
+  readonly renewals: number
+  /** A verdict has said that its next start needs a new id. */
+  readonly needsNewId: boolean
+  /** When a wait times out, a sleep ends, or a batch next looks at its items. */
+  readonly wakesAt: number | undefined
+  /** How many of a batch's items were in each state when it last looked. */
+  readonly counts: ItemCounts | undefined
   /** A verdict once said that it was not executed. It keeps its place, in case a late result says otherwise. */
   readonly wasFreed: boolean
   /** One of its several starts was answered with a rejection, which the record keeps as its payload. */
   readonly wasRejected: boolean
   /** It is known to have happened, and is in doubt only because it has no value. */
   readonly hadEffect: boolean
-  /** Sealed. What a step returned or, beside `error`, what the handler caught before it went on. */
+  /**
+   * Sealed. What a step returned or, beside `error`, what the handler caught before it went on. A wait for a signal has
+   * its `meanwhile` here while it waits, and a batch the ends of its items.
+   */
   readonly value: Uint8Array | undefined
   /** The kind of what a step threw, if it had no effect. */
   readonly error: ErrorKind | undefined
 }
 
+export type ItemCounts = Readonly<Partial<Record<State | 'refused', number>>>
+
+/** What is kept of an effect once its run has ended. A run that another has replaced also leaves one named `WHOLE`. */
+export interface Trace
+  extends Pick<Effect, 'name' | 'kind' | 'state' | 'endedAt' | 'reference' | 'renewals' | 'counts'> {
+  readonly operationId: string
+  readonly startedAt: number
+}
+
+/** The defined operation that a key runs. */
+export interface Definition {
+  readonly name: string
+  readonly version: number
+  /** A route made the key, so its fingerprint is that of an HTTP request. */
+  readonly isHandedOver: boolean
+}
+
+/** A value that was sent to an operation from outside. */
+export interface Signal {
+  readonly name: string
+  /** Of its value, to tell a repeat from a conflict. */
+  readonly hash: string
+  readonly at: number
+  /** `kept` until a wait has `taken` it, or it is `missed`. The other two were never delivered. */
+  readonly fate: 'kept' | 'taken' | 'missed' | 'late' | 'conflicting'
+  /** The run that it reached, or was meant for. Empty while it is kept. */
+  readonly operationId: string
+  /** Where background work finds the key if no operation comes for it. */
+  readonly queue: string
+  /** Sealed. It is dropped when the run ends. */
+  readonly value: Uint8Array | undefined
+}
+
+/** Why a signal, which may say that money has arrived, has reached no wait. */
+export type SignalProblem = 'late' | 'conflicting' | 'overtaken' | 'never-awaited' | 'no-operation'
+
+export interface Cancel {
+  readonly by: string
+  readonly reason: string
+  /** False if somebody has put things right by hand, so that nothing is undone. */
+  readonly undoes: boolean
+}
+
+/** A batch that has yet to note the end of this item. It is in the same tenant. */
+export interface BatchRef {
+  readonly key: string
+  /** The id of its `each`. */
+  readonly id: string
+}
+
 /** The time in which a resumable operation may have run, although its store has no record of that. */
-interface LostRun {
+export interface LostRun {
   readonly from: number
   readonly until: number
   /** The steps on which a verdict has been given since. */
@@ -159,13 +234,17 @@ export interface EarlierRequest {
 /** History is for people. No transition reads a fact back out of it. */
 export type HistoryEntry = { readonly at: number; readonly attemptId?: string; readonly step?: string } & (
   | ({ readonly type: 'unknown' | 'paused' } & Reason)
-  | { readonly type: 'late-result' | 'contradiction'; readonly outcome: Outcome }
+  | { readonly type: 'late-result'; readonly outcome: Outcome }
+  /** With `problem`, `step` names a signal. */
+  | { readonly type: 'contradiction'; readonly outcome: Outcome; readonly problem?: SignalProblem }
+  | ({ readonly type: 'cancel' } & Cancel)
   | {
       readonly type: 'verdict'
       readonly outcome: KnownOutcome
       readonly by: string
       readonly reason: string
       readonly forced: boolean
+      readonly newId?: true
     }
   | { readonly type: 'claimed-again' | 'started-over' }
   | { readonly type: 'erased' | 'marked-taken' | 'handled'; readonly by: string; readonly reason: string }
@@ -174,6 +253,9 @@ export type HistoryEntry = { readonly at: number; readonly attemptId?: string; r
 
 /** Stands for the fingerprint of a key that a person marked as taken, whose request nobody knows. */
 export const NO_FINGERPRINT = '0'.repeat(40)
+
+/** Stands for the fingerprint of a key that a signal or a cancel came to before any request. */
+export const UNREQUESTED = 'f'.repeat(40)
 
 /**
  * No member is optional. A spread that adds one gives each record a hidden class of its own in V8, and every later
@@ -212,8 +294,14 @@ export interface KeyRecord extends KeyId {
   /** How often a defined operation has started over and thrown. A finished step does not clear this count. */
   readonly restarts: number
 
-  /** In order. A key drops them when it is completed or released. */
+  /** In order. When its run ends, they go to the trail. */
   readonly effects: readonly Effect[]
+  readonly trail: readonly Trace[]
+  readonly definition: Definition | undefined
+  readonly signals: readonly Signal[]
+  /** Once it is set, no step starts but an undo, and the key can only end as cancelled. */
+  readonly cancel: Cancel | undefined
+  readonly batches: readonly BatchRef[]
   /** A step, a verdict, a late result or the work's own word has told of an effect, whatever the response says. Nobody can force it free. */
   readonly hadEffect: boolean
   readonly lostRun: LostRun | undefined
@@ -221,6 +309,8 @@ export interface KeyRecord extends KeyId {
   readonly input: Uint8Array | undefined
   /** The response or value, sealed. On an open key it is the error that the first caller got, or a duplicate's rejection. */
   readonly payload: Uint8Array | undefined
+  /** Sealed. The first response that a route gave after the end of the operation that it handed its key over to. */
+  readonly answer: Uint8Array | undefined
   readonly labels: Labels
   /** The method and path, for people. Undefined outside HTTP, and where version 0.1.0 claimed the key. */
   readonly request: string | undefined
@@ -249,8 +339,67 @@ export interface Owner {
 }
 
 /** An open key still needs something to happen to it. */
-export function isOpen({ state }: KeyRecord): boolean {
-  return state === 'running' || state === 'unknown' || state === 'paused'
+export function isOpen({ state }: Pick<KeyRecord, 'state'>): boolean {
+  return state === 'running' || state === 'unknown' || state === 'paused' || state === 'waiting'
+}
+
+/** A key does not expire while it is open, nor while a person, a wait or a batch has yet to learn something from it. */
+export function isKept(record: KeyRecord): boolean {
+  return (
+    isOpen(record) ||
+    record.batches.length > 0 ||
+    record.signals.some(isKeptSignal) ||
+    hasUnhandledContradiction(record)
+  )
+}
+
+/** A contradiction stays in its key's history for good. Until a person has handled it, the key is also listed for it. */
+export function hasUnhandledContradiction({ history }: Pick<KeyRecord, 'history'>): boolean {
+  return history.findLast(({ type }) => type === 'contradiction' || type === 'handled')?.type === 'contradiction'
+}
+
+export function isKeptSignal({ fate }: Signal): boolean {
+  return fate === 'kept'
+}
+
+export function isWait({ kind }: Pick<Effect, 'kind'>): boolean {
+  return kind !== 'step' && kind !== 'undo'
+}
+
+/** The wait that the operation has come to, and has not passed. */
+export function openWait({ effects }: KeyRecord): Effect | undefined {
+  const last = effects.at(-1)
+  return last?.state === 'waiting' ? last : undefined
+}
+
+/** The signal that this wait would take. */
+export function signalFor({ signals }: KeyRecord, { kind, name }: EffectTerms): Signal | undefined {
+  return kind === 'signal' ? signals.find((signal) => isKeptSignal(signal) && signal.name === name) : undefined
+}
+
+/** When the operation can go on past its open wait. */
+export function wakeTime(record: KeyRecord): number {
+  const wait = openWait(record)
+  return !wait || signalFor(record, wait) ? 0 : (wait.wakesAt ?? 0)
+}
+
+export function undoNameOf(step: string): string {
+  return `undo ${step}`
+}
+
+/** The finished steps that a cancel has yet to undo, in their order. */
+export function stepsToUndo({ effects }: KeyRecord): readonly Effect[] {
+  const undone = new Set(
+    effects.filter(({ kind, state }) => kind === 'undo' && state === 'done').map(({ name }) => name),
+  )
+  return effects.filter(
+    ({ name, state, reversal }) => state === 'done' && reversal !== 'unneeded' && !undone.has(undoNameOf(name)),
+  )
+}
+
+/** Whether the handler has started over under the key's operation id, so that nothing more runs under it. */
+export function hasStartedOver({ startedOver, operationId }: KeyRecord): boolean {
+  return startedOver.includes(operationId)
 }
 
 /** Whether the work is one effect under the operation id, so that a reconciler or a look-up can speak for it. */

@@ -5,10 +5,20 @@ import {
   effectInDoubt,
   graceEndOf,
   type HistoryEntry,
+  isKeptSignal,
+  isOpen,
+  isUnsettled,
+  isWait,
   type KeyRecord,
   leftNoTrace,
+  openWait,
   type Reason,
+  type SignalProblem,
   stepInDoubt,
+  stepsToUndo,
+  type Trace,
+  WHOLE,
+  wakeTime,
 } from './record.js'
 
 export const DAY = 86_400_000
@@ -17,6 +27,8 @@ export const OPEN_LIFETIME = 36_500 * DAY
 /** By how much the rows that an open key depends on are written to outlast its retention. */
 export const PARTS_MARGIN_MS = 8 * DAY
 const LONGEST_HISTORY = 100
+/** Two runs of the most steps, each with its undo. Earlier runs drop off first. */
+const LONGEST_TRAIL = 400
 
 /** Gives a key on which nothing is running the state that its effects call for. `reason` is why its run stopped. */
 export function conclude(record: KeyRecord, reason: Reason, now: number): KeyRecord {
@@ -27,13 +39,76 @@ export function conclude(record: KeyRecord, reason: Reason, now: number): KeyRec
   if (record.effects[0]?.wasRejected) return complete(record, record.payload, now)
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   if (!record.input && record.effects.every(leftNoTrace)) return release(record, now)
+  // A run that failed on its way to a wait that is due must back off, like any other.
+  if (openWait(record) && (reason.cause === 'queued' || now < wakeTime(record))) {
+    return { ...record, state: 'waiting', doubt: undefined, followUp: undefined }
+  }
   return backOff(pause(record, reason, now), reason, now)
+}
+
+/** Drops what only a run needs. Its effects go to the trail, and a signal that it has not taken is a contradiction. */
+export function endRun(record: KeyRecord, problem: SignalProblem, now: number): KeyRecord {
+  if (record.signals.length === 0) return withTrail(record)
+  const missed = missSignals(record, problem, now)
+  const signals = missed.signals.map((signal) => ({ ...signal, value: undefined }))
+  return { ...withTrail(missed), signals }
+}
+
+export function missSignals(record: KeyRecord, problem: SignalProblem, now: number): KeyRecord {
+  const { operationId } = record
+  const signals = record.signals.map((one) =>
+    isKeptSignal(one) ? { ...one, fate: 'missed' as const, operationId, value: undefined } : one,
+  )
+  return record.signals
+    .filter(isKeptSignal)
+    .reduce<KeyRecord>((noted, { name }) => contradictSignal(noted, name, problem, now), { ...record, signals })
+}
+
+export function contradictSignal(record: KeyRecord, step: string, problem: SignalProblem, now: number): KeyRecord {
+  return addHistory(record, { type: 'contradiction', at: now, outcome: 'unknown', step, problem })
+}
+
+/** Plain work is traced by its key, unless a cancel closes it in doubt. */
+function withTrail(record: KeyRecord): KeyRecord {
+  const { operationId, claimedAt, effects } = record
+  if (effects.length === 0 || (effects[0]?.name === WHOLE && !record.cancel)) return record
+  const traces = effects.map(({ name, kind, state, firstStartedAt, endedAt, reference, renewals, counts }) => {
+    const startedAt = firstStartedAt ?? claimedAt
+    return { name, kind, state, operationId, startedAt, endedAt, reference, renewals, counts }
+  })
+  return { ...record, effects: [], trail: traced(record.trail, traces) }
+}
+
+/** A run that keeps its id after a release may come to the same steps again. */
+export function traced(trail: readonly Trace[], traces: readonly Trace[]): readonly Trace[] {
+  const isReplaced = (old: Trace): boolean =>
+    traces.some(({ name, operationId }) => name === old.name && operationId === old.operationId)
+  return [...trail.filter((old) => !isReplaced(old)), ...traces].slice(-LONGEST_TRAIL)
+}
+
+/** Ends a key that has a cancel. Nothing runs under it again. */
+export function close(record: KeyRecord, now: number): KeyRecord {
+  return {
+    ...endRun(record, 'overtaken', now),
+    state: 'cancelled',
+    doubt: undefined,
+    effectReported: false,
+    followUp: undefined,
+    restarts: 0,
+    earlierRequests: [],
+    effects: [],
+    lostRun: undefined,
+    input: undefined,
+    payload: undefined,
+    expiresAt: now + (record.attempt?.terms.retentionMs ?? 0),
+  }
 }
 
 export function complete(record: KeyRecord, payload: Uint8Array | undefined, now: number): KeyRecord {
   return {
-    ...record,
+    ...endRun(record, 'never-awaited', now),
     state: 'completed',
+    cancel: undefined,
     attempt: payload ? undefined : record.attempt,
     doubt: undefined,
     effectReported: false,
@@ -52,10 +127,12 @@ export function complete(record: KeyRecord, payload: Uint8Array | undefined, now
 export function release(record: KeyRecord, now: number): KeyRecord {
   // This attempt had no effect, but an earlier one has reported that it had.
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
+  if (record.cancel) return close(record, now)
   // Callers who fail to log in must not fill the store, so a key that nothing ever happened to lasts only a day.
   const longest = record.pinned || record.isEventful ? Infinity : now + DAY
   return {
-    ...record,
+    // A signal that came before any operation is still kept for one.
+    ...withTrail(record),
     state: 'released',
     // The steps of an id that started over were undone, and a provider would report each of them as done.
     keepsId: record.keepsId && !record.startedOver.includes(record.operationId),
@@ -71,6 +148,7 @@ export function release(record: KeyRecord, now: number): KeyRecord {
 }
 
 export function pause(record: KeyRecord, { cause, error }: Reason, now: number): KeyRecord {
+  if (record.cancel && stepsToUndo(record).length === 0 && !record.effects.some(isUnsettled)) return close(record, now)
   const paused: KeyRecord = {
     ...record,
     state: 'paused',
@@ -120,8 +198,11 @@ function keepHeld(record: KeyRecord): KeyRecord {
 /** Sets when a defined operation that has stopped is resumed, or puts it before a person if it keeps failing. */
 export function backOff(record: KeyRecord, reason: Reason, now: number): KeyRecord {
   const retries = record.attempt?.terms.retries
-  if (!retries || reason.cause === 'queued') return record
+  if (!retries || !isOpen(record)) return record
   const times = record.followUp?.times ?? 0
+  // A run that only made way has not failed, so its turn does not count.
+  if (reason.cause === 'queued')
+    return times > 0 ? { ...record, followUp: { times: times - 1, notBefore: now } } : record
   const failures = times + record.restarts
   if (record.state === 'paused' && failures + 1 >= retries.maxAttempts) {
     return hold(record, { cause: 'keeps-failing', error: reason.error }, now)
@@ -148,7 +229,7 @@ export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
 }
 
 function hadEffect(effect: Effect): boolean {
-  return effect.state === 'done' || effect.hadEffect
+  return (effect.state === 'done' && !isWait(effect)) || effect.hadEffect
 }
 
 function closingExpiry({ state, attempt, expiresAt }: KeyRecord, now: number): number {

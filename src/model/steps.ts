@@ -4,6 +4,7 @@ import {
   type Effect,
   type EffectTerms,
   graceEndOf,
+  isWait,
   type KeyRecord,
   leftNoTrace,
   mayRepeat,
@@ -20,16 +21,23 @@ type NextMove =
   | { readonly move: 'mismatch'; readonly step: Effect }
   /** The store has lost writes, and one of them may have been this step's. */
   | { readonly move: 'doubt' }
+  /** The operation came to this wait before, and has not passed it. */
+  | { readonly move: 'wait' }
+  /** The key has a cancel, and the run has come past all that there is to undo or to settle. */
+  | { readonly move: 'cancel' }
 
 /** `position` counts the steps that the run has passed. */
 export function nextMove(record: KeyRecord, position: number, wanted: EffectTerms, now: number): NextMove {
   const step = record.effects[position]
-  const begin = { move: mayHaveRunUnseen(record, wanted) ? 'doubt' : 'start' } as const
+  if (record.cancel && wanted.kind !== 'undo' && !stepPassedOver(record, position)) return { move: 'cancel' }
+  const begin = { move: !isWait(wanted) && mayHaveRunUnseen(record, wanted) ? 'doubt' : 'start' } as const
   if (!step) return begin
   const isLast = position === record.effects.length - 1
   // Nothing came of this step and nothing followed it, so the run is free to go another way.
   if (isLast && leftNoTrace(step)) return begin
-  if (step.name !== wanted.name || step.inputHash !== wanted.inputHash) return { move: 'mismatch', step }
+  const isSame = step.name === wanted.name && step.kind === wanted.kind && step.inputHash === wanted.inputHash
+  if (!isSame) return { move: 'mismatch', step }
+  if (step.state === 'waiting') return { move: 'wait' }
   if (step.state === 'done') return { move: 'recall', step }
   // Later steps were chosen because this one failed, so it must fail for every later run too.
   if (step.state === 'no-effect') return isLast ? begin : { move: 'recall', step }
@@ -38,7 +46,7 @@ export function nextMove(record: KeyRecord, position: number, wanted: EffectTerm
 
 /** The first recorded step that a run has not come to, and must come to before it may end the operation. */
 export function stepPassedOver(record: KeyRecord, position: number): Effect | undefined {
-  return record.effects.slice(position).find((step) => step.state !== 'no-effect')
+  return record.effects.slice(position).find((step) => step.state !== 'no-effect' && step.kind !== 'undo')
 }
 
 /** The move at `position` must be `start`, and the record must be running under `attemptId`. */
@@ -49,7 +57,18 @@ export function startStep(
   attemptId: string,
   now: number,
 ): KeyRecord {
-  return withStep(record, position, startEffect(earlierStep(record, position, terms), terms, attemptId, now))
+  const started = withStep(record, position, startEffect(earlierStep(record, position, terms), terms, attemptId, now))
+  const { attempt } = record
+  // No request waits for a defined operation, so each of its steps has the whole timeout, and a grace period after that.
+  return attempt && record.definition ? { ...started, attempt: { ...attempt, startedAt: now } } : started
+}
+
+/** For a step whose value came from a verdict, which cannot know what the code takes for its reference. */
+export function keepReference(record: KeyRecord, name: string, reference: string): KeyRecord | undefined {
+  const step = record.effects.find((effect) => effect.name === name)
+  return step?.state === 'done' && step.reference === undefined
+    ? replaceEffect(record, { ...step, reference })
+    : undefined
 }
 
 /** Keeps what the handler caught from the step before `position`, because later runs must take the same path. */
@@ -62,18 +81,20 @@ export function keepCaught(record: KeyRecord, position: number, caught: Uint8Arr
 export function doubtStep(record: KeyRecord, position: number, terms: EffectTerms, now: number): KeyRecord | undefined {
   const { lostRun, attempt } = record
   if (!lostRun || !attempt) return undefined
-  const firstStartedAt = Math.min(earlierStep(record, position, terms)?.firstStartedAt ?? Infinity, lostRun.from)
+  const earlier = earlierStep(record, position, terms)
+  const firstStartedAt = Math.min(earlier?.firstStartedAt ?? Infinity, lostRun.from)
+  const { renewals } = startEffect(earlier, terms, UNLISTED, now)
   const attemptId = `lost-${attempt.id}-${position}`
   const graceEndsAt = graceEndOf({ ...attempt, startedAt: lostRun.until })
   const doubted: KeyRecord = {
-    ...withStep(record, position, { ...unstarted(terms, [UNLISTED]), firstStartedAt }),
+    ...withStep(record, position, { ...unstarted(terms, [UNLISTED]), firstStartedAt, renewals }),
     doubt: { cause: 'lost-writes', attemptId, since: now, graceEndsAt },
   }
   return addHistory(doubted, { type: 'unknown', at: now, attemptId, cause: 'lost-writes', step: terms.name })
 }
 
 /** A step that commits with the record was lost along with it, so it alone is known not to have had its effect. */
-function mayHaveRunUnseen({ lostRun }: KeyRecord, { name, transactional }: EffectTerms): boolean {
+export function mayHaveRunUnseen({ lostRun }: KeyRecord, { name, transactional }: EffectTerms): boolean {
   return lostRun !== undefined && !transactional && !lostRun.cleared.includes(name)
 }
 
@@ -81,6 +102,6 @@ function earlierStep({ effects }: KeyRecord, position: number, { name }: EffectT
   return effects[position]?.name === name ? effects[position] : undefined
 }
 
-function withStep(record: KeyRecord, position: number, step: Effect): KeyRecord {
+export function withStep(record: KeyRecord, position: number, step: Effect): KeyRecord {
   return { ...record, effects: [...record.effects.slice(0, position), step] }
 }

@@ -27,9 +27,12 @@ export interface Verdict {
   readonly by: string
   readonly reason: string
   readonly force: boolean
+  /** For `not-executed`: the provider remembers a failure under the old id, so the next run gets a new one. */
+  readonly newId?: boolean | undefined
 }
 
-export type Objection = 'not-unknown' | 'another-attempt' | 'another-step' | 'too-early' | 'contradicted' | 'had-effect'
+export type Objection =
+  'not-unknown' | 'another-attempt' | 'another-step' | 'too-early' | 'contradicted' | 'had-effect' | 'no-step'
 
 /** What stands in the way of a verdict, if anything. */
 export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | undefined {
@@ -45,6 +48,10 @@ export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | un
   if (step?.name !== verdict.step) return 'another-step'
   if (verdict.outcome === 'executed') return undefined
   if (step?.hadEffect) return 'had-effect'
+  // The steps of such a key keep their ids, so only one that is in doubt can get a new one.
+  if (verdict.newId && !step && (record.input || stepsOf(record).length > 0)) return 'no-step'
+  // Under a new id, the provider cannot tell a request that is still under way from the next one.
+  if (verdict.newId && verdict.askedAt < doubt.graceEndsAt) return 'too-early'
   if (verdict.force || doubt.cause === 'keeps-failing') return undefined
   if (record.effectReported) return 'contradicted'
   return verdict.askedAt < doubt.graceEndsAt ? 'too-early' : undefined
@@ -54,7 +61,8 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
   if (objectionTo(record, verdict)) return undefined
   const { outcome, payload, step, attemptId, by, reason } = verdict
   const forced = objectionTo(record, { ...verdict, force: false }) !== undefined
-  const entry = { type: 'verdict', at: now, attemptId, outcome, by, reason, forced } as const
+  const newId = outcome === 'not-executed' && verdict.newId === true
+  const entry = { type: 'verdict', at: now, attemptId, outcome, by, reason, forced, ...(newId && { newId }) } as const
   const effect = effectInDoubt(record)
   const starts = effect?.starts ?? [attemptId]
   // After a repeat, "executed" may speak of any one start, so no start's lack of effect can contradict it.
@@ -72,14 +80,19 @@ export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRec
   if (outcome === 'executed') return complete({ ...settled, hadEffect: true }, payload, now)
   // No verdict forgets a finished step, or the input that a defined operation needs.
   if (stepsOf(record).length > 0 || record.input) return pause(settled, { cause: 'verdict' }, now)
-  return release({ ...settled, pinned: true, keepsId: true }, now)
+  return release({ ...settled, pinned: true, keepsId: !newId }, now)
 }
 
-function settleStep(record: KeyRecord, step: Effect, { outcome, payload }: Verdict, now: number): KeyRecord {
+function settleStep(
+  record: KeyRecord,
+  step: Effect,
+  { outcome, payload, newId = false }: Verdict,
+  now: number,
+): KeyRecord {
   const judged: Effect =
     outcome === 'executed'
-      ? { ...step, starts: [], state: 'done', value: payload }
-      : { ...step, starts: [], state: 'no-effect', wasFreed: true }
+      ? { ...step, starts: [], state: 'done', endedAt: now, value: payload }
+      : { ...step, starts: [], state: 'no-effect', wasFreed: true, needsNewId: newId }
   const lostRun = record.lostRun && { ...record.lostRun, cleared: [...record.lostRun.cleared, step.name] }
   const settled = { ...replaceEffect(record, judged), lostRun }
   return record.state === 'running' ? settled : pause(settled, { cause: 'verdict' }, now)

@@ -7,6 +7,7 @@ import { isContradicted } from '../model/overrides.js'
 import {
   type Doubt,
   type Effect,
+  type EffectTerms,
   type HistoryEntry,
   isOpen,
   type KeyRecord,
@@ -53,7 +54,9 @@ interface Details2 extends Partial<Omit<KeyRecord, 'input'>> {
   readonly overlap?: { readonly unheard: readonly string[]; readonly wasRejected: boolean }
 }
 
-interface Step2 extends Omit<Effect, 'starts' | 'value' | 'wasRejected' | 'hadEffect'> {
+interface Step2
+  extends Omit<EffectTerms, 'kind' | 'reversal'>,
+    Pick<Effect, 'state' | 'firstStartedAt' | 'wasFreed' | 'error'> {
   readonly attemptId: string
   readonly repeats: boolean
   readonly value?: number
@@ -80,7 +83,13 @@ export function upgradeRecord(
   const effects = steps.map(({ attemptId, repeats, value = 0, ...step }): Effect => {
     const isUnsettled = step.state === 'running' || step.state === 'in-doubt'
     const starts = !isUnsettled ? [] : repeats || attemptId.startsWith('lost-') ? [UNLISTED, attemptId] : [attemptId]
-    return { ...unstarted(step), ...step, starts, hadEffect: isMissingValue && isUnsettled, value: take(value) }
+    return {
+      ...unstarted({ ...step, kind: 'step', reversal: 'none' }),
+      ...step,
+      starts,
+      hadEffect: isMissingValue && isUnsettled,
+      value: take(value),
+    }
   })
   const history = details.history ?? []
   const record: KeyRecord = {
@@ -90,6 +99,7 @@ export function upgradeRecord(
     rules: blank.rules && ((rules as Rules | undefined) ?? blank.rules),
     attempt: attempt && attemptOf(attempt, blank.writtenAt),
     effects,
+    definition: attempt?.[14] ? { name: attempt[5], version: 1, isHandedOver: false } : undefined,
     input,
     payload: take(),
     request,

@@ -119,6 +119,8 @@ function takeStep(key, owner, outcome) {
   if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
   const terms = {
     name: `s${owner.position}`,
+    kind: 'step',
+    reversal: 'none',
     transactional: false,
     repeatableMs: owner.position === 1 ? 150 : 0,
     hasReconciler: false,

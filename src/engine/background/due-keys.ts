@@ -1,5 +1,5 @@
 import { current } from '../../model/claims.js'
-import { isDue } from '../../model/follow-up.js'
+import { isDue, queueOf } from '../../model/follow-up.js'
 import { type KeyRecord, leftNoTrace, type Snapshot } from '../../model/record.js'
 import type { KeyId, Row } from '../storage/store.js'
 import { type LaneLimits, Lanes, type Rank } from './lanes.js'
@@ -74,7 +74,7 @@ export class DueKeys implements Served {
     const { records } = this.sweeper.parts
     const listed: Snapshot = { now, record: records.decode(row) }
     const record = current(listed)
-    if (!record || record.state === 'running' || record.attempt?.terms.queue !== queue) return undefined
+    if (!record || record.state === 'running' || queueOf(record) !== queue) return undefined
     if (isDue(record, now)) return record
     await records.update(listed, (seen) => (seen === listed ? record : undefined))
     return undefined

@@ -26,6 +26,7 @@ export interface ReconcilerAnswer {
   /** For `executed`. It is not sealed yet. */
   readonly payload: Uint8Array | undefined
   readonly reason: string
+  readonly newId?: boolean | undefined
 }
 
 /** Undefined is "can't tell": the key stays held, and is asked about again later. */

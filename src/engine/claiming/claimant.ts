@@ -3,6 +3,7 @@ import {
   current,
   discard,
   join,
+  joinBatch,
   mayJoin,
   type Obstacle,
   obstacleTo,
@@ -10,7 +11,7 @@ import {
   withdraw,
 } from '../../model/claims.js'
 import { isDue, takeTurn } from '../../model/follow-up.js'
-import { isOpen, isRunBy, type KeyRecord, type Snapshot } from '../../model/record.js'
+import { hasStartedOver, isOpen, isRunBy, type KeyRecord, type Snapshot } from '../../model/record.js'
 import type { Parts } from '../parts.js'
 import { reportContradiction } from '../running/journal.js'
 import { sleep } from '../runtime.js'
@@ -18,7 +19,7 @@ import { operationIdAfter } from '../step-id.js'
 import { INPUT, isLargeInput, type Sealed } from '../storage/payloads.js'
 import type { Seen } from '../storage/records.js'
 import { type KeyId, StoreStoppedError, UnreadableRecordError } from '../storage/store.js'
-import { isSameRequest, preparation, type WorkRequest } from './request.js'
+import { type Defined, isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
 export interface Claimed {
@@ -52,7 +53,7 @@ const ASSUMED_ABSENT: Snapshot = { now: 0, record: undefined }
 export class Claimant {
   /** Attempts whose claim may have been written, and whose work never ran. */
   private readonly abandoned = new Set<string>()
-  private closed = false
+  isClosed = false
 
   constructor(
     private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'events' | 'records' | 'payloads' | 'backlog'>,
@@ -60,7 +61,7 @@ export class Claimant {
   ) {}
 
   close(): void {
-    this.closed = true
+    this.isClosed = true
   }
 
   /** Claims the key, or returns what stands in the way. `known` is the key as it was just seen. */
@@ -126,7 +127,7 @@ export class Claimant {
     now: number,
   ): Draft | Unclaimed | undefined {
     const { runtime, backlog } = this.parts
-    const { tenant, key, fingerprint, rules, labels, methodAndPath, observed } = request
+    const { tenant, key, fingerprint, rules, labels, methodAndPath, observed, defined } = request
     const sameRequest = previous !== undefined && isSameRequest(request, previous)
     const obstacle =
       previous &&
@@ -135,16 +136,26 @@ export class Claimant {
     if (previous && obstacle && !joins(request, previous, obstacle)) return { kind: obstacle, record: previous }
     if (previous && isOpen(previous) && request.mayContinue === false) return { kind: 'running', record: previous }
     if (isBackground(request) && !(previous && isDue(previous, now))) return { kind: 'unavailable' }
-    if (request.mayClaim === false || (this.closed && !observed) || backlog.size >= LONGEST_BACKLOG) return undefined
+    // A route has made its own checks before it takes a free key, so only a route does that.
+    if (defined?.isHandedOver && !(previous && mayBeHandedOver(previous, defined))) return { kind: 'unavailable' }
+    if (request.mayClaim === false || (this.isClosed && !observed) || backlog.size >= LONGEST_BACKLOG) return undefined
     if (previous && obstacle) return { kind: 'draft', record: join(previous, plan.terms, attemptId, now) }
 
-    const { terms, effect } = plan
-    const wanted = { tenant, key, service: this.service.name, fingerprint, rules, labels, methodAndPath, terms, effect }
-    const hasStartedOver = sameRequest && previous.startedOver.includes(previous.operationId)
+    const { terms, effect, definition } = plan
+    const service = this.service.name
+    const wanted = { tenant, key, service, fingerprint, rules, labels, methodAndPath, terms, effect, definition }
     const operationId =
-      observed?.operationId ?? (hasStartedOver ? operationIdAfter(previous.operationId) : runtime.uuid())
+      observed?.operationId ??
+      (sameRequest && hasStartedOver(previous)
+        ? operationIdAfter(previous.operationId)
+        : (defined?.operationId ?? runtime.uuid()))
     const record = claim(previous, wanted, sameRequest, { attemptId, operationId }, now)
-    return this.withInput(isBackground(request) ? takeTurn(record, now) : record, previous, request.defined?.input)
+    if (!defined) return { kind: 'draft', record }
+    return this.withInput(
+      isBackground(request) ? takeTurn(record, now) : asItem(record, defined),
+      previous,
+      defined.input,
+    )
   }
 
   /** A defined operation keeps its input in its record. */
@@ -193,6 +204,16 @@ function mustReadFirst({ mayClaim, defined }: WorkRequest): boolean {
 /** In observe mode a duplicate runs, so its claim joins the attempts that are in its way. */
 function joins({ observed }: WorkRequest, record: KeyRecord, obstacle: Obstacle): boolean {
   return observed !== undefined && obstacle === record.state && mayJoin(record, observed.isRejection)
+}
+
+function mayBeHandedOver(record: KeyRecord, { takesOver }: Defined): boolean {
+  return takesOver === undefined ? isOpen(record) && record.definition !== undefined : isRunBy(record, takesOver)
+}
+
+function asItem(record: KeyRecord, { batch }: Defined): KeyRecord {
+  if (!batch) return record
+  const lostRun = batch.lostRun && { ...batch.lostRun, cleared: [] }
+  return { ...(joinBatch(record, { key: batch.key, id: batch.id }) ?? record), lostRun }
 }
 
 function isBackground({ defined }: WorkRequest): boolean {

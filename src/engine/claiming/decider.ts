@@ -174,6 +174,7 @@ export class Decider<Client = unknown> {
       isCounted = false
     })
     if (name) this.running.set(name, attempt)
+    if (claimed.definition) attempt.yieldWhen(() => this.claimant.isClosed)
     this.busy++
     return attempt
   }
@@ -182,12 +183,11 @@ export class Decider<Client = unknown> {
     const { settings, vault, usage } = this.parts
     const { resumable, transactional, repeatableMs } = terms
     const isLookedUp = mayBeLookedUp({ resumable, observed: observed !== undefined })
-    const queue = defined
-      ? this.service.queuesFor(`resume ${defined.name}`)[0]
-      : isLookedUp && this.setup.reconcilerQueue
+    const queue = defined ? this.service.queuesOf(defined)[0] : isLookedUp && this.setup.reconcilerQueue
     return {
       terms: {
-        kind: this.setup.kind,
+        // A defined operation ends with a value, also where a route began it.
+        kind: defined ? 'once' : this.setup.kind,
         route,
         resumable,
         observed: observed !== undefined,
@@ -200,6 +200,8 @@ export class Decider<Client = unknown> {
         retries: defined?.retries,
       },
       effect: resumable ? undefined : wholeWork(transactional && !usage.isSuspect(route), repeatableMs),
+      definition: defined && { name: defined.name, version: defined.version, isHandedOver: defined.isHandedOver },
+      takesOver: defined?.takesOver,
     }
   }
 

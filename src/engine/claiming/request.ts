@@ -1,9 +1,12 @@
 import type { Result } from '../../model/effects.js'
 import {
+  type BatchRef,
+  type Definition,
   type EffectTerms,
   isMarkedTaken,
   type KeyRecord,
   type Labels,
+  type LostRun,
   type Retries,
   type Rules,
   type Terms,
@@ -87,11 +90,16 @@ interface Observed {
 }
 
 /** What a defined operation adds to its request. */
-export interface Defined {
-  readonly name: string
+export interface Defined extends Definition {
   readonly retries: Retries
   /** Stored with the first claim. Background work has none, and claims only a key that is due. */
   readonly input: Uint8Array | undefined
+  /** The attempt of the route that hands its key over. */
+  readonly takesOver?: string | undefined
+  /** For a new key. By default its id is random. */
+  readonly operationId?: string | undefined
+  /** The batch that starts it as an item. If that has lost writes, the item may have run unseen too. */
+  readonly batch?: (BatchRef & { readonly lostRun: LostRun | undefined }) | undefined
 }
 
 /** Another name that the request's tenant has, or had. */

@@ -1,4 +1,4 @@
-import type { KeyRecord, Terms } from '../../model/record.js'
+import type { Definition, KeyRecord, Terms } from '../../model/record.js'
 import { checkName } from '../options.js'
 import type { EngineOptions } from '../settings.js'
 
@@ -49,6 +49,11 @@ export class Service {
   /** The queues of one kind of background work. Keys are put in the first, and may still be in the others. */
   queuesFor(work: string): [string, ...string[]] {
     return this.names.map((name) => `${name}\n${work}`) as [string, ...string[]]
+  }
+
+  /** Each version of a defined operation has its own, so a process never meets a key that it has no code for. */
+  queuesOf({ name, version }: Pick<Definition, 'name' | 'version'>): [string, ...string[]] {
+    return this.queuesFor(version === 1 ? `resume ${name}` : `resume ${name}\nversion ${version}`)
   }
 }
 

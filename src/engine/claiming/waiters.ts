@@ -85,7 +85,7 @@ export class Waiters {
     for (const wake of watch.waiters) {
       wake(seen)
       // Only one can claim a free key, so the rest go on waiting, for that one.
-      if (state === 'released' || state === 'paused') return
+      if (state === 'released' || (state === 'paused' && !seen.record?.definition?.isHandedOver)) return
     }
   }
 

@@ -1,6 +1,8 @@
 import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
 import { hasSameFields, type Ignored } from '../../fingerprint/ignored.js'
-import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
+import { current } from '../../model/claims.js'
+import type { Result } from '../../model/effects.js'
+import { type Definition, type KeyRecord, mayBeLookedUp, type Snapshot } from '../../model/record.js'
 import { ignoredUnder } from '../../upgrade/fingerprints.js'
 import type { Decision } from '../claiming/decider.js'
 import type { AliasesUnder, WorkRequest } from '../claiming/request.js'
@@ -9,13 +11,13 @@ import { aliasesOf, givenTenant, namingOf, storedTenant } from '../claiming/tena
 import type { Engine } from '../engine.js'
 import { infoOf, type KeyInfo } from '../key-info.js'
 import { type LabelsInput, toLabels } from '../options.js'
-import type { Attempt } from '../running/attempt.js'
+import type { Conclusion } from '../running/attempt.js'
 import { isStorableName, UnreadableRecordError } from '../storage/store.js'
 import type { TransactionOperation } from '../work/operation.js'
 import type { ResolvedPolicy } from '../work/policy.js'
 import { StepError, unstorable } from '../work/steps.js'
 import { decodeValue, encodeValue, type Stored } from '../work/values.js'
-import { Work } from '../work/work.js'
+import type { Work } from '../work/work.js'
 import { OnceError, refusalFor } from './errors.js'
 
 export type Lookup = (key: KeyInfo) => Promise<{ readonly value: unknown } | undefined>
@@ -32,23 +34,36 @@ interface Call {
   readonly policy: ResolvedPolicy
 }
 
+/** A run that has ended. */
+export interface Ran {
+  readonly work: Work
+  readonly result: { readonly value: unknown } | { readonly error: unknown }
+  readonly payload: Uint8Array | undefined
+  /** It saw a cancel, so its result does not count. */
+  readonly isCalledOff: boolean
+  readonly conclusion: Conclusion
+}
+
 const NO_HEADERS = (): undefined => undefined
 
 /** The flow of a call outside HTTP, for `once` and for defined operations. */
 export class Calls<Client> {
-  private readonly naming: string
-
   constructor(
     private readonly engine: Engine<Client>,
     private readonly lookup: Lookup | undefined,
-  ) {
-    this.naming = namingOf(engine.service.namespace, [])
-  }
+    private readonly naming = namingOf(engine.service.namespace, []),
+    /** The namings that the service looks under, though no note lists them. */
+    private readonly usualNamings: readonly string[] = [''],
+  ) {}
 
-  /** Throws if the call cannot be keyed or compared. */
-  requestFor({ tenant: given, key, input, definition, labels, wait, policy }: Call): WorkRequest {
-    const { naming, engine } = this
-    const tenant = typeof given === 'string' && given ? storedTenant(given, naming, NO_HEADERS) : undefined
+  /** Throws if the call cannot be keyed or compared. An item has the tenant of its `batch`. */
+  requestFor(call: Call, batch?: KeyRecord): WorkRequest {
+    const { engine } = this
+    const { key, input, definition, labels, wait, policy } = call
+    const given = call.tenant
+    const naming = batch?.rules?.naming ?? this.naming
+    const tenant =
+      batch?.tenant ?? (typeof given === 'string' && given ? storedTenant(given, naming, NO_HEADERS) : undefined)
     if (tenant === undefined) throw new TypeError('once needs a tenant: a string of 1 to 255 characters')
     if (typeof key !== 'string' || !isStorableName(key)) {
       throw new TypeError('once needs a key: a string of 1 to 255 characters')
@@ -69,7 +84,7 @@ export class Calls<Client> {
           return []
         }
       },
-      aliasesUnder: (namings) => aliasesOf([`${given}`], naming, ['', ...namings], NO_HEADERS),
+      aliasesUnder: batch ? this.aliasesOf(batch) : this.aliasesFor(`${given}`, naming),
       labels: toLabels(labels),
       route: definition ?? engine.service.name,
       wait,
@@ -80,38 +95,96 @@ export class Calls<Client> {
   /** Where else a stored key may be, for a run in the background, which has no call to say so. */
   aliasesOf({ tenant, rules }: KeyRecord): AliasesUnder {
     const naming = rules?.naming ?? ''
-    return (namings) => aliasesOf([givenTenant(tenant, naming)], naming, ['', ...namings], NO_HEADERS)
+    const given = givenTenant(tenant, naming)
+    // The account headers of a route's key are not stored, and its route has looked under their aliases.
+    return storedTenant(given, naming, NO_HEADERS) === tenant ? this.aliasesFor(given, naming) : () => []
   }
 
-  /** Runs the work under its attempt, and gives its value as every later call will get it. */
-  async run<Value>(
-    attempt: Attempt<Client>,
-    policy: ResolvedPolicy,
-    perform: OnceWork<TransactionOperation<Client>, Value>,
-  ): Promise<Stored<Value>> {
-    const work = new Work(attempt, this.engine.events, policy.classifyError)
-    const { key } = attempt.claimed
-    let result: { readonly value: Value } | { readonly error: unknown }
+  private aliasesFor(tenant: string, naming: string): AliasesUnder {
+    return (namings) => aliasesOf([tenant], naming, [...this.usualNamings, ...namings], NO_HEADERS)
+  }
+
+  /** The request that a stored key was claimed for. */
+  requestOf(record: KeyRecord, route: string, { terms }: ResolvedPolicy): WorkRequest {
+    const { tenant, key, fingerprint, rules, labels } = record
+    return { tenant, key, fingerprint, rules, aliasesUnder: this.aliasesOf(record), labels, route, wait: false, terms }
+  }
+
+  /** A key of its own for a request that runs unguarded. */
+  unkeyed(claimed: KeyRecord): KeyRecord {
+    const { operationId } = claimed
+    const rules = { naming: this.naming, ignore: [] }
+    return {
+      ...claimed,
+      tenant: claimed.tenant || 'anonymous',
+      key: operationId,
+      fingerprint: fingerprintOf(operationId),
+      rules,
+    }
+  }
+
+  /**
+   * The request's key, under whichever of its tenant's names has it. `given` is the tenant as `find` gives it, which for
+   * a route with account headers is the stored name. Rejects if the store fails.
+   */
+  async read(request: WorkRequest, given?: string): Promise<Snapshot> {
+    const { service, namings, tools } = this.engine
+    const isTaken = (record: KeyRecord | undefined): record is KeyRecord =>
+      record !== undefined && record.state !== 'released'
+    const own = await tools.records.read(request)
+    if (isTaken(current(own))) return own
+    const aliases = request.aliasesUnder?.((await namings.at(own.fence)).namings) ?? []
+    const others =
+      given?.includes('|') && given !== request.tenant ? [...aliases, { tenant: given, naming: undefined }] : aliases
+    let free: Snapshot = own
+    for (const { tenant, naming } of others) {
+      const seen = await tools.records.read({ tenant, key: request.key })
+      const record = current(seen)
+      if (!record || service.disowns(record)) continue
+      if (naming === undefined ? !record.rules?.naming : record.rules && record.rules.naming !== naming) continue
+      if (isTaken(record)) return seen
+      if (!current(free)) free = seen
+    }
+    return free
+  }
+
+  /** Runs the work, and saves how it ended. `callOff` gives another ending, if the key is cancelled. */
+  async run(
+    work: Work<Client>,
+    perform: OnceWork<TransactionOperation<Client>, unknown>,
+    callOff?: (failure: { readonly error: unknown } | undefined) => Promise<Result | undefined>,
+  ): Promise<Ran> {
+    const { attempt } = work
+    let result: Ran['result']
     try {
       result = { value: await perform(work.operation) }
     } catch (error) {
       result = { error }
     }
-    const payload = 'value' in result ? this.payloadOf(result.value, attempt.claimed) : undefined
+    const calledOff =
+      callOff && (await callOff('error' in result && !(result.error instanceof StepError) ? result : undefined))
+    const payload = 'value' in result && !calledOff ? this.payloadOf(result.value, attempt.claimed) : undefined
     const conclusion = await attempt.finish(
-      'value' in result
-        ? (work.declaredEnding(payload) ?? { outcome: 'executed', payload })
-        : work.endingOfFailure('throw', result.error),
+      calledOff ??
+        ('value' in result
+          ? (work.declaredEnding(payload) ?? { outcome: 'executed', payload })
+          : work.endingOfFailure('throw', result.error)),
     )
+    return { work, result, payload, isCalledOff: calledOff !== undefined, conclusion }
+  }
 
+  /** The run's value as every later call will get it, or else why it has none. */
+  valueOf<Value>({ work, result, payload, isCalledOff, conclusion }: Ran): Stored<Value> {
+    const { steps, claimed } = work.attempt
+    const refusal = refusalFor(conclusion)
+    const isItsOwn = !isCalledOff && refusal !== 'waiting' && refusal !== 'cancelled'
     // The work's own error says more than ours would, and a queue retries on either.
-    if ('error' in result && !(result.error instanceof StepError)) throw result.error
-    if ('value' in result && !conclusion.withheld && !(attempt.steps && conclusion.held)) {
+    if (isItsOwn && 'error' in result && !(result.error instanceof StepError)) throw result.error
+    if (isItsOwn && 'value' in result && !conclusion.withheld && !(steps && conclusion.held)) {
       return payload ? decodeValue(payload) : (result.value as Stored<Value>)
     }
-    const { halt } = attempt.steps ?? {}
-    throw new OnceError(refusalFor(conclusion), key, {
-      message: halt?.message,
+    throw new OnceError(refusal, claimed.key, {
+      message: refusal === 'cancelled' ? cancelledMessage(conclusion.saved) : steps?.halt?.message,
       paused: conclusion.held === 'paused',
       maySettle: conclusion.withheld !== 'unsettled' && work.maySettle,
       cause: 'error' in result ? result.error : undefined,
@@ -160,6 +233,14 @@ export class Calls<Client> {
       const maySettle = isWhole && engine.hasReconciler
       return (isWhole && lookup && (await engine.lookUp(record, ask))) || new OnceError(kind, key, { maySettle })
     }
+    if (kind === 'cancelled') return new OnceError(kind, key, { message: cancelledMessage(record) })
+    if (kind === 'handed-over') return new OnceError('different-request', key)
+    if (kind === 'other-version') {
+      const { name, version } = record.definition as Definition
+      const message = `This key began under version ${version} of "${name}", which this process does not define. It waits for one that does`
+      engine.events.fault('steps', message, record)
+      return new OnceError('unfinished', key, { message, paused: true })
+    }
     if (kind === 'paused') {
       engine.events.fault('steps', 'This key has finished steps, and its call is no longer resumable', record)
       return new OnceError('steps-changed', key, { paused: true })
@@ -187,4 +268,8 @@ export class Calls<Client> {
     )
     return undefined
   }
+}
+
+function cancelledMessage(record: KeyRecord | undefined): string | undefined {
+  return record?.cancel && `This key was cancelled, and nothing runs under it again: ${record.cancel.reason}`
 }

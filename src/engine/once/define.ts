@@ -1,15 +1,35 @@
-import type { WorkRequest } from '../claiming/request.js'
+/** Defined operations: their versions, and the ways in which a run of one begins. */
+import { current } from '../../model/claims.js'
+import type { KeyRecord, Snapshot } from '../../model/record.js'
+import type { Resumer } from '../background/resumer.js'
+import type { Decision } from '../claiming/decider.js'
+import type { Defined, WorkRequest } from '../claiming/request.js'
 import type { Engine } from '../engine.js'
-import type { LabelsInput } from '../options.js'
-import { checkOptionNames, type Duration, toLimit, toMilliseconds } from '../options.js'
+import { type Events, messageOf } from '../events.js'
+import { checkName, checkOptionNames, type Duration, toFlag, toLimit, toMilliseconds } from '../options.js'
 import type { Attempt } from '../running/attempt.js'
 import { INPUT, MOST_STEP_BYTES } from '../storage/payloads.js'
-import type { PlainOperation } from '../work/operation.js'
-import { resolvePolicy, type WorkPolicy } from '../work/policy.js'
-import { decodeValue, encodeValue, type Stored } from '../work/values.js'
-import type { Calls } from './calls.js'
+import { type HandedOver, HOST, type Host, type Hosted } from '../work/host.js'
+import { type ResolvedPolicy, resolvePolicy, type WorkPolicy } from '../work/policy.js'
+import type {
+  CancelOptions,
+  DefinedCallOptions,
+  DefinedOperation,
+  SignalOptions,
+  TenantOption,
+} from '../work/progress.js'
+import { StepError } from '../work/steps.js'
+import { decodeValue, encodeValue } from '../work/values.js'
+import { Work } from '../work/work.js'
+import { Batch, type ItemOperation } from './batch.js'
+import type { Calls, Ran } from './calls.js'
+import { OnceError } from './errors.js'
+import { cancelKey, getProgress, progressOf, sendSignal, type Target } from './follow.js'
+import { type BatchMaker, type Definition, Handler, toReason } from './handler.js'
 
 export interface DefineOptions extends Pick<WorkPolicy, 'retention' | 'timeout' | 'grace' | 'ignore'> {
+  /** A new key runs the highest version, and an open key the one that it began with. Default 1. */
+  readonly version?: number | undefined
   /** After so many runs in a row that finish no step, the key is held for a person. Default 20. */
   readonly maxAttempts?: number | undefined
   /** The first pause before a run in the background. It doubles. Default 1 s. */
@@ -20,87 +40,323 @@ export interface DefineOptions extends Pick<WorkPolicy, 'retention' | 'timeout' 
   readonly concurrency?: number | undefined
 }
 
-export interface DefinedCallOptions {
-  readonly tenant?: string | undefined
-  readonly labels?: LabelsInput | undefined
-  /** Whether a duplicate waits for the running attempt. Default true. */
-  readonly wait?: boolean | undefined
+const OPTION_NAMES = [
+  'version',
+  'retention',
+  'timeout',
+  'grace',
+  'ignore',
+  'maxAttempts',
+  'backoff',
+  'maxBackoff',
+  'concurrency',
+]
+
+type Shared = WorkPolicy & DefinedCallOptions
+
+/** The defined operations of one guard, or one `once`. */
+export class Definitions<Client> {
+  private readonly operations = new Map<string, Operation<Client>>()
+
+  constructor(
+    private readonly engine: Engine<Client>,
+    private readonly calls: Calls<Client>,
+    private readonly shared: Shared,
+  ) {}
+
+  define<Input, Value>(
+    name: string,
+    handler: Definition<Client, Input, Value>,
+    options: DefineOptions = {},
+  ): DefinedOperation<Input, Value> {
+    checkName("A defined operation's name", name)
+    if (typeof handler !== 'function') throw new TypeError('define(name, handler): handler is not a function')
+    checkOptionNames('define', options, OPTION_NAMES)
+    const operation = this.operations.get(name) ?? new Operation(this.engine, this.calls, this.shared, name)
+    operation.addVersion(handler as Definition<Client, unknown, unknown>, options)
+    this.operations.set(name, operation)
+    const members = {
+      start: operation.start.bind(operation),
+      get: operation.get.bind(operation),
+      signal: operation.signal.bind(operation),
+      cancel: operation.cancel.bind(operation),
+    }
+    // Not enumerable, so that logging an operation shows none of its engine's secrets.
+    const defined = Object.defineProperty(Object.assign(operation.call.bind(operation), members), HOST, {
+      value: operation,
+    })
+    return defined as DefinedOperation<Input, Value>
+  }
 }
 
-/** The handler gets its input from the store, so the input's type must be one that comes back as it is. */
-export interface DefinedOperation<Input, Value> {
-  /** Runs or resumes the operation, and gives its value. If this run stops short, a later one finishes it. */
-  (key: string, input: Input & Stored<Input>, options?: DefinedCallOptions): Promise<Stored<Value>>
-  /** Resolves once the input is durable, and lets the operation run on by itself. It does nothing if the key is taken. */
-  start(key: string, input: Input & Stored<Input>, options?: Omit<DefinedCallOptions, 'wait'>): Promise<void>
+interface Version<Client> {
+  readonly defined: Omit<Defined, 'input'>
+  readonly policy: ResolvedPolicy
+  readonly handler: Definition<Client, unknown, unknown>
+  readonly resumer: Resumer<Client>
 }
 
-export type Definition<Client, Input, Value> = (
-  input: Input,
-  operation: PlainOperation<Client>,
-) => Value | Promise<Value>
+/** All versions of one name. */
+class Operation<Client> implements Host<Client> {
+  private readonly versions = new Map<number, Version<Client>>()
 
-const OPTION_NAMES = ['retention', 'timeout', 'grace', 'ignore', 'maxAttempts', 'backoff', 'maxBackoff', 'concurrency']
+  constructor(
+    private readonly engine: Engine<Client>,
+    private readonly calls: Calls<Client>,
+    private readonly shared: Shared,
+    private readonly name: string,
+  ) {}
 
-export function define<Client, Input, Value>(
-  { engine, calls, shared }: { engine: Engine<Client>; calls: Calls<Client>; shared: WorkPolicy & DefinedCallOptions },
-  name: string,
-  handler: Definition<Client, Input, Value>,
-  options: DefineOptions,
-): DefinedOperation<Input, Value> {
-  if (typeof handler !== 'function') throw new TypeError('once.define(name, handler): handler is not a function')
-  checkOptionNames('once.define', options, OPTION_NAMES)
-  const policy = resolvePolicy(shared, { ...options, resumable: true }, engine.hasTransactions)
-  const retries = {
-    maxAttempts: atLeastOne('maxAttempts', Math.min(options.maxAttempts ?? 20, Number.MAX_SAFE_INTEGER)),
-    backoffMs: toMilliseconds('backoff', options.backoff ?? '1s'),
-    maxBackoffMs: toMilliseconds('maxBackoff', options.maxBackoff ?? '10m'),
+  private get highest(): Version<Client> {
+    return this.versions.get(Math.max(...this.versions.keys())) as Version<Client>
   }
 
-  const run = (attempt: Attempt<Client>): Promise<Stored<Value>> =>
-    calls.run(attempt, policy, async (operation) => {
-      const { claimed } = attempt
-      const input = await engine.payloads.loadWhole(claimed, INPUT, claimed.input as Uint8Array)
-      return handler(decodeValue(input), operation)
-    })
-  const concurrency = atLeastOne('concurrency', options.concurrency ?? 8)
-  const resumer = engine.resumeInBackground(
-    { name, retries },
-    policy.terms,
-    concurrency,
-    (record) => calls.aliasesOf(record),
-    run,
-  )
-
-  function requestFor(key: string, input: unknown, call: DefinedCallOptions, wait: boolean): WorkRequest {
-    checkOptionNames(`a call of ${name}`, call, ['tenant', 'labels', 'wait'])
-    const tenant = 'tenant' in call ? call.tenant : shared.tenant
-    const request = calls.requestFor({ tenant, key, input, definition: name, labels: call.labels, wait, policy })
-    const payload = encodeValue(input)
-    if (payload.length > MOST_STEP_BYTES) {
-      throw new RangeError(
-        `The input of ${name} is larger than ${MOST_STEP_BYTES} bytes: pass an id, and load the rest`,
+  addVersion(handler: Version<Client>['handler'], options: DefineOptions): void {
+    const { engine, calls, name } = this
+    const number = atLeastOne('version', options.version ?? 1)
+    if (this.versions.has(number)) {
+      throw new TypeError(
+        `"${name}" is defined already: call define one time for each version, and keep what it returns`,
       )
     }
-    return { ...request, defined: { name, retries, input: payload } }
+    const policy = resolvePolicy(this.shared, { ...options, resumable: true }, engine.hasTransactions)
+    const retries = {
+      maxAttempts: atLeastOne('maxAttempts', Math.min(options.maxAttempts ?? 20, Number.MAX_SAFE_INTEGER)),
+      backoffMs: toMilliseconds('backoff', options.backoff ?? '1s'),
+      maxBackoffMs: toMilliseconds('maxBackoff', options.maxBackoff ?? '10m'),
+    }
+    const defined = { name, version: number, isHandedOver: false, retries }
+    const resumer = engine.resumeInBackground(
+      defined,
+      policy.terms,
+      atLeastOne('concurrency', options.concurrency ?? 8),
+      (record) => calls.aliasesOf(record),
+      (attempt) => this.run(attempt),
+    )
+    this.versions.set(number, { defined, policy, handler, resumer })
   }
 
-  async function call(key: string, input: unknown, given: DefinedCallOptions = {}): Promise<Stored<Value>> {
-    const request = requestFor(key, input, given, given.wait ?? shared.wait ?? true)
-    const decision = await engine.decide(request)
-    return decision.kind === 'run' ? run(decision.attempt) : calls.answer(request, decision)
+  async call(key: string, input: unknown, given: DefinedCallOptions = {}): Promise<unknown> {
+    const request = this.requestFor(key, input, given, given.wait ?? this.shared.wait ?? true)
+    const outcome = await this.runUntilItStops(request)
+    return 'kind' in outcome ? this.calls.answer(request, outcome) : this.calls.valueOf(outcome)
   }
 
-  async function start(key: string, input: unknown, given: DefinedCallOptions = {}): Promise<void> {
-    const request = requestFor(key, input, given, false)
-    const decision = await engine.decide({ ...request, mayContinue: false })
-    if (decision.kind === 'run') return resumer.take(decision.attempt)
+  async start(key: string, input: unknown, given: DefinedCallOptions = {}): Promise<void> {
+    const request = this.requestFor(key, input, given, false)
+    const decision = await this.enqueue(request)
+    if (decision.kind === 'run') return
     const isStarted = decision.record && decision.kind !== 'different-request' && decision.kind !== 'other-service'
-    if (!isStarted) await calls.answer(request, decision)
+    if (!isStarted) await this.calls.answer(request, decision)
   }
 
-  return Object.assign(call, { start })
+  async get(key: string, options: TenantOption = {}): Promise<unknown> {
+    checkOptionNames('get', options, ['tenant'])
+    return getProgress(this.engine, this.targetOf(key, options))
+  }
+
+  async signal(key: string, name: string, value: unknown, options: SignalOptions = {}): Promise<unknown> {
+    checkOptionNames('signal', options, ['tenant', 'id'])
+    const { receipt, record } = await sendSignal(this.engine, this.targetOf(key, options), {
+      name,
+      value,
+      id: options.id,
+    })
+    this.wake(record)
+    return receipt
+  }
+
+  async cancel(key: string, options: CancelOptions): Promise<void> {
+    checkOptionNames('cancel', options ?? {}, ['tenant', 'reason', 'undo'])
+    const reason = toReason('cancel(key, { reason })', options?.reason)
+    const cancel = { by: this.engine.service.name, reason, undoes: toFlag('undo', options.undo ?? true) }
+    this.wake(await cancelKey(this.engine, this.targetOf(key, options), cancel))
+  }
+
+  prepareHandOver(
+    events: Events,
+    input: unknown,
+    misuse: (message: string) => Error,
+  ): (route: Attempt<Client>) => Promise<HandedOver> {
+    if (events !== this.engine.events)
+      throw misuse(
+        `handOver() was given "${this.name}", which another guard or a once has defined. Use this guard's define()`,
+      )
+    try {
+      const payload = this.payloadOf(input)
+      return (route) => this.takeOver(route, payload)
+    } catch (error) {
+      throw misuse(`handOver(): ${messageOf(error)}`)
+    }
+  }
+
+  /** A route that runs unguarded has no key to hand over, so the operation gets its request's id as one. */
+  private async takeOver(route: Attempt<Client>, input: Uint8Array): Promise<HandedOver> {
+    const { engine, calls, name } = this
+    const { claimed, isGuarded } = route
+    const takesOver = isGuarded && !route.isHandedOver ? claimed.attempt?.id : undefined
+    const seen = route.isHandedOver ? await engine.tools.records.read(claimed) : route.latest
+    const record = (isGuarded && current(seen)) || claimed
+    if (record.definition && record.definition.name !== name) {
+      throw new OnceError('different-request', record.key, {
+        message: `This key was handed over to "${record.definition.name}", not to "${name}"`,
+      })
+    }
+    const { defined, policy } = this.highest
+    const own = calls.requestOf(isGuarded ? record : calls.unkeyed(claimed), name, policy)
+    const request = {
+      ...own,
+      defined: { ...defined, input, isHandedOver: isGuarded, takesOver, operationId: claimed.operationId },
+    }
+
+    let started = false
+    const outcome = await this.runUntilItStops(request, isGuarded ? seen : undefined, () => {
+      started = !route.isHandedOver
+      if (takesOver) route.handOver()
+    })
+    if ('kind' in outcome && !started && !route.isHandedOver) {
+      const message = `The store did not take the key for "${name}"`
+      route.steps?.haltWith('store', message)
+      throw new StepError(message)
+    }
+    const latest = 'kind' in outcome ? (outcome.record ?? (await engine.peek(request))) : outcome.conclusion.saved
+    const isOurs = latest && (latest.fingerprint === request.fingerprint || latest.state === 'cancelled')
+    return { ...(isOurs ? await progressOf(engine, latest) : { state: latest ? 'released' : 'running' }), started }
+  }
+
+  /** A cancel that lands as a run ends leaves its undos to another run, which follows at once. */
+  private async runUntilItStops(
+    request: WorkRequest,
+    known?: Snapshot,
+    onClaim?: () => void,
+  ): Promise<Ran | Refused<Client>> {
+    const decision = await this.decide(request, known)
+    if (decision.kind !== 'run') return decision
+    onClaim?.()
+    const ran = await this.run(decision.attempt)
+    const { saved, withheld } = ran.conclusion
+    const isOvertaken = saved?.cancel && saved.state === 'paused' && !ran.isCalledOff && withheld !== 'yielded'
+    if (!isOvertaken || decision.attempt.claimed.cancel) return ran
+    const again = await this.decide({
+      ...request,
+      defined: request.defined && { ...request.defined, takesOver: undefined },
+    })
+    return again.kind === 'run' ? this.run(again.attempt) : again
+  }
+
+  /** An open key resumes under its own version. */
+  private async decide(request: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
+    const decision = await this.engine.decide(request, known)
+    const version = decision.kind === 'other-version' && this.versionOf(decision.record)
+    if (!version) return decision
+    const defined = {
+      ...(request.defined as Defined),
+      version: version.defined.version,
+      retries: version.defined.retries,
+    }
+    return this.engine.decide({ ...request, terms: version.policy.terms, defined })
+  }
+
+  private async enqueue(request: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
+    const decision = await this.engine.decide({ ...request, mayContinue: false }, known)
+    if (decision.kind === 'run') await this.versionOf(decision.attempt.claimed)?.resumer.take(decision.attempt)
+    return decision
+  }
+
+  private async run(attempt: Attempt<Client>): Promise<Ran> {
+    const { engine, calls } = this
+    const { claimed } = attempt
+    const { policy, handler } = this.versionOf(claimed) as Version<Client>
+    const work = new Work(attempt, engine.events, policy.classifyError)
+    const run = new Handler(work, (name, operation, items) => this.batchOf(claimed, name, operation, items))
+    const perform = async (): Promise<unknown> => {
+      const input = await engine.payloads.loadWhole(claimed, INPUT, claimed.input as Uint8Array)
+      return handler(decodeValue(input), run.context)
+    }
+    return calls.run(work, perform, (failure) => run.callOff(failure))
+  }
+
+  private batchOf(batch: KeyRecord, ...[name, given, items]: Parameters<BatchMaker>): ReturnType<BatchMaker> {
+    const operation = (given as Partial<Hosted<Client>> | undefined)?.[HOST]
+    if (!(operation instanceof Operation) || operation.engine !== this.engine) {
+      throw new TypeError('its operation is not one that define() returned, on the same guard or once')
+    }
+    const made = new Batch(this.engine, operation.asItems(), batch, name, items)
+    return { hash: made.hash, look: made.look.bind(made) }
+  }
+
+  private asItems(): ItemOperation {
+    const { calls, name } = this
+    const { defined, policy } = this.highest
+    return {
+      name,
+      requestFor: (batch, key, input) => {
+        const request = calls.requestFor(
+          { tenant: undefined, key, input, definition: name, labels: undefined, wait: false, policy },
+          batch,
+        )
+        return { ...request, defined: { ...defined, input: this.payloadOf(input) } }
+      },
+      read: (request) => calls.read(request),
+      start: (request, seen) => this.enqueue(request, seen),
+    }
+  }
+
+  private requestFor(key: string, input: unknown, call: DefinedCallOptions, wait: boolean): WorkRequest {
+    const { name } = this
+    const { defined, policy } = this.highest
+    checkOptionNames(`a call of ${name}`, call, ['tenant', 'labels', 'wait'])
+    const request = this.calls.requestFor({
+      tenant: this.tenantOf(call),
+      key,
+      input,
+      definition: name,
+      labels: call.labels,
+      wait,
+      policy,
+    })
+    return { ...request, defined: { ...defined, input: this.payloadOf(input) } }
+  }
+
+  private targetOf(key: string, options: TenantOption): Target {
+    const { engine, calls, name } = this
+    const request = this.requestFor(key, undefined, { tenant: this.tenantOf(options) }, false)
+    const { tenant, rules } = request
+    const blank = {
+      tenant,
+      key,
+      rules,
+      service: engine.service.name,
+      operationId: engine.tools.runtime.uuid(),
+      terms: engine.planFor(request).terms,
+    }
+    return { name, blank, read: () => calls.read(request, this.tenantOf(options)) }
+  }
+
+  /** A call that names its tenant and has none must not fall back to a shared one. */
+  private tenantOf(options: TenantOption): string | undefined {
+    return 'tenant' in options ? options.tenant : this.shared.tenant
+  }
+
+  private payloadOf(input: unknown): Uint8Array {
+    const payload = encodeValue(input)
+    if (payload.length <= MOST_STEP_BYTES) return payload
+    throw new RangeError(
+      `The input of ${this.name} is larger than ${MOST_STEP_BYTES} bytes: pass an id, and load the rest`,
+    )
+  }
+
+  private versionOf({ definition }: KeyRecord): Version<Client> | undefined {
+    return definition?.name === this.name ? this.versions.get(definition.version) : undefined
+  }
+
+  /** Spares the key its wait for a poll. */
+  private wake(record: KeyRecord | undefined): void {
+    if (record?.state === 'waiting' || record?.state === 'paused') this.versionOf(record)?.resumer.wake(record)
+  }
 }
+
+type Refused<Client> = Exclude<Decision<Client>, { kind: 'run' }>
 
 function atLeastOne(setting: string, value: number): number {
   if (value < 1) throw new RangeError(`${setting} is ${value}: write a whole number from 1`)

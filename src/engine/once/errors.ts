@@ -8,6 +8,9 @@ const REFUSALS = {
   'other-service': ['IDEMPOTENCY_OTHER_SERVICE', 'This key belongs to another service'],
   running: ['IDEMPOTENCY_IN_FLIGHT', 'Work with this key is still running: try again later'],
   unfinished: ['IDEMPOTENCY_IN_FLIGHT', 'Work with this key has not finished: try again to resume it'],
+  waiting: ['IDEMPOTENCY_IN_FLIGHT', 'The operation is waiting, and goes on by itself: follow it with get()'],
+  cancelled: ['IDEMPOTENCY_CANCELLED', 'This key was cancelled, and nothing runs under it again'],
+  'not-cancellable': ['IDEMPOTENCY_NOT_CANCELLABLE', 'This key cannot be cancelled'],
   unknown: [
     'IDEMPOTENCY_CONFLICT',
     'Work with this key may have had its effect, and is held until it is settled: see `unavez keys show`',
@@ -24,7 +27,7 @@ const REFUSALS = {
   unreadable: ['IDEMPOTENCY_RECORD_UNREADABLE', 'This key is taken, but its record cannot be read'],
 } as const
 
-type Refusal = keyof typeof REFUSALS
+export type Refusal = keyof typeof REFUSALS
 
 interface Details {
   readonly message?: string | undefined
@@ -42,6 +45,8 @@ export class OnceError extends Error {
   readonly retryable: boolean
   /** The work is partly done and nothing is in doubt, so a later run goes on from there. */
   readonly paused: boolean
+  /** The operation waits for a signal, a time or a batch, and needs no further call. */
+  readonly waiting: boolean
   /** The work is finished and only its value is missing, so the message can be acknowledged. */
   readonly done: boolean
 
@@ -53,14 +58,18 @@ export class OnceError extends Error {
   ) {
     super(message ?? REFUSALS[refusal][1], cause === undefined ? {} : { cause })
     this.code = REFUSALS[refusal][0]
-    this.retryable = refusal === 'unknown' ? maySettle : ['running', 'unfinished', 'unavailable'].includes(refusal)
-    this.paused = paused
+    this.retryable =
+      refusal === 'unknown' ? maySettle : ['running', 'unfinished', 'waiting', 'unavailable'].includes(refusal)
+    this.waiting = refusal === 'waiting'
+    this.paused = paused && !this.waiting
     this.done = refusal === 'completed'
   }
 }
 
 /** Why a run's own value or error is not what its call gets. */
-export function refusalFor({ held, withheld }: Conclusion): Refusal {
+export function refusalFor({ held, withheld, saved }: Conclusion): Refusal {
+  if (saved?.state === 'cancelled') return 'cancelled'
+  if (withheld === 'waiting' && !saved?.cancel) return 'waiting'
   if (withheld === 'mismatch' || withheld === 'misuse') return 'steps-changed'
   if (withheld === 'undecided' || withheld === 'stale') return 'running'
   if (held === 'unknown') return 'unknown'

@@ -3,14 +3,17 @@ import { Engine } from '../engine.js'
 import type { Listener } from '../events.js'
 import { infoOf, type KeyInfo } from '../key-info.js'
 import type { Duration, LabelsInput } from '../options.js'
-import { checkFunction, checkName, checkOptionNames } from '../options.js'
+import { checkFunction, checkOptionNames } from '../options.js'
 import { ENGINE_OPTION_NAMES, type EngineOptions } from '../settings.js'
 import { findingOf, valuePayloadOf } from '../work/declaration.js'
 import type { PlainOperation, TransactionOperation, ValueVerdict } from '../work/operation.js'
 import { resolvePolicy, WORK_POLICY_NAMES, type WorkPolicy } from '../work/policy.js'
+import type { DefinedOperation } from '../work/progress.js'
 import type { Stored } from '../work/values.js'
+import { Work } from '../work/work.js'
 import { Calls, type Lookup, type OnceWork } from './calls.js'
-import { type DefinedOperation, type DefineOptions, type Definition, define } from './define.js'
+import { type DefineOptions, Definitions } from './define.js'
+import type { Definition } from './handler.js'
 
 export interface OnceCallOptions extends WorkPolicy {
   /** Whose key this is: a provider's or a queue's name, or an account. */
@@ -98,7 +101,7 @@ export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
     options,
   )
   const calls = new Calls(engine, lookup)
-  const definedNames = new Set<string>()
+  const definitions = new Definitions(engine, calls, options)
 
   async function once<Value>(
     key: string,
@@ -114,18 +117,12 @@ export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
     const wait = call.wait ?? options.wait ?? true
     const request = calls.requestFor({ tenant, key, input, labels: call.labels, wait, policy })
     const decision = await engine.decide(request)
-    return decision.kind === 'run' ? calls.run(decision.attempt, policy, work) : calls.answer(request, decision)
+    if (decision.kind !== 'run') return calls.answer(request, decision)
+    return calls.valueOf<Value>(await calls.run(new Work(decision.attempt, engine.events, policy.classifyError), work))
   }
 
   return Object.assign(once, {
-    define<Input, Value>(name: string, handler: Definition<Client, Input, Value>, own: DefineOptions = {}) {
-      if (definedNames.has(checkName("A defined operation's name", name))) {
-        throw new TypeError(`"${name}" is defined already: call once.define one time, and keep what it returns`)
-      }
-      const defined = define({ engine, calls, shared: options }, name, handler, own)
-      definedNames.add(name)
-      return defined
-    },
+    define: definitions.define.bind(definitions),
     runDue: (limit: RunDueOptions) => engine.runDue(limit),
     subscribe: (listener: Listener) => engine.events.subscribe(listener),
     close: () => engine.close(),

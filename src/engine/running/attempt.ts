@@ -19,6 +19,8 @@ export interface Conclusion {
    * `undecided`: a commit or a resumable run's answer may still land, or another attempt has the key.
    */
   readonly withheld: 'rolled-back' | 'undecided' | Halt['kind'] | undefined
+  /** The record of a run with steps, if the store has taken its ending. */
+  readonly saved?: KeyRecord | undefined
 }
 
 const FINAL: Conclusion = { held: undefined, withheld: undefined }
@@ -36,9 +38,12 @@ export class Attempt<Client = unknown> {
   /** Only for resumable work. */
   readonly steps: StepRunner<Client> | undefined
   seal: Sealer | undefined
+  /** The key is a defined operation's, so this attempt has no more say in it. */
+  isHandedOver = false
   private readonly executor: Executor<Client>
   private readonly startedAt: number
   private timeout: Promise<unknown> | undefined
+  private cancelTimer: (() => void) | undefined
   private timeoutListeners: ((saved: Promise<unknown>) => void)[] = []
   private concluded: Promise<Conclusion> | undefined
 
@@ -78,7 +83,12 @@ export class Attempt<Client = unknown> {
   }
 
   get isGuarded(): boolean {
-    return this.journal.isDurable
+    return this.journal.isDurable || this.isHandedOver
+  }
+
+  /** The record as last seen. */
+  get latest(): Snapshot {
+    return this.journal.latest()
   }
 
   /** Only for plain work with `transaction: true`. */
@@ -96,7 +106,7 @@ export class Attempt<Client = unknown> {
 
   /** True also while the timeout's timer has yet to fire, as after a freeze. Unguarded work has all the time it wants. */
   get isPastTimeout(): boolean {
-    return this.isGuarded && (this.timedOut || this.elapsedMs >= this.terms.timeoutMs)
+    return this.isGuarded && (this.timedOut || this.parts.runtime.now() >= this.journal.deadline)
   }
 
   private get elapsedMs(): number {
@@ -106,6 +116,21 @@ export class Attempt<Client = unknown> {
   /** An unguarded attempt needs it only if somebody will report its ending. */
   startTimer(): void {
     this.journal.start(() => this.timeOut())
+  }
+
+  /** While `mustYield` is true, the run starts no further step, and its key is due again at once. */
+  yieldWhen(mustYield: () => boolean): void {
+    this.steps?.reasonsToYield.push(mustYield)
+  }
+
+  /** From now on it writes nothing. Its request is still timed, so that one that is never answered holds no memory. */
+  handOver(): void {
+    const { parts, journal, hooks, terms } = this
+    this.isHandedOver = true
+    journal.stop()
+    hooks.onStop?.(undefined)
+    if (!this.hasEnded && !this.timedOut)
+      this.cancelTimer = parts.runtime.after(terms.timeoutMs, () => this.timeOut(), true)
   }
 
   /** Rejects if the store fails. */
@@ -124,6 +149,10 @@ export class Attempt<Client = unknown> {
    * Only the first call counts. Its payload is not sealed yet.
    */
   finish(ending: Result, reception?: Reception): Promise<Conclusion> {
+    if (this.isHandedOver) {
+      this.cancelTimer?.()
+      this.concluded ??= Promise.resolve(FINAL)
+    }
     this.concluded ??= this.isGuarded ? this.end(ending, reception) : this.endUnguarded(ending, reception)
     return this.concluded
   }
@@ -136,6 +165,7 @@ export class Attempt<Client = unknown> {
 
   private async takeBack(how: typeof withdraw): Promise<Conclusion> {
     this.journal.stop()
+    this.cancelTimer?.()
     await this.transaction?.rollback()
     const saved = await this.journal.save((record, now) => how(record, this.executor.owner.attemptId, now))
     this.hooks.onStop?.(saved)
@@ -146,9 +176,10 @@ export class Attempt<Client = unknown> {
   private timeOut(): void {
     // A handler that never answers must not keep its connection for good.
     const abandoned = this.transaction?.abandon()
-    this.timeout = this.isGuarded
-      ? this.end({ outcome: 'unknown', reason: { cause: 'timeout' } })
-      : Promise.resolve(abandoned)
+    this.timeout =
+      this.isGuarded && !this.isHandedOver
+        ? this.end({ outcome: 'unknown', reason: { cause: 'timeout' } })
+        : Promise.resolve(abandoned)
     for (const listener of this.timeoutListeners) listener(this.timeout)
   }
 
@@ -169,13 +200,15 @@ export class Attempt<Client = unknown> {
     // An unknown key's record knows best why it is held: the doubt may be older than this attempt.
     const reason = (conclusion.held === 'unknown' && saved?.doubt) || ownReason
     const outcome = steps && result.outcome === 'unknown' ? 'not-executed' : result.outcome
+    const rest = saved?.state === 'waiting' || saved?.state === 'cancelled' ? saved.state : undefined
     const finished = {
       type: 'finished',
       tenant: claimed.tenant,
       key: claimed.key,
       operationId: claimed.operationId,
       route: this.terms.route,
-      outcome: !steps && conclusion.withheld === 'undecided' ? 'unknown' : (conclusion.held ?? outcome),
+      outcome:
+        !steps && conclusion.withheld === 'undecided' ? 'unknown' : ((steps && rest) ?? conclusion.held ?? outcome),
       cause: reason?.cause,
       error: reason?.error,
       durationMs: this.elapsedMs,
@@ -217,9 +250,9 @@ export class Attempt<Client = unknown> {
     const isOurs = record.attempt ? record.attempt.id === claimed.attempt?.id : hasTaken(claimed, record, WHOLE, result)
     // Until it has completed the key, an answer is not final: a later run might go another way.
     const isUnsavedAnswer = result.outcome === 'executed' && !held && saved?.state !== 'completed'
-    if (!isOurs || isUnsavedAnswer) return { held, withheld: 'undecided' }
+    if (!isOurs || isUnsavedAnswer) return { held, withheld: 'undecided', saved }
     // An answer that was given while a step was still running has not completed the key.
-    return { held, withheld: steps.halt?.kind ?? (held && result.outcome === 'executed' ? 'doubt' : undefined) }
+    return { held, withheld: steps.halt?.kind ?? (held && result.outcome === 'executed' ? 'doubt' : undefined), saved }
   }
 
   private async endUnguarded(wanted: Result, reception: Reception | undefined): Promise<Conclusion> {
@@ -239,5 +272,6 @@ export class Attempt<Client = unknown> {
 }
 
 function heldAs({ state }: KeyRecord): Conclusion['held'] {
+  if (state === 'waiting') return 'paused'
   return state === 'unknown' || state === 'paused' ? state : undefined
 }

@@ -16,7 +16,9 @@ export interface Journal<Client> {
   readonly isDurable: boolean
   /** False while a transaction is open that a renewal of the lease would make fail. */
   mayRenew: boolean
-  /** Calls `onTimeout` at the attempt's timeout, unless it is stopped first. */
+  /** When the attempt times out, on this process's clock. A defined operation moves it with each step. */
+  deadline: number
+  /** Calls `onTimeout` at the deadline, unless it is stopped first. */
   start(onTimeout: () => void): void
   stop(): void
   /** The record as last seen, and the earliest that the store's time can be by now. */
@@ -40,6 +42,7 @@ type First = (() => Promise<void>) | undefined
 export class DurableJournal<Client> implements Journal<Client> {
   readonly isDurable = true
   mayRenew = true
+  deadline: number
   private readonly attempt: AttemptRecord
   private seen: Snapshot
   private seenAt: number
@@ -58,17 +61,21 @@ export class DurableJournal<Client> implements Journal<Client> {
     this.own = claimed
     this.seen = { now: claimed.writtenAt, record: claimed }
     this.seenAt = parts.runtime.now()
+    this.deadline = this.seenAt + this.attempt.terms.timeoutMs
   }
 
   start(onTimeout: () => void): void {
     const { runtime } = this.parts
     const { leaseMs, timeoutMs } = this.attempt.terms
-    const deadline = this.seenAt + timeoutMs
+    /** The deadline that the timer is set for, if it is not set for a renewal. */
+    let awaited: number | undefined
     const schedule = (leftMs: number): void => {
-      this.cancelTimer = leftMs <= leaseMs / 3 ? runtime.after(leftMs, onTimeout) : runtime.after(leaseMs / 3, renew)
+      awaited = leftMs <= leaseMs / 3 ? this.deadline : undefined
+      this.cancelTimer = runtime.after(Math.min(leftMs, leaseMs / 3), tick)
     }
-    const renew = (): void => {
-      schedule(deadline - runtime.now())
+    const tick = (): void => {
+      if (awaited === this.deadline) return onTimeout()
+      schedule(this.deadline - runtime.now())
       void this.renew()
     }
     schedule(timeoutMs)
@@ -195,6 +202,7 @@ export class DurableJournal<Client> implements Journal<Client> {
 export class MemoryJournal<Client> implements Journal<Client> {
   readonly isDurable = false
   mayRenew = false
+  deadline = Infinity
   private cancelTimer: (() => void) | undefined
 
   constructor(

@@ -1,4 +1,6 @@
 /** Takes one attempt through its steps, one at a time. The model says what to do at each, and the executor ends it. */
+
+import { callOff, nextUndo, pointOfNoReturn } from '../../model/cancels.js'
 import type { Result } from '../../model/effects.js'
 import {
   type Effect,
@@ -6,21 +8,23 @@ import {
   type ErrorKind,
   isLateRepeat,
   isRunBy,
+  isWait,
   type KeyRecord,
   type Outcome,
   type Reason,
 } from '../../model/record.js'
-import { doubtStep, keepCaught, nextMove, startStep, stepPassedOver } from '../../model/steps.js'
+import { doubtStep, keepCaught, keepReference, nextMove, startStep, stepPassedOver } from '../../model/steps.js'
 import { settle } from '../../model/verdicts.js'
 import { askReconciler, type ReconcilerAnswer, reportVerdict } from '../background/reconciler.js'
 import type { Parts } from '../parts.js'
-import { stepIdOf } from '../step-id.js'
 import { hasRoomFor, TOO_LARGE } from '../storage/payloads.js'
 import { NoTransactionsError } from '../storage/store.js'
 import { endSpan, inSpan, type Span, startSpan } from '../tracing.js'
+import { idOf } from '../trail.js'
 import type { Executor } from './executor.js'
 import type { Journal } from './journal.js'
 import { transactionTitle } from './transaction.js'
+import { takenSignal, WaitRunner, type WaitWork } from './wait-runner.js'
 
 export interface StepWork<Client> {
   readonly terms: EffectTerms
@@ -40,6 +44,9 @@ export interface Halt {
     | 'mismatch' // The code does not match the recorded steps.
     | 'misuse' // The handler broke a rule of steps.
     | 'stale' // The attempt has timed out or ended, or another has the key.
+    | 'waiting' // The operation has come to a wait that is not over.
+    | 'cancelled' // The key has a cancel, so only undos may start.
+    | 'yielded' // This process is to start no more steps, and another may go on at once.
     | 'store' // The store did not take a write.
     | 'undecided' // A step's commit may have landed, and the store cannot say.
   readonly reason: Reason
@@ -50,15 +57,20 @@ export interface Halt {
 export type StepAnswer =
   | { readonly kind: 'value'; readonly value: Uint8Array }
   | { readonly kind: 'error'; readonly error: ErrorKind | undefined; readonly thrown?: Uint8Array | undefined }
-  | { readonly kind: 'halt'; readonly halt: Halt }
+  | Halted
+
+type Halted = { readonly kind: 'halt'; readonly halt: Halt }
 
 const NOT_EXECUTED: Result = { outcome: 'not-executed' }
+/** Nothing has failed, so no pause follows, and the run does not count. */
+const QUEUED: Reason = { cause: 'queued' }
 
 export class StepRunner<Client = unknown> {
   /** Set once, by the first thing that stops the run. */
   halt: Halt | undefined
   /** The name of the step that has been called and has not answered. */
   underWay: string | undefined
+  readonly reasonsToYield: (() => boolean)[] = []
   private readonly journal: Journal<Client>
   private readonly claimed: KeyRecord
   /** How many steps this run has passed. */
@@ -78,7 +90,11 @@ export class StepRunner<Client = unknown> {
     this.claimed = executor.claimed
   }
 
-  async run(work: StepWork<Client>): Promise<StepAnswer> {
+  get hasTransactions(): boolean {
+    return this.parts.records.hasTransactions
+  }
+
+  async run(work: StepWork<Client> | WaitWork): Promise<StepAnswer> {
     const { name } = work.terms
     this.underWay = name
     const span = this.journal.isDurable && startSpan('unavez step')
@@ -90,13 +106,53 @@ export class StepRunner<Client = unknown> {
     return answer
   }
 
-  haltWith(kind: Halt['kind'], message: string, reason: Reason = { cause: 'throw' }): StepAnswer {
+  haltWith(kind: Halt['kind'], message: string, reason: Reason = { cause: 'throw' }): Halted {
     const isFault = kind === 'mismatch' || kind === 'misuse'
     // An unguarded handler gets its step's own error, and may go on as it would with no guard.
     if (!isFault && !this.journal.isDurable) return { kind: 'halt', halt: { kind, message, reason } }
     if (isFault && !this.halt) this.parts.events.fault('steps', message, this.claimed)
     this.halt ??= { kind, message, reason }
     return { kind: 'halt', halt: this.halt }
+  }
+
+  /** Has the next save record the reference of a step whose value came from a verdict. */
+  noteReference(name: string, referenceOf: () => string | undefined): void {
+    const step = this.journal.latest().record?.effects.find((effect) => effect.name === name)
+    const reference = step?.state === 'done' && step.reference === undefined ? referenceOf() : undefined
+    if (reference === undefined) return
+    this.journal.note((record) =>
+      record.operationId === this.claimed.operationId ? keepReference(record, name, reference) : undefined,
+    )
+  }
+
+  /** Stores the handler's own cancel. Past the point of no return it stores nothing, and gives that step. */
+  async cancel(reason: string): Promise<Effect | undefined> {
+    const { record } = this.journal.latest()
+    if (!record || record.cancel || !this.hasSeenAll(record)) return undefined
+    const cancel = { by: 'handler', reason, undoes: true }
+    const noReturn = pointOfNoReturn(record)
+    if (noReturn) return noReturn
+    // A late result may yet show a point of no return, and then the undoing stops there.
+    await this.journal
+      .writeIfOwned((latest, now) => callOff(latest, cancel, now))
+      .catch(() => this.haltWith('store', 'The store did not take the cancel'))
+    return undefined
+  }
+
+  /** If the key has a cancel and the run may go on, this moves it to its next undo, and gives the step to undo. */
+  nextToUndo(): Effect | undefined {
+    const { record } = this.journal.latest()
+    if (!record?.cancel || !this.hasSeenAll(record)) return undefined
+    const next = nextUndo(record)
+    if (this.halt?.kind === 'cancelled') this.halt = undefined
+    this.position = next?.position ?? record.effects.length
+    return next?.step
+  }
+
+  /** Whether the handler has come past every recorded step, and nothing but a cancel has stopped it. */
+  private hasSeenAll(record: KeyRecord): boolean {
+    const isStopped = this.halt !== undefined && this.halt.kind !== 'cancelled'
+    return !isStopped && this.underWay === undefined && !stepPassedOver(record, this.position)
   }
 
   /** The result of a step whose value cannot be stored. If its effect stands, a verdict has to give it one. */
@@ -116,10 +172,10 @@ export class StepRunner<Client = unknown> {
     this.isStopped = true
     const { record } = journal.latest()
     const passedOver = record && stepPassedOver(record, this.position)
-    if (underWay !== undefined && ending.outcome === 'executed') {
+    if (underWay !== undefined && (ending.outcome === 'executed' || ending.reason?.cause === 'queued')) {
       this.haltWith('misuse', `The final answer came before the step "${underWay}" had ended: await every step`)
     }
-    if (passedOver && ending.outcome === 'executed') {
+    if (passedOver && (ending.outcome === 'executed' || ending.reason?.cause === 'queued')) {
       this.haltAsChanged(`"${passedOver.name}" has run, and this code gave its final answer without coming to it`)
     }
     const { halt } = this
@@ -135,7 +191,7 @@ export class StepRunner<Client = unknown> {
     return ending.outcome === 'not-executed' && !hasSeenAll ? { ...ending, startsOver: false } : ending
   }
 
-  private async pass(work: StepWork<Client>): Promise<StepAnswer> {
+  private async pass(work: StepWork<Client> | WaitWork): Promise<StepAnswer> {
     const { terms } = work
     const { name } = terms
     let hasAsked = false
@@ -146,8 +202,15 @@ export class StepRunner<Client = unknown> {
       const next = nextMove(record, this.position, terms, now)
       if (next.move === 'recall') return this.recall(next.step)
       if (next.move === 'mismatch') return this.haltAsMismatch(next.step, terms)
+      if (next.move === 'cancel')
+        return this.haltWith('cancelled', `The operation is cancelled, so "${name}" does not start`, QUEUED)
+      if (this.mustYield()) return this.haltWith('yielded', `The step "${name}" is left for another run`, QUEUED)
       try {
-        if (next.move !== 'ask') {
+        if (!('perform' in work)) {
+          if (next.move === 'ask') return this.haltWith('unsettled', inDoubt(name))
+          if (await this.wait(work, next.move))
+            return this.haltWith('waiting', `The operation waits for "${name}"`, QUEUED)
+        } else if (next.move === 'start' || next.move === 'doubt') {
           if (await this.start(terms, next.move)) return await this.perform(work)
         } else if (work.reconcile && !hasAsked) {
           hasAsked = true
@@ -164,6 +227,23 @@ export class StepRunner<Client = unknown> {
   private mayStart(record: KeyRecord | undefined): boolean {
     if (!this.journal.isDurable) return true
     return !this.halt && !this.isStopped && !this.isPastTimeout() && isRunBy(record, this.executor.owner.attemptId)
+  }
+
+  private mustYield(): boolean {
+    return this.reasonsToYield.some((isTrue) => isTrue())
+  }
+
+  /** Writes the move. True if the run must stop here, to wait. Rejects if the store fails. */
+  private async wait(work: WaitWork, move: 'start' | 'doubt' | 'wait'): Promise<boolean> {
+    const waiter = new WaitRunner(this.parts, this.executor, work, this.position)
+    if (move === 'wait') return waiter.goesOn(() => this.mayStart(this.journal.latest().record) && !this.mustYield())
+    const caught = this.caught && (await this.saveCaught(this.caught.name, this.caught.thrown))
+    if (work.meanwhile && !hasRoomFor(this.journal.latest().record, work.meanwhile)) {
+      this.haltWith('misuse', `The meanwhile of "${work.terms.name}" is too large. ${TOO_LARGE}`)
+    }
+    if (!this.halt) await waiter.start(caught)
+    this.caught = undefined
+    return false
   }
 
   /** Writes the move. True if that was a start, and the step's work may begin. Rejects if the store fails. */
@@ -186,6 +266,9 @@ export class StepRunner<Client = unknown> {
       return startStep(noted, position, recorded, executor.owner.attemptId, at)
     })
     if (!written || !record || move === 'doubt') return false
+    // The store has dated this write no sooner than it was sent, so the step's timeout ends no sooner than this either.
+    if (record.definition && record.attempt)
+      journal.deadline = sentAt + record.attempt.startedAt + executor.terms.timeoutMs - now
     const isLate = isLateRepeat(record, now + runtime.now() - sentAt)
     const transaction = terms.transactional && !isLate ? await executor.beginTransaction(name) : undefined
     if (!isLate && this.mayStart(record)) {
@@ -213,7 +296,7 @@ export class StepRunner<Client = unknown> {
     const { runtime, events } = this.parts
     const { name } = work.terms
     const startedAt = runtime.now()
-    const given = await work.perform(stepIdOf(claimed.operationId, name), executor.transaction?.client)
+    const given = await work.perform(this.idAt(this.position, name), executor.transaction?.client)
     const fits = !given.payload || !journal.isDurable || hasRoomFor(journal.latest().record, given.payload)
     const wanted = fits ? given : this.withoutValue(name, given.outcome, TOO_LARGE)
     const { result, saved, sealed } = await executor.end(name, wanted)
@@ -244,15 +327,22 @@ export class StepRunner<Client = unknown> {
 
   /** Rejects if the store fails. */
   private async reconcile({ terms, reconcile }: StepWork<Client>, record: KeyRecord, askedAt: number): Promise<void> {
-    const id = stepIdOf(record.operationId, terms.name)
+    const id = this.idAt(this.position, terms.name)
     const verdict = await askReconciler(this.parts, record, askedAt, async () => reconcile?.(id))
     if (!verdict) return
     reportVerdict(this.parts.events, await this.journal.writeIfOwned((latest, now) => settle(latest, verdict, now)))
   }
 
-  private async recall({ name, value, error }: Effect): Promise<StepAnswer> {
-    if (!value) return { kind: 'error', error }
+  private idAt(position: number, name: string): string {
+    const renewals = this.journal.latest().record?.effects[position]?.renewals ?? 0
+    return idOf({ operationId: this.claimed.operationId, name, renewals })
+  }
+
+  private async recall(step: Effect): Promise<StepAnswer> {
+    const { name, value, error } = step
     try {
+      if (!value && isWait(step)) return { kind: 'value', value: await takenSignal(this.parts, this.journal, name) }
+      if (!value) return { kind: 'error', error }
       const plain = await this.parts.payloads.loadWhole(this.claimed, name, value)
       return error ? { kind: 'error', error, thrown: plain } : { kind: 'value', value: plain }
     } catch {
@@ -265,11 +355,12 @@ export class StepRunner<Client = unknown> {
   }
 
   private haltAsMismatch(recorded: Effect, wanted: EffectTerms): StepAnswer {
-    const difference = recorded.name === wanted.name ? 'brings it another input' : `has "${wanted.name}" there`
+    const other = recorded.kind === wanted.kind ? 'brings it another input' : `makes it a ${wanted.kind}`
+    const difference = recorded.name === wanted.name ? other : `has "${wanted.name}" there`
     return this.haltAsChanged(`step ${this.position + 1} is "${recorded.name}", and this code ${difference}`)
   }
 
-  private haltAsChanged(difference: string): StepAnswer {
+  haltAsChanged(difference: string): Halted {
     const message = `The code does not match this key's steps: ${difference}. Roll the code back, and retry.`
     return this.haltWith('mismatch', message, { cause: 'steps-changed' })
   }
@@ -294,7 +385,7 @@ async function traceStep(
       about: claimed,
       route,
       attributes: { 'unavez.step': name, 'unavez.step.result': answer && resultOf(answer, wasDone) },
-      failed: answer?.kind !== 'value',
+      failed: answer?.kind !== 'value' && !(answer?.kind === 'halt' && answer.halt.reason === QUEUED),
       error: answer?.kind === 'halt' ? answer.halt.reason.error : answer?.kind === 'error' ? answer.error : undefined,
     })
   }
@@ -303,5 +394,6 @@ async function traceStep(
 function resultOf(answer: StepAnswer, wasDone: boolean): string {
   if (answer.kind === 'value') return wasDone ? 'recalled' : 'done'
   if (answer.kind === 'error') return 'no-effect'
+  if (answer.halt.kind === 'waiting') return 'waiting'
   return answer.halt.kind === 'doubt' || answer.halt.kind === 'unsettled' ? 'in-doubt' : 'stopped'
 }

@@ -3,23 +3,27 @@
  *
  *     checksum 4 | format 1 | state 1 | fingerprint method 1 | fingerprint 20 | operation id 16 |
  *     service | newline | attempt (JSON) | newline | effects (JSON, with commas between) | newline | details (JSON) | newline |
- *     method and path | NUL | input | each step's value | payload
+ *     method and path | NUL | input | each step's value | each signal's value | payload | answer
  *
  * Most completed keys have no attempt, effects or details. No part of the text holds a newline or a NUL.
  */
 import { crc32 } from 'node:zlib'
 import { asBuffer, uuidOf, writeHex } from '../../model/bytes.js'
-import { afterLeap, afterLoss } from '../../model/incidents.js'
+import { afterLeap, afterLoss, afterOutage } from '../../model/incidents.js'
 import { brokenInvariant } from '../../model/invariants.js'
 import {
   type AttemptRecord,
+  EFFECT_KINDS,
   EFFECT_STATES,
   type Effect,
   type ErrorKind,
   type KeyRecord,
+  REVERSALS,
   type Rules,
+  type Signal,
   STATES,
   type Terms,
+  type Trace,
   WHOLE,
 } from '../../model/record.js'
 import { upgradeRecord } from '../../upgrade/record.js'
@@ -31,6 +35,7 @@ export const AT = { format: 4, state: 5, method: 6, fingerprint: 7, operationId:
 
 /** Method 1 is that of version 0.1.0, which did not store its rules. A record keeps the method that it was hashed by. */
 export const METHOD = { withoutRules: 1, withRules: 2 } as const
+const NONE: readonly never[] = []
 const PLAIN_RULES: Rules = { naming: '', ignore: [] }
 
 /** Positional, since every claim writes one. */
@@ -62,11 +67,28 @@ type PackedEffect = [
   value?: number,
   inputHash?: string | undefined | null,
   error?: ErrorKind | undefined | null,
+  kind?: number,
+  reversal?: number,
+  endedAt?: number | undefined | null,
+  rest?: Partial<Pick<Effect, 'reference' | 'renewals' | 'needsNewId' | 'wakesAt' | 'counts'>>,
+]
+
+type PackedTrace = [
+  name: string,
+  kind: number,
+  state: number,
+  startedAt: number,
+  endedAt: number | undefined | null,
+  /** It has an operation id only if that is not the record's. */
+  rest?: Partial<Pick<Trace, 'operationId' | 'reference' | 'renewals' | 'counts'>>,
 ]
 
 /** The members that most records leave at their defaults. */
-interface Details extends Partial<Omit<KeyRecord, 'input'>> {
+interface Details extends Partial<Omit<KeyRecord, 'input' | 'answer' | 'trail' | 'signals'>> {
   readonly input?: number
+  readonly answer?: number
+  readonly trail?: readonly PackedTrace[]
+  readonly signals?: readonly (Omit<Signal, 'value'> & { readonly value: number })[]
 }
 
 /** With `isClaim`, the attempt starts at the moment of this write. */
@@ -76,7 +98,10 @@ export function encodeRecord(record: KeyRecord, isClaim = false): Buffer {
   const attempt = record.attempt ? attemptText(record.attempt, isClaim) : ''
   const effects = record.effects.map((effect) => effectText(effect, record.attempt)).join()
   const text = `${record.service}\n${attempt}\n${effects}\n${detailsText(record)}\n${record.request ?? ''}\0`
-  const blobs = [record.input, ...record.effects.map(({ value }) => value), record.payload]
+  const blobs = [record.input]
+  for (const { value } of record.effects) blobs.push(value)
+  for (const { value } of record.signals) blobs.push(value)
+  blobs.push(record.payload, record.answer)
 
   let at = AT.text + Buffer.byteLength(text)
   const body = Buffer.allocUnsafe(blobs.reduce((size, blob) => size + (blob?.length ?? 0), at))
@@ -109,6 +134,7 @@ export function decodeRecord(row: Row): KeyRecord {
   }
   if (!record) throw new UnreadableRecordError('The stored record was written by a newer unavez: upgrade this one')
   if (broken) throw new UnreadableRecordError(`The stored record is damaged: it breaks the rule that ${broken}`)
+  if (row.reopenedAt !== undefined) record = afterOutage(record, row.reopenedAt)
   if (row.leap) record = afterLeap(record, row.leap)
   return row.lossAcceptedAt === undefined ? record : afterLoss(record, row.lossAcceptedAt)
 }
@@ -136,6 +162,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     at += length
     return body.subarray(at - length, at)
   }
+  const operationId = uuidOf(body.toString('hex', AT.operationId, AT.text))
   const record: KeyRecord = {
     tenant: row.tenant,
     key: row.key,
@@ -143,7 +170,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     service,
     fingerprint: body.toString('hex', AT.fingerprint, AT.operationId),
     rules: method === METHOD.withRules ? (details.rules ?? PLAIN_RULES) : undefined,
-    operationId: uuidOf(body.toString('hex', AT.operationId, AT.text)),
+    operationId,
     keepsId: details.keepsId ?? true,
     earlierRequests: details.earlierRequests ?? [],
     startedOver: details.startedOver ?? [],
@@ -156,9 +183,15 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     restarts: details.restarts ?? 0,
     input: take(details.input ?? 0),
     effects: effects.map((packed) => unpackEffect(packed, attempt, take)),
+    trail: details.trail?.map((packed) => unpackTrace(packed, operationId)) ?? NONE,
+    definition: details.definition,
+    signals: details.signals?.map((signal) => ({ ...signal, value: take(signal.value) })) ?? NONE,
+    cancel: details.cancel,
+    batches: details.batches ?? NONE,
     hadEffect: details.hadEffect ?? false,
     lostRun: details.lostRun,
-    payload: format === FORMAT ? take() : undefined,
+    payload: format === FORMAT ? take(body.length - at - (details.answer ?? 0)) : undefined,
+    answer: take(details.answer ?? 0),
     labels: details.labels ?? {},
     request: request || undefined,
     history: details.history ?? [],
@@ -172,7 +205,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
 }
 
 function detailsText(record: KeyRecord): string {
-  const { rules, earlierRequests, verdicts, labels, history } = record
+  const { rules, earlierRequests, verdicts, trail, signals, labels, history } = record
   const details: { -readonly [Name in keyof Details]: Details[Name] } = {}
   if (rules && (rules.naming || rules.ignore.length > 0 || rules.headers)) details.rules = rules
   if (!record.keepsId) details.keepsId = false
@@ -184,6 +217,12 @@ function detailsText(record: KeyRecord): string {
   if (verdicts.length > 0) details.verdicts = verdicts
   if (record.followUp) details.followUp = record.followUp
   if (record.restarts > 0) details.restarts = record.restarts
+  if (trail.length > 0) details.trail = trail.map((trace) => packTrace(trace, record.operationId))
+  if (record.definition) details.definition = record.definition
+  if (signals.length > 0) details.signals = signals.map((signal) => ({ ...signal, value: signal.value?.length ?? 0 }))
+  if (record.cancel) details.cancel = record.cancel
+  if (record.batches.length > 0) details.batches = record.batches
+  if (record.answer) details.answer = record.answer.length
   if (record.hadEffect) details.hadEffect = true
   if (record.lostRun) details.lostRun = record.lostRun
   if (record.input) details.input = record.input.length
@@ -221,7 +260,34 @@ function effectText(effect: Effect, attempt: AttemptRecord | undefined): string 
   const flags = packFlags(transactional, hasReconciler, wasFreed, wasRejected, hadEffect)
   const head = `${json(name)},${EFFECT_STATES.indexOf(effect.state)},${others},${flags},${effect.repeatableMs}`
   if (name === WHOLE) return `[${head}]`
-  return `[${head},${effect.firstStartedAt ?? null},${effect.value?.length ?? 0},${json(effect.inputHash)},${json(effect.error)}]`
+  const result = `${effect.value?.length ?? 0},${json(effect.inputHash)},${json(effect.error)}`
+  const kind = `${EFFECT_KINDS.indexOf(effect.kind)},${REVERSALS.indexOf(effect.reversal)}`
+  const { reference, renewals, needsNewId, wakesAt, counts } = effect
+  const hasRest = reference !== undefined || renewals > 0 || needsNewId || wakesAt !== undefined || counts
+  const rest = hasRest ? `,${json({ reference, renewals, needsNewId, wakesAt, counts })}` : ''
+  return `[${head},${effect.firstStartedAt ?? null},${result},${kind},${effect.endedAt ?? null}${rest}]`
+}
+
+function packTrace(trace: Trace, ownId: string): PackedTrace {
+  const { name, kind, state, startedAt, endedAt, operationId, reference, renewals, counts } = trace
+  const packed: PackedTrace = [name, EFFECT_KINDS.indexOf(kind), EFFECT_STATES.indexOf(state), startedAt, endedAt]
+  if (operationId !== ownId) packed[5] = { operationId, reference, renewals, counts }
+  else if (reference !== undefined || renewals > 0 || counts) packed[5] = { reference, renewals, counts }
+  return packed
+}
+
+function unpackTrace([name, kind, state, startedAt, endedAt, rest]: PackedTrace, ownId: string): Trace {
+  return {
+    name,
+    kind: EFFECT_KINDS[kind] ?? 'step',
+    state: EFFECT_STATES[state] ?? 'in-doubt',
+    operationId: rest?.operationId ?? ownId,
+    startedAt,
+    endedAt: endedAt ?? undefined,
+    reference: rest?.reference,
+    renewals: rest?.renewals ?? 0,
+    counts: rest?.counts,
+  }
 }
 
 function json(value: unknown): string {
@@ -229,16 +295,38 @@ function json(value: unknown): string {
 }
 
 function unpackEffect(
-  [name, state, starts, flags, repeatableMs, firstStartedAt, value = 0, inputHash, error]: PackedEffect,
+  [
+    name,
+    state,
+    starts,
+    flags,
+    repeatableMs,
+    firstStartedAt,
+    value = 0,
+    inputHash,
+    error,
+    kind = 0,
+    reversal = 0,
+    endedAt,
+    rest,
+  ]: PackedEffect,
   attempt: AttemptRecord | undefined,
   take: (length: number) => Uint8Array | undefined,
 ): Effect {
   const [transactional, hasReconciler, wasFreed, wasRejected, hadEffect] = unpackFlags(flags)
   return {
     name,
+    kind: EFFECT_KINDS[kind] ?? 'step',
+    reversal: REVERSALS[reversal] ?? 'none',
     state: EFFECT_STATES[state] ?? 'in-doubt',
     starts: starts ?? [attempt?.id ?? ''],
     firstStartedAt: firstStartedAt ?? undefined,
+    endedAt: endedAt ?? undefined,
+    reference: rest?.reference,
+    renewals: rest?.renewals ?? 0,
+    needsNewId: rest?.needsNewId ?? false,
+    wakesAt: rest?.wakesAt,
+    counts: rest?.counts,
     inputHash: inputHash ?? undefined,
     transactional,
     repeatableMs,

@@ -1,8 +1,7 @@
 /** Where a store files a record, so that it is found without reading the others. */
 import { crc32 } from 'node:zlib'
-import { dueAt } from '../../model/follow-up.js'
-import { hasUnhandledContradiction } from '../../model/overrides.js'
-import type { KeyRecord } from '../../model/record.js'
+import { dueAt, queueOf } from '../../model/follow-up.js'
+import { hasUnhandledContradiction, type KeyRecord } from '../../model/record.js'
 import { tallyOf } from '../standing.js'
 import { decodeRecord } from './codec.js'
 import { isNoteTenant } from './notes.js'
@@ -19,10 +18,16 @@ export function lookupOf(text: string): number {
 
 export const CONTRADICTED = lookupOf('\0contradicted')
 
+/** The items whose end this batch has yet to note. */
+export function lookupOfItems(batchId: string): number {
+  return lookupOf(`\0items ${batchId}`)
+}
+
 /** A running key has none, which spares each claim a write. Few keys are running, so a search reads them all. */
 export function lookupsOf(record: KeyRecord): number[] | undefined {
   if (record.state === 'running') return undefined
   const lookups = [record.operationId, ...Object.values(record.labels)].map(lookupOf)
+  for (const { id } of record.batches) lookups.push(lookupOfItems(id))
   if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
   return lookups.length === 1 ? lookups : [...new Set(lookups)]
 }
@@ -30,7 +35,7 @@ export function lookupsOf(record: KeyRecord): number[] | undefined {
 export function dueOf(record: KeyRecord, now: number): Due | undefined {
   const at = dueAt(record, now)
   if (at === undefined) return undefined
-  return { queue: record.attempt?.terms.queue ?? '', inMs: Math.max(0, Math.ceil(at - now)) }
+  return { queue: queueOf(record), inMs: Math.max(0, Math.ceil(at - now)) }
 }
 
 /** The write that gives this very row, with its revision and its times, and files it as its record asks. */

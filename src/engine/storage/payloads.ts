@@ -22,6 +22,13 @@ import { type Place, secretIdOf, type Vault } from './vault.js'
 
 /** Stands where an effect's name would, for a defined operation's input. No step's name has a control character. */
 export const INPUT = '\0input'
+export const ANSWER = '\0answer'
+const SIGNAL = '\0signal '
+
+/** The same, for the value of a signal. */
+export function signalSlot(name: string): string {
+  return SIGNAL + name
+}
 
 /** Of the values of one operation's steps together, and of its input. */
 export const MOST_STEP_BYTES = 1024 * 1024
@@ -62,7 +69,9 @@ export interface StoredPayload {
 
 export function hasRoomFor(record: KeyRecord | undefined, value: Uint8Array): boolean {
   const sizeOf = (stored: Uint8Array | undefined): number => (stored ? (extentOf(stored) ?? stored).length : 0)
-  return (record?.effects ?? []).reduce((size, effect) => size + sizeOf(effect.value), value.length) <= MOST_STEP_BYTES
+  // A batch has a limit of its own.
+  const holders = record ? [...record.effects.filter(({ kind }) => kind !== 'batch'), ...record.signals] : []
+  return holders.reduce((size, holder) => size + sizeOf(holder.value), value.length) <= MOST_STEP_BYTES
 }
 
 /** Whether a new operation's input is kept apart from its record. */
@@ -71,8 +80,20 @@ export function isLargeInput(plain: Uint8Array): boolean {
 }
 
 /** Each payload of a record, with the name under which it is sealed. */
-export function payloadsOf({ payload, input, effects }: KeyRecord): [name: string, stored: Uint8Array][] {
-  const all = [[WHOLE, payload], [INPUT, input], ...effects.map(({ name, value }) => [name, value])]
+export function payloadsOf({
+  payload,
+  answer,
+  input,
+  effects,
+  signals,
+}: KeyRecord): [name: string, stored: Uint8Array][] {
+  const all = [
+    [WHOLE, payload],
+    [ANSWER, answer],
+    [INPUT, input],
+    ...effects.map(({ name, value }) => [name, value]),
+    ...signals.map(({ name, value }) => [signalSlot(name), value]),
+  ]
   return all.filter((entry): entry is [string, Uint8Array] => entry[1] !== undefined)
 }
 
@@ -146,7 +167,7 @@ export class Payloads {
 
   /** The record with every payload under the first secret. Undefined if it is so already. */
   reencrypt(record: KeyRecord): KeyRecord | undefined {
-    const { attempt, payload, input, effects } = record
+    const { attempt, payload, answer, input, effects, signals } = record
     const { secretId } = this.vault
     const isCurrent = payloadsOf(record).every(([, stored]) => secretIdOf(stored) === secretId)
     if (isCurrent && (!attempt || attempt.terms.secretId === secretId)) return undefined
@@ -154,7 +175,12 @@ export class Payloads {
       ...record,
       attempt: attempt && { ...attempt, terms: { ...attempt.terms, secretId } },
       payload: payload && this.reseal(record, record, WHOLE, payload),
+      answer: answer && this.reseal(record, record, ANSWER, answer),
       input: input && this.reseal(record, record, INPUT, input),
+      signals: signals.map((one) => ({
+        ...one,
+        value: one.value && this.reseal(record, record, signalSlot(one.name), one.value),
+      })),
       effects: effects.map((one) => ({ ...one, value: one.value && this.reseal(record, record, one.name, one.value) })),
     }
   }
@@ -193,7 +219,7 @@ export class Payloads {
   }
 
   discardResult(record: KeyRecord): Promise<void> {
-    return this.discard(record, { ...record, payload: undefined })
+    return this.discard(record, { ...record, payload: undefined, answer: undefined })
   }
 
   chunksOf(record: KeyRecord): KeyId[] {
@@ -246,12 +272,14 @@ export class Payloads {
 }
 
 /** A result is written once in any case, so only a listing or a refusal gains from keeping it apart. */
-function roomIn({ input, effects }: KeyRecord, name: string): number {
-  if (name === WHOLE) return LARGE_BYTES
-  const used = effects.reduce((size, { value }) => size + (value?.length ?? 0), input?.length ?? 0)
+function roomIn({ input, effects, signals }: KeyRecord, name: string): number {
+  if (name === WHOLE || name === ANSWER) return LARGE_BYTES
+  const used = [...effects, ...signals].reduce((size, { value }) => size + (value?.length ?? 0), input?.length ?? 0)
   return Math.max(ALWAYS_INLINE_BYTES, MOST_INLINE_BYTES - used)
 }
 
 function placeOf(name: string): Place {
-  return name === WHOLE ? 'result' : name === INPUT ? 'input' : `step ${name}`
+  if (name === WHOLE) return 'result'
+  // Each name that is no step's is its place, after a NUL.
+  return name.startsWith('\0') ? (name.slice(1) as Place) : `step ${name}`
 }

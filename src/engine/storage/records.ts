@@ -1,4 +1,4 @@
-import { isOpen, type KeyRecord, type Snapshot } from '../../model/record.js'
+import { isKept, type KeyRecord, type Snapshot } from '../../model/record.js'
 import type { Events, StoreCall } from '../events.js'
 import { Deadlines, type Runtime } from '../runtime.js'
 import { tallyOf } from '../standing.js'
@@ -102,8 +102,18 @@ export class Records<Client = unknown> {
       const next = change(latest)
       if (!next) return { now: latest.now, record: latest.record, written: false }
       const result = await this.write(next, latest, false, via, this.timeoutMs)
+      if (result.written && next.signals.length > 0) this.reportSignals(latest.record, next)
       if (result.written) return result
       latest = result
+    }
+  }
+
+  /** Many kinds of write can leave a signal behind. Whoever makes the write tells of it, so that is done once. */
+  private reportSignals(before: KeyRecord | undefined, { tenant, key, operationId, history }: KeyRecord): void {
+    for (const entry of history) {
+      if (entry.type !== 'contradiction' || !entry.problem || before?.history.includes(entry)) continue
+      const { outcome, step, problem } = entry
+      this.events.emit({ type: 'contradiction', tenant, key, operationId, outcome, step, problem })
     }
   }
 
@@ -198,7 +208,7 @@ export class Records<Client = unknown> {
       tenant: next.tenant,
       key: next.key,
       revision: this.runtime.revision(),
-      open: isOpen(next),
+      open: isKept(next),
       body: this.encode(next, isClaim),
       claimedAt: isFirstClaim ? undefined : next.claimedAt,
       lifetime: next.expiresAt - next.claimedAt,

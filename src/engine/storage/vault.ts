@@ -12,7 +12,7 @@ const AT = { id: 1, salt: 5, tag: 21, text: 37 } as const
 type Bound = Pick<KeyRecord, 'tenant' | 'key' | 'operationId' | 'fingerprint'>
 
 /** Which of a record's payloads it is. One that was sealed for a place cannot be opened in another. */
-export type Place = 'result' | 'input' | `step ${string}`
+export type Place = 'result' | 'input' | 'answer' | `step ${string}` | `signal ${string}`
 
 /** Encrypts payloads with AES-256-GCM, if it has secrets. */
 export class Vault {
@@ -95,6 +95,8 @@ function derive(secret: Buffer, salt: Uint8Array, purpose: string, length: numbe
 }
 
 function bindingOf({ tenant, key, operationId, fingerprint }: Bound, place: Place): Buffer {
+  // A signal may come before its key has a request or an operation.
+  if (place.startsWith('signal ')) return Buffer.from(JSON.stringify([tenant, key, place]))
   const record = [tenant, key, operationId, fingerprint]
   return Buffer.from(JSON.stringify(place === 'result' ? record : [...record, place]))
 }

@@ -38,7 +38,13 @@ export function provesNoEffect(
 }
 
 /** A reconciler's answer, checked. Undefined is "can't tell". */
-export function findingOf<Verdict extends { readonly outcome: Outcome; readonly reason?: string | undefined }>(
+export function findingOf<
+  Verdict extends {
+    readonly outcome: Outcome
+    readonly reason?: string | undefined
+    readonly newId?: boolean | undefined
+  },
+>(
   verdict: Verdict | undefined,
   payloadOf: (executed: Extract<Verdict, { outcome: 'executed' }>) => Uint8Array,
 ): ReconcilerAnswer | undefined {
@@ -48,7 +54,7 @@ export function findingOf<Verdict extends { readonly outcome: Outcome; readonly 
     throw new TypeError("reconcile must give { outcome: 'executed', … }, { outcome: 'not-executed' } or undefined")
   }
   const payload = outcome === 'executed' ? payloadOf(verdict as Extract<Verdict, { outcome: 'executed' }>) : undefined
-  return { outcome, payload, reason: String(verdict.reason ?? '').slice(0, 1000) }
+  return { outcome, payload, reason: String(verdict.reason ?? '').slice(0, 1000), newId: verdict.newId === true }
 }
 
 /** A value under another name, such as a guard's `response`, would be stored as undefined for good. */

@@ -1,6 +1,7 @@
 import type { Outcome } from '../../model/record.js'
 import type { Duration } from '../options.js'
 import type { ClassifyError } from './policy.js'
+import type { DefinedOperation, Progress } from './progress.js'
 import type { Stored } from './values.js'
 
 /** What the work of a step gets. An operation has the same members. */
@@ -30,6 +31,14 @@ export interface PlainOperation<Client = unknown> extends StepContext {
    * have undone the earlier ones.
    */
   startOver(): void
+  /**
+   * In a resumable route, before any step: makes the request's key that of a defined operation, and runs it until it
+   * ends, waits or stops. `started` is true for the request that began it.
+   */
+  handOver<Input, Value>(
+    operation: DefinedOperation<Input, Value>,
+    input: NoInfer<Input & Stored<Input>>,
+  ): Promise<Progress<Value> & { readonly started: boolean }>
 }
 
 /** What work with `transaction: true` gets. */
@@ -56,7 +65,7 @@ export interface Step<Client = unknown> {
   <Value>(
     name: string,
     work: (step: TransactionStepContext<Client>) => Awaitable<Value>,
-    options: TransactionStepOptions,
+    options: (unknown extends Value ? StepOptions : StepOptions<NoInfer<Value>>) & { readonly transaction: true },
   ): Promise<Stored<Value>>
   <Value>(
     name: string,
@@ -82,14 +91,20 @@ export interface StepOptions<Value = any> {
   readonly classifyError?: ClassifyError | undefined
   /** Is hashed. A run that brings another input to this step is stopped. */
   readonly input?: unknown
+  /** Gives the provider's own id for the step, by which `find` and a statement know it. It is not encrypted. */
+  readonly reference?: ((value: Stored<Value>) => string) | undefined
 }
 
-type Awaitable<Value> = Value | Promise<Value>
+export type Awaitable<Value> = Value | Promise<Value>
 
 /** A reconciler's answer about work that gives a value. "Not executed" counts only after the grace period. */
 export type ValueVerdict<Value = unknown> = { readonly reason?: string | undefined } & (
   | ({ readonly outcome: 'executed' } & (undefined extends Value
       ? { readonly value?: Value | Stored<Value> }
       : { readonly value: Value | Stored<Value> }))
-  | { readonly outcome: 'not-executed' | 'unknown' }
+  | {
+      readonly outcome: 'not-executed' | 'unknown'
+      /** The provider remembers a failure under the old id, so the next run gets a new one. */
+      readonly newId?: boolean | undefined
+    }
 )

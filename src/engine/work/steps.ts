@@ -1,9 +1,10 @@
 import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
-import type { EffectTerms, Reason } from '../../model/record.js'
+import { type EffectTerms, type KeyRecord, type Reason, undoNameOf } from '../../model/record.js'
 import { type Events, kindOf, messageOf } from '../events.js'
 import { checkFunction, checkName, checkOptionNames, toFlag, toMilliseconds } from '../options.js'
 import type { Halt, StepAnswer, StepResult, StepRunner } from '../running/step-runner.js'
-import type { KeyId } from '../storage/store.js'
+import type { WaitWork } from '../running/wait-runner.js'
+import { NoTransactionsError } from '../storage/store.js'
 import { Declaration, findingOf, provesNoEffect, valuePayloadOf } from './declaration.js'
 import type { StepContext, StepOptions, TransactionStepContext, ValueVerdict } from './operation.js'
 import { decodeThrown, encodeThrown } from './thrown.js'
@@ -11,7 +12,9 @@ import { decodeValue, encodeValue, type Stored } from './values.js'
 
 const MOST_STEPS = 100
 const INPUT_DEPTH = 200
-const OPTION_NAMES = ['reconcile', 'repeatable', 'transaction', 'classifyError', 'input']
+const LONGEST_REFERENCE = 255
+const UNDO_OPTION_NAMES = ['reconcile', 'repeatable', 'transaction', 'classifyError', 'reference']
+const OPTION_NAMES = [...UNDO_OPTION_NAMES, 'input', 'undo']
 
 /** A step cannot give its value, and no later step will start. Let it pass: catching it completes nothing. */
 export class StepError extends Error {
@@ -20,16 +23,31 @@ export class StepError extends Error {
 
 type StepFunction<Client, Value> = (step: TransactionStepContext<Client>) => Value | Promise<Value>
 
+/** How to reverse a step. Its functions get the step's value. */
+interface Undo<Client> extends Omit<StepOptions, 'reconcile' | 'input'> {
+  work(undo: TransactionStepContext<Client> & { readonly value: unknown }): unknown
+  reconcile?:
+    | ((undo: { readonly id: string; readonly value: unknown }) => ReturnType<NonNullable<StepOptions['reconcile']>>)
+    | undefined
+}
+
+export type AnyStepOptions<Client, Value> = StepOptions<Value> & {
+  readonly undo?: 'unneeded' | Undo<Client> | Undo<Client>['work'] | undefined
+}
+
 /** The `step` function of one run. It checks each call, and turns the user's work and options into the engine's. */
 export class Steps<Client> {
   /** Whether the last step has an option that may settle a doubt about it. */
   maySettle = false
   hasFinishedOne = false
   private readonly names = new Set<string>()
+  /** Of each step that has given its value, and has an undo. */
+  private readonly undos = new Map<string, { readonly undo: Undo<Client>; readonly value: Uint8Array }>()
+  private readonly undoNames = new Set<string>()
 
   constructor(
     private readonly runner: StepRunner<Client>,
-    private readonly id: KeyId,
+    private readonly id: KeyRecord,
     private readonly events: Events,
     private readonly signal: () => AbortSignal,
   ) {}
@@ -37,26 +55,109 @@ export class Steps<Client> {
   async run<Value>(
     name: string,
     work: StepFunction<Client, Value>,
-    options: StepOptions<Value> = {},
+    options: AnyStepOptions<Client, Value> = {},
   ): Promise<Stored<Value>> {
-    if (this.runner.halt) throw errorOf(this.runner.halt)
-    const terms = this.check(name, work, options)
-    this.names.add(name)
+    const [terms, undo] = this.check('Step', name, () => {
+      if (typeof work !== 'function')
+        throw new TypeError('its work is not a function, so it has already run, unguarded. Write step(name, () => …)')
+      return [termsOf(name, options), this.undoOf(name, options)] as const
+    })
+    const value = await this.execute(terms, work, options)
+    if (undo) this.undos.set(name, { undo, value })
+    return decodeValue(value)
+  }
+
+  /** `what` is the function that was called. `prepare` throws on a misuse. */
+  async wait<Value>(what: string, name: string, prepare: () => WaitWork): Promise<Value> {
+    const answer = await this.runner.run(this.check(what, name, prepare))
+    if (answer.kind !== 'value') throw errorIn(name, answer)
+    return decodeValue(answer.value)
+  }
+
+  /** If the key has a cancel, undoes its finished steps, from the last to the first. It throws if one is not undone. */
+  async undoAll(): Promise<void> {
+    const tried = new Set<string>()
+    for (let step = this.runner.nextToUndo(); step; step = this.runner.nextToUndo()) {
+      const { name } = step
+      const found = this.undos.get(name)
+      if (!found)
+        throw errorIn(name, this.runner.haltAsChanged(`"${name}" must be undone, and this code gives it no undo`))
+      if (tried.has(name))
+        throw new StepError(`The undo of "${name}" says that it had no effect, so it is tried again later`)
+      tried.add(name)
+      const { work, reconcile, ...options } = found.undo
+      const value = decodeValue(found.value)
+      const terms = {
+        ...termsOf(undoNameOf(name), { ...options, reconcile } as StepOptions),
+        kind: 'undo',
+        reversal: 'unneeded',
+      } as const
+      const perform = async (context: TransactionStepContext<Client>): Promise<unknown> => {
+        const result = await work(Object.assign(context, { value }))
+        // Nothing reads an undo's value but its `reference`.
+        return options.reference && result
+      }
+      await this.execute(terms, perform, { ...options, reconcile: reconcile && (({ id }) => reconcile({ id, value })) })
+    }
+  }
+
+  private async execute<Value>(
+    terms: EffectTerms,
+    work: StepFunction<Client, Value>,
+    options: StepOptions<Value>,
+  ): Promise<Uint8Array> {
+    const { name } = terms
     this.maySettle = terms.hasReconciler || terms.repeatableMs > 0
     const thrown: unknown[] = []
-    const { reconcile } = options as StepOptions<unknown>
+    const { reconcile, reference } = options as StepOptions<unknown>
     const answer = await this.runner.run({
       terms,
       perform: (id, client) => this.perform(terms, work, options, { id, client, thrown }),
       reconcile: reconcile && (async (id) => findingOf<ValueVerdict>(await reconcile({ id }), valuePayloadOf)),
     })
-    this.hasFinishedOne ||= answer.kind === 'value'
-    if (answer.kind === 'value') return decodeValue(answer.value)
-    throw thrown.length > 0 ? thrown[0] : errorIn(name, answer)
+    if (answer.kind !== 'value') throw thrown.length > 0 ? thrown[0] : errorIn(name, answer)
+    this.hasFinishedOne = true
+    if (reference) this.runner.noteReference(name, () => this.referenceOf(name, reference, answer.value))
+    return answer.value
+  }
+
+  /** The step has had its effect, so a failure here is only reported. */
+  private referenceOf(name: string, reference: (value: never) => unknown, value: Uint8Array): string | undefined {
+    let problem = `gave no text of 1 to ${LONGEST_REFERENCE} characters`
+    try {
+      const given = reference(decodeValue<never>(value))
+      const text = ['string', 'number', 'bigint'].includes(typeof given) ? `${given}`.trim() : ''
+      if (text && text.length <= LONGEST_REFERENCE) return text
+    } catch (error) {
+      problem = `threw a ${kindOf(error).name}`
+    }
+    this.events.fault('steps', `The reference of the step "${name}" ${problem}, so it has none`, this.id)
+    return undefined
+  }
+
+  /** An undo is checked with its step, since it would be too late once there is something to undo. */
+  private undoOf(name: string, { undo: given }: { readonly undo?: unknown }): Undo<Client> | undefined {
+    if (given !== undefined && !this.id.definition) {
+      throw new TypeError(
+        'only a defined operation can undo. Move its steps into define(), and call that, or hand over to it',
+      )
+    }
+    if (given === undefined || given === 'unneeded') return undefined
+    const undo = (typeof given === 'function' ? { work: given } : given) as Undo<Client>
+    if (typeof undo?.work !== 'function') throw new TypeError("undo is not a function, { work } or 'unneeded'")
+    checkOptionNames('an undo', undo, ['work', ...UNDO_OPTION_NAMES])
+    const { work: _, ...options } = undo
+    termsOf(name, options as StepOptions)
+    if (options.transaction && !this.runner.hasTransactions) throw new NoTransactionsError()
+    if (this.names.has(undoNameOf(name)))
+      throw new TypeError(`its undo is named "${undoNameOf(name)}", and so is an earlier step`)
+    this.undoNames.add(undoNameOf(name))
+    return undo
   }
 
   /** A broken rule stops the run before the step has any effect, even if the handler catches the error. */
-  private check(name: string, work: unknown, options: object): EffectTerms {
+  private check<Checked>(what: string, name: string, checkRest: () => Checked): Checked {
+    if (this.runner.halt) throw errorOf(this.runner.halt)
     try {
       checkName("A step's name", name)
       if (this.runner.underWay !== undefined) {
@@ -64,15 +165,15 @@ export class Steps<Client> {
           `it was called while "${this.runner.underWay}" runs. Await each step, and never call one inside another`,
         )
       }
-      if (this.names.has(name))
+      if (this.names.has(name) || this.undoNames.has(name))
         throw new TypeError(`this run has used that name. Give each step its own, such as "${name}-2"`)
       if (this.names.size === MOST_STEPS)
         throw new TypeError(`an operation can have ${MOST_STEPS} steps. Split it into several`)
-      if (typeof work !== 'function')
-        throw new TypeError('its work is not a function, so it has already run, unguarded. Write step(name, () => …)')
-      return termsOf(name, options)
+      const checked = checkRest()
+      this.names.add(name)
+      return checked
     } catch (error) {
-      const message = `Step ${JSON.stringify(name)}: ${messageOf(error)}`
+      const message = `${what} ${JSON.stringify(name)}: ${messageOf(error)}`
       this.runner.haltWith('misuse', message, { cause: 'throw', error: { name: 'TypeError' } })
       throw new TypeError(message)
     }
@@ -81,7 +182,7 @@ export class Steps<Client> {
   private async perform<Value>(
     terms: EffectTerms,
     work: StepFunction<Client, Value>,
-    { classifyError }: StepOptions<Value>,
+    { classifyError, reference }: StepOptions<Value>,
     { id, client, thrown }: { id: string; client: Client | undefined; thrown: unknown[] },
   ): Promise<StepResult> {
     const declaration = new Declaration()
@@ -104,7 +205,9 @@ export class Steps<Client> {
     const { outcome = 'executed' } = declaration
     if (outcome === 'unknown') return { outcome, reason: { cause: 'declared' } }
     try {
-      return { outcome, payload: encodeValue(value) }
+      const payload = encodeValue(value)
+      if (!reference || outcome !== 'executed') return { outcome, payload }
+      return { outcome, payload, reference: this.referenceOf(terms.name, reference, payload) }
     } catch (error) {
       return this.runner.withoutValue(terms.name, outcome, unstorable(error))
     }
@@ -135,9 +238,10 @@ class Context<Client> implements TransactionStepContext<Client> {
   }
 }
 
-function termsOf(name: string, options: StepOptions<unknown>): EffectTerms {
+function termsOf(name: string, options: StepOptions & { readonly undo?: unknown }): EffectTerms {
   checkOptionNames('a step', options, OPTION_NAMES)
-  const { reconcile, repeatable, classifyError, input } = options
+  const { reconcile, repeatable, classifyError, input, undo } = options
+  checkFunction('reference', options.reference)
   checkFunction('reconcile', reconcile)
   checkFunction('classifyError', classifyError)
   const transactional = toFlag('transaction', options.transaction)
@@ -146,6 +250,8 @@ function termsOf(name: string, options: StepOptions<unknown>): EffectTerms {
   }
   return {
     name,
+    kind: 'step',
+    reversal: undo === undefined ? 'none' : undo === 'unneeded' ? undo : 'undo',
     inputHash: input === undefined ? undefined : fingerprintOf(canonicalValue(input, INPUT_DEPTH)),
     transactional,
     repeatableMs: repeatable === undefined ? 0 : toMilliseconds('repeatable', repeatable),

@@ -3,17 +3,22 @@ import type { Reason } from '../../model/record.js'
 import { type Events, type FaultSource, kindOf } from '../events.js'
 import type { Attempt } from '../running/attempt.js'
 import { Declaration, provesNoEffect } from './declaration.js'
-import type { Step, StepOptions, TransactionOperation, TransactionStepContext } from './operation.js'
+import { type HandedOver, HOST, type Hosted } from './host.js'
+import type { PlainOperation, Step, StepOptions, TransactionOperation, TransactionStepContext } from './operation.js'
 import type { ClassifyError } from './policy.js'
-import { Steps } from './steps.js'
+import { StepError, Steps } from './steps.js'
 
 /** The user's code as it runs under one attempt: the operation that it is given, and what it says through that. */
 export class Work<Client = unknown> {
   readonly operation: TransactionOperation<Client>
   readonly declaration = new Declaration()
+  /** What `handOver` gave. */
+  progress: HandedOver | undefined
   private aborter: AbortController | undefined
   private steps: Steps<Client> | undefined
   private hasStartedOver = false
+  private isHandingOver = false
+  private isClosed = false
 
   constructor(
     readonly attempt: Attempt<Client>,
@@ -40,11 +45,14 @@ export class Work<Client = unknown> {
     return this.steps?.maySettle ?? false
   }
 
-  readonly step: Step<Client> = async <Value>(
+  readonly step: Step<Client> = <Value>(
     name: string,
     work: (step: TransactionStepContext<Client>) => Value | Promise<Value>,
     options?: StepOptions<Value>,
-  ) => {
+  ) => this.withSteps(name, (steps) => steps.run(name, work, options))
+
+  /** Makes a call of the user's that takes a place among the steps. */
+  async withSteps<Value>(name: string, call: (steps: Steps<Client>) => Promise<Value>): Promise<Value> {
     const runner = this.attempt.steps
     if (!runner) {
       throw new TypeError(
@@ -52,16 +60,62 @@ export class Work<Client = unknown> {
           'Without it, this error holds the key like any other: settle it as the runbook says',
       )
     }
+    if (this.attempt.isHandedOver || this.isHandingOver) {
+      throw new TypeError(
+        `The step "${name}" did not run, because its key is handed over. Move it into the defined operation`,
+      )
+    }
     if (this.attempt.hasEnded)
       this.fault('steps', `The step "${name}" did not run, because it came after the final answer`)
+    if (this.isClosed)
+      throw new StepError(`The step "${name}" did not run, because it came after cancel() or the handler's end`)
     this.steps ??= new Steps(runner, this.attempt.claimed, this.events, () => this.signal)
     if (this.hasStartedOver) throw this.refuseStartOver(runner, `before the step "${name}"`)
     try {
-      return await this.steps.run(name, work, options)
+      return await call(this.steps)
     } finally {
       // That word cannot be about a step that had not ended, which has a `setOutcome` of its own.
       if (this.declaration.outcome === 'not-executed') this.declaration.outcome = undefined
     }
+  }
+
+  get isStartingOver(): boolean {
+    return this.hasStartedOver && !this.attempt.steps?.halt
+  }
+
+  /** From now on the user's code can start no step. */
+  closeSteps(): void {
+    this.isClosed = true
+  }
+
+  /** If the key has a cancel, undoes its finished steps. It throws if one is not undone. */
+  async undoAll(): Promise<void> {
+    this.closeSteps()
+    await this.steps?.undoAll()
+  }
+
+  async handOver(operation: unknown, input: unknown): Promise<HandedOver> {
+    const { attempt } = this
+    const runner = attempt.steps
+    const host = (operation as Partial<Hosted<Client>> | undefined)?.[HOST]
+    if (!runner || attempt.terms.kind !== 'http') {
+      throw new TypeError('handOver() needs a route with resumable: true. Elsewhere, call the defined operation itself')
+    }
+    const misuse = (message: string): TypeError => {
+      runner.haltWith('misuse', message, { cause: 'throw', error: { name: 'TypeError' } })
+      return new TypeError(message)
+    }
+    if (!host) throw misuse('handOver(operation, input): operation is not what guard.define() returned')
+    if (this.steps || this.isHandingOver)
+      throw misuse('handOver() comes once, and before any step. Move the steps into the defined operation')
+    if (attempt.hasEnded || attempt.isPastTimeout)
+      throw new StepError('handOver() came after the final answer or the timeout, so nothing ran')
+    const takeOver = host.prepareHandOver(this.events, input, misuse)
+    // Work that runs unguarded is known to have had an effect by its steps.
+    if (!attempt.isGuarded) return this.step('hand over', () => takeOver(attempt)) as Promise<HandedOver>
+    this.isHandingOver = true
+    this.progress = await takeOver(attempt)
+    return { ...this.progress }
   }
 
   readonly startOver = (): void => {
@@ -143,6 +197,11 @@ class PublicOperation<Client> implements TransactionOperation<Client> {
 
   get signal(): AbortSignal {
     return this.#work.signal
+  }
+
+  /** A getter, so that it can be taken off the operation, as `step` can. */
+  get handOver(): PlainOperation['handOver'] {
+    return (operation, input) => this.#work.handOver(operation, input) as never
   }
 
   get transaction(): Client {

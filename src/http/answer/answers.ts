@@ -4,9 +4,10 @@ import type { Decision } from '../../engine/claiming/decider.js'
 import { otherServiceAdvice } from '../../engine/claiming/service.js'
 import { infoOf } from '../../engine/key-info.js'
 import type { Attempt, Conclusion } from '../../engine/running/attempt.js'
+import { ANSWER } from '../../engine/storage/payloads.js'
 import { nameOf, UnreadableRecordError } from '../../engine/storage/store.js'
 import { StepError } from '../../engine/work/steps.js'
-import { type KeyRecord, mayBeLookedUp } from '../../model/record.js'
+import { type KeyRecord, mayBeLookedUp, WHOLE } from '../../model/record.js'
 import type { Exchange } from '../exchange.js'
 import { SMALL_BYTES } from '../memory/collector.js'
 import type { Flaw } from '../parse.js'
@@ -39,10 +40,17 @@ export function answerToDecision(exchange: Exchange, { kind, record }: Exclude<D
   exchange.room.releaseRequest()
   switch (kind) {
     case 'completed':
-      return record.payload ? replayStored(exchange, record, record.payload) : exchange.refuse(REFUSALS.completed)
+      if (record.answer) return replayStored(exchange, record, record.answer, ANSWER)
+      // A defined operation's payload is a value, which only its route can make a response of.
+      return record.payload && !record.definition
+        ? replayStored(exchange, record, record.payload)
+        : exchange.refuse(REFUSALS.completed)
     case 'unknown':
       return answerToUnknown(exchange, record)
     case 'paused':
+    case 'waiting':
+    case 'handed-over':
+    case 'other-version':
       events.fault('steps', 'This key has finished steps, and its route is no longer resumable', record)
       return withHeaders(exchange.refuse(REFUSALS.stepsChanged), PAUSED)
     case 'different-request':
@@ -104,7 +112,7 @@ async function answerToUnknown(exchange: Exchange, record: KeyRecord): Promise<S
   }
   // One look-up cannot speak for several steps, of which only some have run.
   const found = lookup && record.attempt && mayBeLookedUp(record.attempt.terms) && (await engine.lookUp(record, ask))
-  if (found) return withHeaders(await replayShared(exchange, randomUUID(), found.body.length, async () => found), HELD)
+  if (found) return replayOfOwn(exchange, found, HELD)
   const savedError = policy.profile.replaysErrors && !record.effects[0]?.wasRejected && record.payload
   return withHeaders(
     savedError ? await replayStored(exchange, record, savedError) : exchange.refuse(REFUSALS.unknown),
@@ -112,16 +120,27 @@ async function answerToUnknown(exchange: Exchange, record: KeyRecord): Promise<S
   )
 }
 
+/** A response that is not stored, as a retry gets one that is. */
+export async function replayOfOwn(
+  exchange: Exchange,
+  response: StoredResponse,
+  headers: ResponseHeaders | undefined,
+): Promise<StoredResponse> {
+  return withHeaders(await replayShared(exchange, randomUUID(), response.body.length, async () => response), headers)
+}
+
 /** The usual response is small, plain and whole in its record. It needs no room, and no wait. */
-function replayStored(exchange: Exchange, record: KeyRecord, payload: Uint8Array): Answer {
+function replayStored(exchange: Exchange, record: KeyRecord, payload: Uint8Array, name = WHOLE): Answer {
   const { engine, policy } = exchange.parts
   const refuse = (error: unknown): StoredResponse => {
     if (error instanceof NoLongerStored)
-      return exchange.refuse(REFUSALS[record.state === 'completed' ? 'completed' : 'unknown'])
+      return exchange.refuse(
+        REFUSALS[record.state === 'completed' || record.state === 'cancelled' ? record.state : 'unknown'],
+      )
     return exchange.refuse(error instanceof UnreadableRecordError ? REFUSALS.unreadable : REFUSALS.notLoaded)
   }
   try {
-    const { size, beginning, load } = engine.payloads.locate(record, payload)
+    const { size, beginning, load } = engine.payloads.locate(record, payload, name)
     const isAtHand = size <= SMALL_BYTES && beginning.length === size
     const quick = isAtHand && quickReplayOf(policy.profile, unpackResponse(beginning))
     if (quick) return replayed(exchange, quick)

@@ -97,6 +97,11 @@ export const REFUSALS = {
     message:
       'A request with this key was processed, but its response is not stored. Do not send it under a new key: look it up.',
   },
+  cancelled: {
+    status: 409,
+    code: 'IDEMPOTENCY_CANCELLED',
+    message: 'The request with this key was cancelled, and nothing runs under this key again.',
+  },
   'other-credential': {
     status: 409,
     code: 'IDEMPOTENCY_CONFLICT',

@@ -19,7 +19,7 @@ export class OtherServiceError extends Error {
 export class NoTenantError extends TypeError {}
 
 /** Of two records under two of a tenant's names, the one that says more about an effect counts. */
-const WEIGHT: readonly State[] = ['released', 'running', 'paused', 'unknown', 'completed']
+const WEIGHT: readonly State[] = ['released', 'cancelled', 'running', 'paused', 'waiting', 'unknown', 'completed']
 
 /** Undefined if the caller has no such key under any of its names. Rejects if the store fails or is stopped. */
 export async function stateOf(

@@ -134,7 +134,7 @@ export function receptionOf(status: number, { cause }: Judgement): Reception {
 }
 
 /** The response as it is stored. Undefined if it is not to be replayed. */
-function payloadOf(exchange: Exchange, response: StoredResponse): Uint8Array | undefined {
+export function payloadOf(exchange: Exchange, response: StoredResponse): Uint8Array | undefined {
   const { parts, request, hosts, fingerprintAt, acceptEncoding } = exchange
   if (!exchange.storesResponse || exchange.copy?.isWhole === false) return undefined
   if (response.body.length > parts.engine.limits.responseBytes) return undefined
@@ -164,7 +164,7 @@ function outcomeInHeader({ headers }: StoredResponse): Outcome | undefined {
 }
 
 /** Whether a response with this status says what the handler meant. If not, it proves nothing about the work. */
-function speaksForHandler(author: Author, status: number, profile: Profile): boolean {
+export function speaksForHandler(author: Author, status: number, profile: Profile): boolean {
   const meaning = (of: number): Outcome => outcomeOfStatus(profile, of)
   if (author.unsure && meaning(status) === 'not-executed') return false
   switch (author.by) {

@@ -73,6 +73,7 @@ export function refusalText(change: Extract<KeyChange, { done: false }>, spellin
         ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
         : `An earlier attempt on this key has reported that it was executed. Settle it as executed, or ${spelling.force}.`,
     'had-effect': `The step "${key.stepInDoubt}" had its effect, and only its value is missing. Settle it as executed, with ${spelling.value}.`,
+    'no-step': 'No step of this key is in doubt, so none can get a new id.',
     'not-contradicted': 'This key has no contradiction that is still to be handled.',
     'not-freeable': whyNotFreed(key),
     'not-forgotten': `The store has not forgotten this key: it is ${key.markedTaken ? 'marked as taken' : key.state}.`,
@@ -90,6 +91,7 @@ export function latestAct({ history }: KeyInfo): string | undefined {
   if (!('by' in entry)) return `A late result at ${iso(entry.at)} said that ${subject} was ${outcome}.`
   const act = {
     verdict: `settled ${subject} as ${outcome}`,
+    cancel: 'cancelled it',
     erased: 'erased it',
     freed: 'freed it',
     handled: 'marked its contradiction as handled',

@@ -8,8 +8,7 @@ import type { Records } from '../../engine/storage/records.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
-import { hasUnhandledContradiction } from '../../model/overrides.js'
-import { isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
+import { hasUnhandledContradiction, isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
 import { type Source, sourcesFor } from './sources.js'
 
 export interface KeyFilter extends Circumstances {

@@ -55,7 +55,13 @@ describe('a run that stops short', () => {
     })
     expect(await run(checkout(() => {}))).toEqual(['charge', 'transfer'])
     expect({ effects, distinctIds: new Set(ids).size }).toEqual({ effects: ['charge', 'transfer'], distinctIds: 2 })
-    expect(await info()).toMatchObject({ state: 'completed', steps: [] })
+    expect(await info()).toMatchObject({
+      state: 'completed',
+      steps: [
+        { name: 'charge', state: 'done' },
+        { name: 'transfer', state: 'done' },
+      ],
+    })
   })
 
   test('leaves a key that takes only the same input, and outlasts a short retention', async () => {

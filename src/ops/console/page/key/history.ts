@@ -52,6 +52,8 @@ function wordsFor(entry: Entry): [title: string, detail?: string] {
       const settled = `Settled ${step ? `${step} ` : ''}as ${entry.outcome.replace('-', ' ')} by ${entry.by}`
       return [`${settled}${entry.forced ? ', forced' : ''}`, entry.reason]
     }
+    case 'cancel':
+      return [`Cancelled by ${entry.by}${entry.undoes ? '' : ', with no undo'}`, entry.reason]
     case 'freed':
       return [`Forced free by ${entry.by}, after a ${entry.status}`, entry.reason]
     case 'marked-taken':

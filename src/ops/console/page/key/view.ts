@@ -82,6 +82,8 @@ const MEANING: Record<KeyJson['state'], string> = {
   running: 'An attempt is at work on this key now.',
   completed: 'The work is done, and never runs again with this key.',
   paused: 'Nothing is in doubt. It goes on from its last finished step when its caller retries.',
+  waiting: 'It waits for a signal, a time or a batch, and goes on by itself.',
+  cancelled: 'It was called off, and nothing runs with this key again.',
   released: 'It counts as not executed. The next retry runs the work.',
 }
 
@@ -156,6 +158,7 @@ const STEP_STATES: Record<StepJson['state'], string> = {
   running: 'running',
   'no-effect': 'no effect',
   'in-doubt': 'in doubt',
+  waiting: 'waiting',
 }
 
 function stepsCard({ steps }: KeyDetail): HTMLElement {

@@ -18,6 +18,7 @@ const CAUSES: Record<string, string> = {
   verdict: 'A verdict was given',
   'lost-writes': 'The store lost writes',
   queued: 'Waiting for its turn',
+  'not-cancellable': 'Cancelled past its point of no return',
 } satisfies Record<Exclude<Cause, `status-${number}`>, string>
 
 export const HOW_TO_FIND_OBSERVED =

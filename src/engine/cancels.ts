@@ -1,0 +1,60 @@
+/** What follows a cancel from outside, once it is stored. The rules are in `model/cancels.ts`. */
+import { type CancelObjection, callOff, pointOfNoReturn } from '../model/cancels.js'
+import { current, leaveBatch } from '../model/claims.js'
+import { type Cancel, isUnstarted, type KeyRecord } from '../model/record.js'
+import type { Parts } from './parts.js'
+import { lookupOfItems } from './storage/filing.js'
+import { idOf } from './trail.js'
+
+const PAGE = 200
+
+/** Says why a key cannot be cancelled, and what can be done instead. `noUndo` is how the reader asks for no undo. */
+export function cancelAdvice(record: KeyRecord, objection: CancelObjection, noUndo: string): string {
+  const byHand = `Once you have put it right by hand, close it with ${noUndo}`
+  switch (objection) {
+    case 'completed': {
+      const last = record.trail.findLast(
+        ({ operationId, state }) => operationId === record.operationId && state === 'done',
+      )
+      return `This key is completed${last ? `, with "${last.name}" as its last step` : ''}, so it cannot be cancelled`
+    }
+    case 'running':
+      return 'This key is running: try again once its work has stopped'
+    case 'not-defined':
+      return `This key is not a defined operation's, so nothing can undo it. ${byHand}`
+    case 'no-return':
+      return `The step "${pointOfNoReturn(record)?.name}" has started and has no undo, so this key is past its point of no return. ${byHand}`
+    case 'lost-writes':
+      return `The store has lost writes, so this key may be past its point of no return. ${byHand}`
+  }
+}
+
+/** `isNew` is false for a repeat, which finishes what the first may have left. Rejects if the store fails. */
+export async function afterCancel(
+  parts: Pick<Parts, 'records' | 'events'>,
+  record: KeyRecord,
+  isNew: boolean,
+): Promise<void> {
+  const { tenant, key, operationId, cancel } = record
+  if (!cancel) return
+  if (isNew) parts.events.emit({ type: 'cancel', tenant, key, operationId, by: cancel.by, undoes: cancel.undoes })
+  const batch = record.trail.findLast((trace) => trace.kind === 'batch' && trace.state === 'waiting')
+  if (batch) await cancelItems(parts, idOf(batch), { ...cancel, undoes: true })
+}
+
+/** An item that has begun goes on, and so does one that another batch still waits for. */
+async function cancelItems({ records }: Pick<Parts, 'records'>, batchId: string, cancel: Cancel): Promise<void> {
+  let after: string | undefined
+  do {
+    const { now, rows, next } = await records.list({ lookup: lookupOfItems(batchId), after, limit: PAGE })
+    const updates = rows.map(async (row) =>
+      records.update({ now, record: records.decode(row) }, (seen) => {
+        const record = current(seen)
+        const left = record && leaveBatch(record, batchId)
+        return left && isUnstarted(left) && left.batches.length === 0 ? (callOff(left, cancel, seen.now) ?? left) : left
+      }),
+    )
+    await Promise.all(updates)
+    after = next
+  } while (after !== undefined)
+}
