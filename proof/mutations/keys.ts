@@ -44,8 +44,8 @@ export const mutations: Mutation[] = [
   {
     name: 'a verdict before the grace period',
     file: 'model/verdicts.ts',
-    right: 'verdict.askedAt < doubt.graceEndsAt',
-    wrong: 'false',
+    right: 'return verdict.askedAt < doubt.graceEndsAt',
+    wrong: 'return false',
   },
   {
     name: 'a new operation id after a verdict',

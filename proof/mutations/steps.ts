@@ -31,8 +31,8 @@ export const mutations: Mutation[] = [
   {
     name: 'one id for two steps',
     file: 'engine/step-id.ts',
-    right: 'Buffer.from(name)',
-    wrong: "Buffer.from('step')",
+    right: ': name)]',
+    wrong: ": 'step')]",
     caughtAs: 'false value',
   },
   {
@@ -44,7 +44,7 @@ export const mutations: Mutation[] = [
   {
     name: 'a final answer that passes over a step',
     file: 'engine/running/step-runner.ts',
-    right: "if (passedOver && ending.outcome === 'executed')",
+    right: 'if (passedOver && isAnswer)',
     wrong: "if (passedOver?.state === 'running')",
     caughtAs: 'false answer',
   },

@@ -14,11 +14,12 @@ export async function untilQuiet({ clock }: World, keys: Keys, callers: Callers)
   for (let tries = 0; tries < 20; tries++) {
     await clock.runUntil(clock.now + 1700)
     const stored = (await keys.list()).keys
-    const held = stored.filter(({ state }) => state === 'unknown' || state === 'paused').map(jobOf)
+    // A key with a contradiction does not expire either.
+    const held = stored.filter(({ expiresAt }) => expiresAt === Infinity).map(jobOf)
     const isHeld = (job: Job): boolean => held.some((other) => isSameKey(job, other))
     // A key that is completed under one name and held under another may rightly run again, once the first has expired.
     const isBusy = (key: KeyInfo): boolean =>
-      key.state === 'running' || (key.state === 'completed' && isHeld(jobOf(key)))
+      key.state === 'running' || (key.state === 'completed' && key.expiresAt < Infinity && isHeld(jobOf(key)))
     if (stored.some(isBusy) || !callers.jobs.every(isHeld) || callers.waiting.length > callers.jobs.length) continue
     const jobs = callers.requests.map(({ tenant, key }) => ({ tenant, key, amount: 100 }))
     return jobs.filter((job, at) => !isHeld(job) && jobs.findIndex((other) => isSameKey(job, other)) === at)

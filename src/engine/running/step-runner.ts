@@ -172,10 +172,12 @@ export class StepRunner<Client = unknown> {
     this.isStopped = true
     const { record } = journal.latest()
     const passedOver = record && stepPassedOver(record, this.position)
-    if (underWay !== undefined && (ending.outcome === 'executed' || ending.reason?.cause === 'queued')) {
+    // A run that has undone all that it saw has come to its end too.
+    const isAnswer = ending.outcome === 'executed' || ending.reason?.cause === 'queued'
+    if (underWay !== undefined && isAnswer) {
       this.haltWith('misuse', `The final answer came before the step "${underWay}" had ended: await every step`)
     }
-    if (passedOver && (ending.outcome === 'executed' || ending.reason?.cause === 'queued')) {
+    if (passedOver && isAnswer) {
       this.haltAsChanged(`"${passedOver.name}" has run, and this code gave its final answer without coming to it`)
     }
     const { halt } = this
