@@ -67,8 +67,7 @@ type OptionsFor<Client, Value> = unknown extends Value
 export interface DefinedStepOptions<Client = unknown, Value = any> extends StepOptions<Value> {
   /** How to reverse the step after a cancel. With none, the step is a point of no return. */
   readonly undo?:
-    | 'unneeded'
-    | ((undo: StepContext & Undone<Value>) => unknown)
+    | (('unneeded' | ((undo: StepContext & Undone<Value>) => unknown)) & HasNoTransaction)
     | (UndoOptions<Value> & {
         work(undo: StepContext & Undone<Value>): unknown
         readonly transaction?: false | undefined
@@ -78,6 +77,11 @@ export interface DefinedStepOptions<Client = unknown, Value = any> extends StepO
         readonly transaction: true
       })
     | undefined
+}
+
+/** The compiler tells the forms of an undo apart only by a member that all of them have. */
+interface HasNoTransaction {
+  readonly transaction?: undefined
 }
 
 interface Undone<Value> {

@@ -7,7 +7,8 @@ import type { Parts } from '../parts.js'
 import { endSpan, startSpan } from '../tracing.js'
 import { type Ended, Executor, hasTaken } from './executor.js'
 import { DurableJournal, type Journal, MemoryJournal } from './journal.js'
-import { type Halt, StepRunner } from './step-runner.js'
+import type { Halt } from './step-answer.js'
+import { StepRunner } from './step-runner.js'
 import type { EffectTransaction } from './transaction.js'
 
 /** What the one who asked for the work may be told, once its attempt has ended. */

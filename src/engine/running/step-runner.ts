@@ -5,7 +5,6 @@ import type { Result } from '../../model/effects.js'
 import {
   type Effect,
   type EffectTerms,
-  type ErrorKind,
   isLateRepeat,
   isRunBy,
   isWait,
@@ -19,10 +18,11 @@ import { askReconciler, type ReconcilerAnswer, reportVerdict } from '../backgrou
 import type { Parts } from '../parts.js'
 import { hasRoomFor, TOO_LARGE } from '../storage/payloads.js'
 import { NoTransactionsError } from '../storage/store.js'
-import { endSpan, inSpan, type Span, startSpan } from '../tracing.js'
+import { startSpan } from '../tracing.js'
 import { idOf } from '../trail.js'
 import type { Executor } from './executor.js'
 import type { Journal } from './journal.js'
+import { type Halt, type Halted, QUEUED, type StepAnswer, traceStep } from './step-answer.js'
 import { transactionTitle } from './transaction.js'
 import { takenSignal, WaitRunner, type WaitWork } from './wait-runner.js'
 
@@ -36,34 +36,7 @@ export interface StepWork<Client> {
 /** `thrown` is its error as a value, which is stored only if the handler catches it and goes on to another step. */
 export type StepResult = Result & { readonly thrown?: Uint8Array | undefined }
 
-/** Why a run may start no more steps, and cannot end its operation. */
-export interface Halt {
-  readonly kind:
-    | 'doubt' // A step is in doubt, and a later run may settle it.
-    | 'unsettled' // A step was in doubt already, and has no option that could settle it.
-    | 'mismatch' // The code does not match the recorded steps.
-    | 'misuse' // The handler broke a rule of steps.
-    | 'stale' // The attempt has timed out or ended, or another has the key.
-    | 'waiting' // The operation has come to a wait that is not over.
-    | 'cancelled' // The key has a cancel, so only undos may start.
-    | 'yielded' // This process is to start no more steps, and another may go on at once.
-    | 'store' // The store did not take a write.
-    | 'undecided' // A step's commit may have landed, and the store cannot say.
-  readonly reason: Reason
-  readonly message: string
-}
-
-/** What a step gives its handler. */
-export type StepAnswer =
-  | { readonly kind: 'value'; readonly value: Uint8Array }
-  | { readonly kind: 'error'; readonly error: ErrorKind | undefined; readonly thrown?: Uint8Array | undefined }
-  | Halted
-
-type Halted = { readonly kind: 'halt'; readonly halt: Halt }
-
 const NOT_EXECUTED: Result = { outcome: 'not-executed' }
-/** Nothing has failed, so no pause follows, and the run does not count. */
-const QUEUED: Reason = { cause: 'queued' }
 
 export class StepRunner<Client = unknown> {
   /** Set once, by the first thing that stops the run. */
@@ -370,32 +343,4 @@ export class StepRunner<Client = unknown> {
 
 function inDoubt(name: string): string {
   return `The step "${name}" may have had its effect, and is held`
-}
-
-async function traceStep(
-  span: Span,
-  { name, claimed, route }: { name: string; claimed: KeyRecord; route: string },
-  pass: () => Promise<StepAnswer>,
-): Promise<StepAnswer> {
-  const wasDone = claimed.effects.some((step) => step.name === name && step.state === 'done')
-  let answer: StepAnswer | undefined
-  try {
-    answer = await inSpan(span.updateName(`unavez step ${name}`), pass)
-    return answer
-  } finally {
-    endSpan(span, {
-      about: claimed,
-      route,
-      attributes: { 'unavez.step': name, 'unavez.step.result': answer && resultOf(answer, wasDone) },
-      failed: answer?.kind !== 'value' && !(answer?.kind === 'halt' && answer.halt.reason === QUEUED),
-      error: answer?.kind === 'halt' ? answer.halt.reason.error : answer?.kind === 'error' ? answer.error : undefined,
-    })
-  }
-}
-
-function resultOf(answer: StepAnswer, wasDone: boolean): string {
-  if (answer.kind === 'value') return wasDone ? 'recalled' : 'done'
-  if (answer.kind === 'error') return 'no-effect'
-  if (answer.halt.kind === 'waiting') return 'waiting'
-  return answer.halt.kind === 'doubt' || answer.halt.kind === 'unsettled' ? 'in-doubt' : 'stopped'
 }

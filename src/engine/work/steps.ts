@@ -1,20 +1,18 @@
-import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
 import { type EffectTerms, type KeyRecord, type Reason, undoNameOf } from '../../model/record.js'
 import { type Events, kindOf, messageOf } from '../events.js'
-import { checkFunction, checkName, checkOptionNames, toFlag, toMilliseconds } from '../options.js'
-import type { Halt, StepAnswer, StepResult, StepRunner } from '../running/step-runner.js'
+import { checkName } from '../options.js'
+import type { Halt, StepAnswer } from '../running/step-answer.js'
+import type { StepResult, StepRunner } from '../running/step-runner.js'
 import type { WaitWork } from '../running/wait-runner.js'
 import { NoTransactionsError } from '../storage/store.js'
 import { Declaration, findingOf, provesNoEffect, valuePayloadOf } from './declaration.js'
 import type { StepContext, StepOptions, TransactionStepContext, ValueVerdict } from './operation.js'
+import { stepThatUndoes, termsOf, toUndo, type Undo, type Undoable } from './step-options.js'
 import { decodeThrown, encodeThrown } from './thrown.js'
 import { decodeValue, encodeValue, type Stored } from './values.js'
 
 const MOST_STEPS = 100
-const INPUT_DEPTH = 200
 const LONGEST_REFERENCE = 255
-const UNDO_OPTION_NAMES = ['reconcile', 'repeatable', 'transaction', 'classifyError', 'reference']
-const OPTION_NAMES = [...UNDO_OPTION_NAMES, 'input', 'undo']
 
 /** A step cannot give its value, and no later step will start. Let it pass: catching it completes nothing. */
 export class StepError extends Error {
@@ -23,26 +21,13 @@ export class StepError extends Error {
 
 type StepFunction<Client, Value> = (step: TransactionStepContext<Client>) => Value | Promise<Value>
 
-/** How to reverse a step. Its functions get the step's value. */
-interface Undo<Client> extends Omit<StepOptions, 'reconcile' | 'input'> {
-  work(undo: TransactionStepContext<Client> & { readonly value: unknown }): unknown
-  reconcile?:
-    | ((undo: { readonly id: string; readonly value: unknown }) => ReturnType<NonNullable<StepOptions['reconcile']>>)
-    | undefined
-}
-
-export type AnyStepOptions<Client, Value> = StepOptions<Value> & {
-  readonly undo?: 'unneeded' | Undo<Client> | Undo<Client>['work'] | undefined
-}
-
 /** The `step` function of one run. It checks each call, and turns the user's work and options into the engine's. */
 export class Steps<Client> {
   /** Whether the last step has an option that may settle a doubt about it. */
   maySettle = false
   hasFinishedOne = false
   private readonly names = new Set<string>()
-  /** Of each step that has given its value, and has an undo. */
-  private readonly undos = new Map<string, { readonly undo: Undo<Client>; readonly value: Uint8Array }>()
+  private readonly undos = new Map<string, Undoable<Client>>()
   private readonly undoNames = new Set<string>()
 
   constructor(
@@ -55,12 +40,12 @@ export class Steps<Client> {
   async run<Value>(
     name: string,
     work: StepFunction<Client, Value>,
-    options: AnyStepOptions<Client, Value> = {},
+    options: StepOptions<Value> & { readonly undo?: unknown } = {},
   ): Promise<Stored<Value>> {
     const [terms, undo] = this.check('Step', name, () => {
       if (typeof work !== 'function')
         throw new TypeError('its work is not a function, so it has already run, unguarded. Write step(name, () => …)')
-      return [termsOf(name, options), this.undoOf(name, options)] as const
+      return [termsOf(name, options), this.checkUndo(name, options.undo)] as const
     })
     const value = await this.execute(terms, work, options)
     if (undo) this.undos.set(name, { undo, value })
@@ -76,28 +61,18 @@ export class Steps<Client> {
 
   /** If the key has a cancel, undoes its finished steps, from the last to the first. It throws if one is not undone. */
   async undoAll(): Promise<void> {
-    const tried = new Set<string>()
-    for (let step = this.runner.nextToUndo(); step; step = this.runner.nextToUndo()) {
+    const { runner } = this
+    let last: string | undefined
+    for (let step = runner.nextToUndo(); step; step = runner.nextToUndo()) {
       const { name } = step
-      const found = this.undos.get(name)
-      if (!found)
-        throw errorIn(name, this.runner.haltAsChanged(`"${name}" must be undone, and this code gives it no undo`))
-      if (tried.has(name))
+      const undoable = this.undos.get(name)
+      if (!undoable)
+        throw errorIn(name, runner.haltAsChanged(`"${name}" must be undone, and this code gives it no undo`))
+      if (name === last)
         throw new StepError(`The undo of "${name}" says that it had no effect, so it is tried again later`)
-      tried.add(name)
-      const { work, reconcile, ...options } = found.undo
-      const value = decodeValue(found.value)
-      const terms = {
-        ...termsOf(undoNameOf(name), { ...options, reconcile } as StepOptions),
-        kind: 'undo',
-        reversal: 'unneeded',
-      } as const
-      const perform = async (context: TransactionStepContext<Client>): Promise<unknown> => {
-        const result = await work(Object.assign(context, { value }))
-        // Nothing reads an undo's value but its `reference`.
-        return options.reference && result
-      }
-      await this.execute(terms, perform, { ...options, reconcile: reconcile && (({ id }) => reconcile({ id, value })) })
+      last = name
+      const { terms, work, options } = stepThatUndoes(name, undoable)
+      await this.execute(terms, work, options)
     }
   }
 
@@ -136,19 +111,16 @@ export class Steps<Client> {
   }
 
   /** An undo is checked with its step, since it would be too late once there is something to undo. */
-  private undoOf(name: string, { undo: given }: { readonly undo?: unknown }): Undo<Client> | undefined {
-    if (given !== undefined && !this.id.definition) {
+  private checkUndo(name: string, given: unknown): Undo<Client> | undefined {
+    if (given === undefined) return undefined
+    if (!this.id.definition) {
       throw new TypeError(
         'only a defined operation can undo. Move its steps into define(), and call that, or hand over to it',
       )
     }
-    if (given === undefined || given === 'unneeded') return undefined
-    const undo = (typeof given === 'function' ? { work: given } : given) as Undo<Client>
-    if (typeof undo?.work !== 'function') throw new TypeError("undo is not a function, { work } or 'unneeded'")
-    checkOptionNames('an undo', undo, ['work', ...UNDO_OPTION_NAMES])
-    const { work: _, ...options } = undo
-    termsOf(name, options as StepOptions)
-    if (options.transaction && !this.runner.hasTransactions) throw new NoTransactionsError()
+    const undo = toUndo<Client>(given)
+    if (!undo) return undefined
+    if (undo.transaction && !this.runner.hasTransactions) throw new NoTransactionsError()
     if (this.names.has(undoNameOf(name)))
       throw new TypeError(`its undo is named "${undoNameOf(name)}", and so is an earlier step`)
     this.undoNames.add(undoNameOf(name))
@@ -235,27 +207,6 @@ class Context<Client> implements TransactionStepContext<Client> {
   get transaction(): Client {
     if (this.#client !== undefined) return this.#client
     throw new TypeError('This step has no transaction: give it the option { transaction: true }')
-  }
-}
-
-function termsOf(name: string, options: StepOptions & { readonly undo?: unknown }): EffectTerms {
-  checkOptionNames('a step', options, OPTION_NAMES)
-  const { reconcile, repeatable, classifyError, input, undo } = options
-  checkFunction('reference', options.reference)
-  checkFunction('reconcile', reconcile)
-  checkFunction('classifyError', classifyError)
-  const transactional = toFlag('transaction', options.transaction)
-  if (transactional && (reconcile || repeatable !== undefined)) {
-    throw new TypeError('a transaction is never in doubt, so it takes neither reconcile nor repeatable')
-  }
-  return {
-    name,
-    kind: 'step',
-    reversal: undo === undefined ? 'none' : undo === 'unneeded' ? undo : 'undo',
-    inputHash: input === undefined ? undefined : fingerprintOf(canonicalValue(input, INPUT_DEPTH)),
-    transactional,
-    repeatableMs: repeatable === undefined ? 0 : toMilliseconds('repeatable', repeatable),
-    hasReconciler: reconcile !== undefined,
   }
 }
 

@@ -76,6 +76,11 @@ test.each([
 
 test('the types of values are those that they have on a later run', async () => {
   const flags = ['--ignoreConfig', '--noEmit', '--strict', '--skipLibCheck', '--module', 'nodenext', '--types', 'node']
-  const tsc = ['node_modules/typescript/bin/tsc', ...flags, 'test/fixtures/typed-steps.ts']
+  const tsc = [
+    'node_modules/typescript/bin/tsc',
+    ...flags,
+    'test/fixtures/typed-steps.ts',
+    'test/fixtures/typed-operations.ts',
+  ]
   expect(await run(process.execPath, tsc, { cwd: ROOT })).toEqual({ code: 0, stdout: '', stderr: '' })
 })
