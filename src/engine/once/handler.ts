@@ -45,43 +45,45 @@ export interface WaitOptions {
   readonly meanwhile?: unknown
 }
 
-/** A step that can say how it is undone. */
+/** A step that can say how it is undone. The step and its undo each have a transaction only if they ask for one. */
 export interface DefinedStep<Client = unknown> {
   <Value>(
     name: string,
-    work: (step: TransactionStepContext<Client>) => Awaitable<Value>,
-    options: OptionsFor<Client, Value> & { readonly transaction: true },
+    work: InTransaction<Client, Value>,
+    options: UndoneInTransaction<Client, Value> & Transactional,
+  ): Promise<Stored<Value>>
+  <Value>(
+    name: string,
+    work: InTransaction<Client, Value>,
+    options: OptionsFor<Value> & Transactional,
   ): Promise<Stored<Value>>
   <Value>(
     name: string,
     work: (step: StepContext) => Awaitable<Value>,
-    options?: OptionsFor<Client, Value>,
+    options: UndoneInTransaction<Client, Value>,
+  ): Promise<Stored<Value>>
+  <Value>(
+    name: string,
+    work: (step: StepContext) => Awaitable<Value>,
+    options?: OptionsFor<Value>,
   ): Promise<Stored<Value>>
 }
 
-type OptionsFor<Client, Value> = unknown extends Value
-  ? DefinedStepOptions<Client>
-  : DefinedStepOptions<Client, NoInfer<Value>>
+type InTransaction<Client, Value> = (step: TransactionStepContext<Client>) => Awaitable<Value>
+type Transactional = { readonly transaction: true }
 
+/** The compiler checks the options once before it has looked into the work, while `Value` is still unknown. */
 // biome-ignore lint/suspicious/noExplicitAny: an undo of `unknown` would suit no step
-export interface DefinedStepOptions<Client = unknown, Value = any> extends StepOptions<Value> {
-  /** How to reverse the step after a cancel. With none, the step is a point of no return. */
-  readonly undo?:
-    | (('unneeded' | ((undo: StepContext & Undone<Value>) => unknown)) & HasNoTransaction)
-    | (UndoOptions<Value> & {
-        work(undo: StepContext & Undone<Value>): unknown
-        readonly transaction?: false | undefined
-      })
-    | (UndoOptions<Value> & {
-        work(undo: TransactionStepContext<Client> & Undone<Value>): unknown
-        readonly transaction: true
-      })
-    | undefined
+type Known<Value> = unknown extends Value ? any : NoInfer<Value>
+type OptionsFor<Value> = DefinedStepOptions<Known<Value>>
+type UndoneInTransaction<Client, Value> = StepOptions<Known<Value>> & {
+  readonly undo: UndoOptions<Known<Value>, TransactionStepContext<Client>> & Transactional
 }
 
-/** The compiler tells the forms of an undo apart only by a member that all of them have. */
-interface HasNoTransaction {
-  readonly transaction?: undefined
+// biome-ignore lint/suspicious/noExplicitAny: as above
+export interface DefinedStepOptions<Value = any> extends StepOptions<Value> {
+  /** How to reverse the step after a cancel. With none, the step is a point of no return. */
+  readonly undo?: 'unneeded' | UndoOptions<Value, StepContext>['work'] | UndoOptions<Value, StepContext> | undefined
 }
 
 interface Undone<Value> {
@@ -90,7 +92,9 @@ interface Undone<Value> {
 }
 
 /** An undo inherits none of its step's options. */
-interface UndoOptions<Value> extends Pick<StepOptions, 'repeatable' | 'classifyError' | 'reference'> {
+interface UndoOptions<Value, Context>
+  extends Pick<StepOptions, 'repeatable' | 'classifyError' | 'transaction' | 'reference'> {
+  readonly work: (undo: Context & Undone<Value>) => unknown
   readonly reconcile?:
     | ((undo: { readonly id: string } & Undone<Value>) => Awaitable<ValueVerdict | undefined>)
     | undefined
