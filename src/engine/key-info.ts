@@ -105,7 +105,8 @@ export interface StepInfo {
 }
 
 export function infoOf(record: KeyRecord): KeyInfo {
-  const { tenant, key, state, operationId, labels, claimedAt, history, attempt, doubt, payload } = record
+  const { tenant, key, state, operationId, labels, claimedAt, history, attempt, doubt } = record
+  const payload = record.payload ?? record.answer
   const pause = state === 'paused' ? history.findLast((entry) => entry.type === 'paused') : undefined
   const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
   const traces = tracesOf(record)

@@ -32,7 +32,14 @@ export interface Verdict {
 }
 
 export type Objection =
-  'not-unknown' | 'another-attempt' | 'another-step' | 'too-early' | 'contradicted' | 'had-effect' | 'no-step'
+  | 'not-unknown'
+  | 'another-attempt'
+  | 'another-step'
+  | 'too-early'
+  | 'contradicted'
+  | 'had-effect'
+  | 'no-step'
+  | 'called-off'
 
 /** What stands in the way of a verdict, if anything. */
 export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | undefined {
@@ -46,7 +53,8 @@ export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | un
   if (!doubt || (state !== 'unknown' && !step)) return 'not-unknown'
   if (doubt.attemptId !== verdict.attemptId) return 'another-attempt'
   if (step?.name !== verdict.step) return 'another-step'
-  if (verdict.outcome === 'executed') return undefined
+  // A stored cancel beats completion, and some of the steps may be undone already.
+  if (verdict.outcome === 'executed') return record.cancel && !step ? 'called-off' : undefined
   if (step?.hadEffect) return 'had-effect'
   // The steps of such a key keep their ids, so only one that is in doubt can get a new one.
   if (verdict.newId && !step && (record.input || stepsOf(record).length > 0)) return 'no-step'

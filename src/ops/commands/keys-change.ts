@@ -1,5 +1,5 @@
 /**
- * The `keys` commands that change keys: `resolve`, `free`, `mark-taken`, `mark-handled`, `erase` and `erase-tenant`.
+ * The `keys` commands that change keys: `resolve`, `cancel`, `free`, `mark-taken`, `mark-handled`, `erase` and `erase-tenant`.
  */
 
 import { messageOf } from '../../engine/events.js'
@@ -8,11 +8,12 @@ import { toMilliseconds } from '../../engine/options.js'
 import { nameOf } from '../../engine/storage/store.js'
 import { freeingAction, markingAction, type Ruling, verdictAction } from '../console/actions.js'
 import { iso, resultLine } from '../console/present.js'
-import { failureWarning, type Spelling, settleKey, whatFollows } from '../console/settle.js'
+import { failureWarning, type Spelling, settleKey, whatFollows, whatFollowsCancel } from '../console/settle.js'
 import { checkSignature } from '../keys/changes.js'
-import { type KeyFilter, type Keys, pagesOf, type TenantErasure } from '../keys/keys.js'
+import { type KeyFilter, type Keys, type KeyVerdict, pagesOf, type TenantErasure } from '../keys/keys.js'
 import { toTime } from '../keys/listing.js'
 import { inParallel } from '../keys/parallel.js'
+import { asksForNewId } from '../keys/verdict.js'
 import { type Entry, runBatch } from './keys-batch.js'
 import { FILE_SPELLING, readForgottenKeys, readVerdicts } from './keys-file.js'
 import {
@@ -55,7 +56,7 @@ async function resolveOne(keys: Keys, flags: Flags, key: string): Promise<void> 
   if (warning) console.error(warning)
   if (warning && !dryRun) await confirm('Store it all the same? It cannot be undone.', flags.yes)
   const change = await settleKey(keys, id, verdict, options, SPELLING)
-  reportChange(change, flags, (settled) => whatFollows(settled, verdict.outcome, step))
+  reportChange(change, flags, (settled) => whatFollows(settled, verdict.outcome, step), verdict)
   const result = dryRun && !flags.json && (await resultLine(verdict))
   if (result) console.log(printable(`The result: ${result}`))
 }
@@ -91,8 +92,10 @@ async function verdictsFromFile(keys: Keys, flags: Flags, file: string): Promise
   const askedAt = Date.now()
   const storeIsAheadMs = (await keys.now()) - askedAt
   const givenAt = savedAt === undefined ? undefined : savedAt + storeIsAheadMs + FILE_TIME_SLACK_MS
+  const withFlag = (verdict: KeyVerdict): KeyVerdict =>
+    flags.newId && verdict.outcome === 'not-executed' ? { ...verdict, newId: true } : verdict
   return rows.map(({ item, place, mayBeMangled }) => ({
-    ...entryFor(keys, { ...item, givenAt }, flags, FILE_SPELLING),
+    ...entryFor(keys, { ...item, verdict: withFlag(item.verdict), givenAt }, flags, FILE_SPELLING),
     place,
     mayBeMangled,
   }))
@@ -102,7 +105,16 @@ function entryFor(keys: Keys, ruling: Ruling, flags: Flags, spelling: Spelling):
   const { verdict } = ruling
   const action = verdictAction(keys, ruling, { ...signatureOf(flags), force: flags.force === true }, spelling)
   const status = 'response' in verdict ? ` with status ${verdict.response.status}` : ''
-  return { action, verdict, effect: `settled as ${verdict.outcome.replace('-', ' ')}${status}` }
+  const id = asksForNewId(verdict) ? ', with a new id' : ''
+  return { action, verdict, effect: `settled as ${verdict.outcome.replace('-', ' ')}${status}${id}` }
+}
+
+export async function cancel(keys: Keys, flags: Flags, key = ''): Promise<void> {
+  if (!flags.undo && !flags.noUndo) {
+    throw new Error('Choose --undo, to undo the finished steps, or --no-undo, if it was put right by hand')
+  }
+  const options = { ...signatureOf(flags), undo: !flags.noUndo, dryRun: flags.dryRun }
+  reportChange(await keys.cancel(await idOf(keys, flags, key), options, '--no-undo'), flags, whatFollowsCancel)
 }
 
 /** On some stores, the look for a tenant's keys reads many of the others'. */

@@ -2,7 +2,7 @@
 import { messageOf } from '../../engine/events.js'
 import { isStorableName, type KeyId, nameOf } from '../../engine/storage/store.js'
 import type { Ruling } from '../console/actions.js'
-import type { KeyJson } from '../console/present.js'
+import { idInDoubt, type KeyJson } from '../console/present.js'
 import type { Spelling } from '../console/settle.js'
 import { typedResponse, typedValue } from '../console/settle.js'
 import type { KeyVerdict } from '../keys/keys.js'
@@ -28,6 +28,7 @@ export const FILE_SPELLING: Spelling = {
   value: 'its value as the body',
   response: 'a status and a body',
   force: 'add --force',
+  noUndo: '"keys cancel --no-undo"',
 }
 
 export const KEEP_AS_TEXT = "Start again from the original, with the column formatted as text or a ' before each value"
@@ -122,7 +123,10 @@ function verdictIn(row: SheetRow): KeyVerdict | undefined {
   const status = textIn(row.cell('status'))
   // A body is never escaped, and its own JSON may have `\u` in it.
   const body = Buffer.from(SCIENTIFIC.test(row.cell('body')) ? textAt(row, 'body') : row.cell('body').replace(/^'/, ''))
+  const newId = newIdIn(row.cell('newid'))
   if (outcome === 'executed') {
+    if (newId)
+      throw new RangeError('The row asks for a new id, and its outcome is "executed": correct one or the other')
     if (!status && body.length === 0) {
       throw new RangeError('"executed" needs the status and the body that retries get, or a value as the body')
     }
@@ -135,7 +139,13 @@ function verdictIn(row: SheetRow): KeyVerdict | undefined {
   if (status || body.length > 0) {
     throw new RangeError('The row has a status or a body, and its outcome is not "executed": correct one or the other')
   }
-  return outcome === 'notexecuted' ? { outcome: 'not-executed' } : undefined
+  return outcome === 'notexecuted' ? { outcome: 'not-executed', ...(newId && { newId }) } : undefined
+}
+
+function newIdIn(cell: string): boolean {
+  if (/^(yes|true|1)$/i.test(textIn(cell))) return true
+  if (/^(no|false|0)?$/i.test(textIn(cell))) return false
+  throw new RangeError(`The newId is ${JSON.stringify(cell)}: write yes or no, or leave it blank`)
 }
 
 function statusIn(text: string): number {
@@ -155,8 +165,7 @@ const WORKSHEET: Record<string, (key: KeyJson) => string | null | undefined> = {
   attemptId: (key) => key.attemptId,
   // A key that ran in observe mode gets no id: the provider never got it, and would deny a payment that it made.
   // Nor does a key with steps, unless one is in doubt: its providers got only the steps' ids.
-  providerId: ({ observed, steps, operationId }) =>
-    steps.find(({ state }) => state === 'in-doubt')?.id ?? (observed || steps.length > 0 ? '' : operationId),
+  providerId: (key) => idInDoubt(key) ?? (key.observed || key.steps.length > 0 ? '' : key.operationId),
   request: (key) => key.request ?? key.route,
   cause: (key) => key.cause,
   claimedAt: (key) => key.claimedAt,

@@ -18,6 +18,8 @@ interface FilterFlags {
   readonly tenant?: string
   readonly cause?: string[]
   readonly route?: string
+  readonly definition?: string
+  readonly version?: string
   readonly label?: string[]
   readonly since?: string
   readonly until?: string
@@ -35,14 +37,28 @@ export interface Flags extends FilterFlags, VerdictFlags {
   readonly dryRun?: true
   readonly yes?: true
   readonly retention?: string
+  readonly undo?: true
+  readonly noUndo?: true
 }
 
-const FILTERS = ['cause', 'route', 'label', 'since', 'until', 'olderThan', 'newerThan'] as const
+const FILTERS = [
+  'cause',
+  'route',
+  'definition',
+  'version',
+  'label',
+  'since',
+  'until',
+  'olderThan',
+  'newerThan',
+] as const
 
 export function addFilterOptions(command: Command): Command {
   return command
     .option('--cause <cause>', "held for this cause, as in timeout or 'status-5*' (repeatable)", collect)
     .option('--route <route>', "sent to this route or path, as in 'POST /v1/orders/*/pay'")
+    .option('--definition <name>', 'of the defined operation with this name')
+    .option('--version <n>', 'begun under this version of its defined operation')
     .option('--label <name=value>', 'with this label (repeatable)', collect)
     .option('--since <time>', 'first claimed then or later, as in 2026-03-01T14:05Z')
     .option('--until <time>', 'first claimed before then')
@@ -56,11 +72,13 @@ export function filterOf(flags: FilterFlags): KeyFilter {
     [flags[name]].flat().some((text) => text?.trim() === ''),
   )
   if (blank) throw new Error(`${flagFor(blank)} is blank: give it a value, or leave it out`)
-  const { tenant, route, since, until, olderThan, newerThan, label = [] } = flags
+  const { tenant, route, definition, version, since, until, olderThan, newerThan, label = [] } = flags
   if (label.some((pair) => !pair.includes('='))) throw new Error('--label needs a value: write name=value')
   return {
     tenant,
     route,
+    definition,
+    version: version === undefined ? undefined : wholeNumber('--version', version, 1, Number.MAX_SAFE_INTEGER),
     cause: flags.cause?.join(','),
     labels: Object.fromEntries(label.map((pair) => pair.split(/=(.*)/s, 2))),
     since: since && toTime('--since', since),
@@ -108,8 +126,13 @@ export async function idOf(keys: Keys, { tenant }: Flags, key: string): Promise<
   )
 }
 
-export function reportChange(change: KeyChange, { json, dryRun }: Flags, follows: (key: KeyInfo) => string): void {
-  if (!change.done) throw new Error(refusalText(change, SPELLING))
+export function reportChange(
+  change: KeyChange,
+  { json, dryRun }: Flags,
+  follows: (key: KeyInfo) => string,
+  verdict?: KeyVerdict,
+): void {
+  if (!change.done) throw new Error(refusalText(change, SPELLING, verdict))
   const preface = dryRun ? 'Nothing was changed. Without --dry-run: ' : ''
   console.log(json ? printableJson(keyJson(change.key), 2) : printable(preface + follows(change.key)))
 }
@@ -128,6 +151,7 @@ interface VerdictFlags {
   readonly executed?: true
   readonly notExecuted?: true
   readonly force?: true
+  readonly newId?: true
   readonly valueFile?: string
   readonly status?: string
   readonly bodyFile?: string
@@ -142,6 +166,7 @@ export const SPELLING: Spelling = {
   value: '--value-file FILE',
   response: '--status N --body-file FILE',
   force: 'add --force',
+  noUndo: '"keys cancel --no-undo"',
 }
 
 export function addVerdictOptions(command: Command): void {
@@ -164,10 +189,16 @@ export function addVerdictOptions(command: Command): void {
       ]),
     )
     .option('--force', 'accept --not-executed before the grace period ends')
+    .addOption(
+      new Option('--new-id', 'with --not-executed: the next run gets a new id; never in the grace period').conflicts(
+        'executed',
+      ),
+    )
 }
 
-export function verdictOf({ executed, notExecuted, valueFile, status, bodyFile, header }: VerdictFlags): KeyVerdict {
-  if (notExecuted) return { outcome: 'not-executed' }
+export function verdictOf(flags: VerdictFlags): KeyVerdict {
+  const { executed, notExecuted, newId, valueFile, status, bodyFile, header } = flags
+  if (notExecuted) return { outcome: 'not-executed', newId }
   if (executed && valueFile) return { outcome: 'executed', json: typedValue(readFileSync(valueFile)) }
   if (!executed || !status || !bodyFile) {
     throw new Error(

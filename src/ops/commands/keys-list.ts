@@ -1,11 +1,11 @@
-/** `keys list` and `keys show`. */
+/** `keys list`. */
 
 import { once } from 'node:events'
 import type { ErrorKind } from '../../model/record.js'
-import { type KeyDetail, type KeyJson, keyDetail, keyJson, type ResponseJson } from '../console/present.js'
+import { idInDoubt, type KeyJson, keyJson } from '../console/present.js'
 import { type KeyFilter, type Keys, pagesOf } from '../keys/keys.js'
 import { worksheetOf } from './keys-file.js'
-import { type Flags, filterOf, find, reportUnreadable } from './keys-flags.js'
+import { type Flags, filterOf, reportUnreadable } from './keys-flags.js'
 import { wholeNumber } from './options.js'
 import { printable, printableJson, table } from './terminal.js'
 
@@ -36,20 +36,10 @@ export async function list(keys: Keys, flags: ListFlags): Promise<void> {
 
   if (json) await write(count === 0 ? '[]\n' : '\n]\n')
   else if (csv || worksheet) for (const line of (csv ? keysCsv : worksheetOf)(found)) await write(line)
-  else console.log(count === 0 ? 'No keys match.' : keysTable(found))
+  else console.log(count === 0 ? 'No keys match.' : keysTable(found, contradicted))
+  if (count === 0 && operationId !== undefined && !/^[\da-f-]{32,}$/i.test(operationId.trim()))
+    console.error("--operation takes an id. For a defined operation's keys, write --definition NAME.")
   if (after !== undefined) console.error(`There may be more. Add: --after ${after}`)
-}
-
-export async function show(keys: Keys, { tenant, json }: Flags, name = ''): Promise<void> {
-  const found = await find(keys, name, tenant)
-  const [key, other] = found
-  if (!key) throw new Error(`There is no key ${name}${tenant ? ` for tenant ${tenant}` : ''}. It may have expired.`)
-  if (other)
-    throw new Error(
-      `Several tenants have this key. Add --tenant with one of: ${found.map((one) => one.tenant).join(', ')}`,
-    )
-  const detail = await keyDetail(keys, key)
-  console.log(json ? printableJson(detail, 2) : keyText(detail))
 }
 
 async function write(text: string): Promise<void> {
@@ -57,7 +47,7 @@ async function write(text: string): Promise<void> {
 }
 
 /** The columns of the CSV, and the first lines of `show`. */
-const FACTS: readonly (readonly [name: string, read: (key: KeyJson) => string | null | undefined])[] = [
+export const FACTS: readonly (readonly [name: string, read: (key: KeyJson) => string | null | undefined])[] = [
   ['tenant', (key) => key.tenant],
   ['key', (key) => key.key],
   ['state', (key) => key.state],
@@ -71,77 +61,40 @@ const FACTS: readonly (readonly [name: string, read: (key: KeyJson) => string | 
   ['errorName', (key) => key.error?.name],
   ['errorCode', (key) => key.error?.code],
   ['stepInDoubt', (key) => key.stepInDoubt],
-  ['stepInDoubtId', (key) => key.steps.find(({ state }) => state === 'in-doubt')?.id],
+  ['stepInDoubtId', idInDoubt],
   ['resumesAt', (key) => key.resumesAt],
+  ['definition', (key) => key.definition?.name],
+  ['version', (key) => key.definition?.version.toString()],
+  ['waitsAt', (key) => (key.state === 'waiting' ? key.steps.at(-1)?.name : undefined)],
+  ['contradictions', contradictionsLine],
 ]
 
-const errorLine = ({ name, code }: ErrorKind): string => (code ? `${name} ${code}` : name)
+export const errorLine = ({ name, code }: ErrorKind): string => (code ? `${name} ${code}` : name)
+
+function contradictionsLine({ contradictions }: KeyJson): string {
+  return contradictions.map(({ text }) => text).join(' ')
+}
 
 const labelsLine = ({ labels }: KeyJson): string =>
   Object.entries(labels)
     .map(([name, value]) => `${name}=${value}`)
     .join(' ')
 
-function keysTable(keys: readonly KeyJson[]): string {
+function keysTable(keys: readonly KeyJson[], withContradictions = false): string {
   const rows = keys.map((key) => [
     key.claimedAt,
     key.state,
     key.tenant,
     key.key,
-    key.request ?? '-',
+    key.request ?? (key.definition ? `${key.definition.name} v${key.definition.version}` : '-'),
     key.cause ?? '-',
     key.error ? errorLine(key.error) : '-',
     key.stepInDoubt ?? '-',
     labelsLine(key),
+    withContradictions ? contradictionsLine(key) : '',
   ])
-  return table([['CLAIMED', 'STATE', 'TENANT', 'KEY', 'REQUEST', 'CAUSE', 'ERROR', 'IN DOUBT', 'LABELS'], ...rows])
-}
-
-export function keyText(key: KeyDetail): string {
-  const facts = [
-    ...FACTS.map(([name, read]) => [name, read(key) ?? '']),
-    ['resumedBy', (key.state === 'paused' && key.resumedBy) || ''],
-    ['graceEndsAt', key.graceEndsAt ?? ''],
-    ...Object.entries(key.labels).map(([name, value]) => [`label ${name}`, value]),
-    ...key.history.map(({ at, type, attemptId: _attempt, ...details }) => [
-      'history',
-      `${at} ${type} ${JSON.stringify(details)}`,
-    ]),
-    ['response', responseLine(key.response)],
-  ]
-  const parts = [table(facts.filter(([, value]) => value)), key.steps.length > 0 && stepsTable(key), adviceOn(key)]
-  return parts.filter(Boolean).join('\n\n')
-}
-
-function responseLine(response: ResponseJson): string {
-  if (!response) return 'none stored'
-  return 'error' in response
-    ? response.error
-    : `${response.status} ${response.text?.slice(0, 2000) ?? '(binary: --json has its bytes)'}`
-}
-
-function stepsTable({ steps }: KeyDetail): string {
-  const rows = steps.map(({ name, state, id, startedAt, value, error }) => {
-    const returned = value && ('error' in value ? `(hidden: ${value.error})` : value.text)
-    return [name, state, id, startedAt, returned ?? (error ? `(threw ${errorLine(error)})` : '-')]
-  })
-  return table([['STEP', 'STATE', 'ID', 'STARTED', 'VALUE'], ...rows])
-}
-
-/** For the keys on which the usual advice, to ask the provider about the operation id, would be wrong. */
-function adviceOn({ verdictOn, cause, steps, observed, hadEffect }: KeyJson): string | undefined {
-  if (verdictOn === 'step' && hadEffect)
-    return 'The step had its effect, but its value was not stored. An "executed" verdict gives it one.'
-  if (verdictOn === 'step') return "Ask the provider about the id of the step in doubt, not about the operation's."
-  if (verdictOn === 'result')
-    return 'It was executed, but its result was not stored. An "executed" verdict gives it one.'
-  if (verdictOn === 'key' && observed)
-    return 'It ran in observe mode, so the provider may never have got the operation id. Ask by its labels and its times.'
-  if (cause === 'keeps-failing') return 'Nothing is in doubt. Mend the error, then try again with --not-executed.'
-  if (cause === 'steps-changed') return 'The code does not match these steps. Roll it back, and the key can resume.'
-  if (verdictOn === 'key' && steps.length > 0)
-    return "Ask the providers about the steps' ids, not about the operation's."
-  return undefined
+  const heading = ['CLAIMED', 'STATE', 'TENANT', 'KEY', 'REQUEST', 'CAUSE', 'ERROR', 'IN DOUBT', 'LABELS']
+  return table([[...heading, withContradictions ? 'CONTRADICTIONS' : ''], ...rows])
 }
 
 /** Each label has a column of its own. */
@@ -149,7 +102,8 @@ function* keysCsv(keys: readonly KeyJson[]): Generator<string> {
   const names = [...new Set(keys.flatMap(({ labels }) => Object.keys(labels)))].sort()
   const line = (cells: readonly string[]): string => `${cells.map(cellOf).join(',')}\r\n`
   // Without a BOM, Excel misreads accents.
-  if (keys.some((key) => /\P{ASCII}/u.test(key.tenant + key.key + key.stepInDoubt + labelsLine(key)))) yield '\ufeff'
+  const textOf = (key: KeyJson): string => FACTS.map(([, read]) => read(key)).join() + labelsLine(key)
+  if (keys.some((key) => /\P{ASCII}/u.test(textOf(key)))) yield '\ufeff'
   yield line([...FACTS.map(([name]) => name), ...names.map((name) => `label.${name}`)])
   for (const key of keys) {
     yield line([

@@ -5,16 +5,17 @@ import { STATES } from '../../model/record.js'
 import { openStore } from '../../stores/open.js'
 import { createKeys, type Keys, pagesOf } from '../keys/keys.js'
 import { inParallel } from '../keys/parallel.js'
-import { erase, eraseTenant, free, markHandled, markTaken, resolve } from './keys-change.js'
+import { cancel, erase, eraseTenant, free, markHandled, markTaken, resolve } from './keys-change.js'
 import { addFilterOptions, addVerdictOptions, type Flags, reportUnreadable } from './keys-flags.js'
-import { list, show } from './keys-list.js'
+import { list } from './keys-list.js'
+import { show } from './keys-show.js'
 import { secretsFromEnvironment, storeOption } from './options.js'
 import { printable } from './terminal.js'
 
 type Run = (keys: Keys, flags: Flags, argument: string | undefined) => Promise<void>
 
 export function addKeys(program: Command): void {
-  const group = program.command('keys').description('list, show, settle and erase keys')
+  const group = program.command('keys').description('list, show, settle, cancel and erase keys')
   const onStore = (usage: string, description: string, run: Run): Command =>
     group
       .command(usage)
@@ -31,13 +32,16 @@ export function addKeys(program: Command): void {
   const command = (usage: string, description: string, run: Run): Command =>
     onStore(usage, description, run).option('--tenant <name>', 'whose key it is')
 
-  addFilterOptions(command('list', 'list keys; running, unknown and paused ones come oldest first', list))
+  addFilterOptions(command('list', 'list keys; open ones come oldest first', list))
     .addOption(
-      new Option('--state <state>', 'only these; open is running, unknown and paused').choices([...STATES, 'open']),
+      new Option('--state <state>', 'only these; open is running, unknown, paused and waiting').choices([
+        ...STATES,
+        'open',
+      ]),
     )
     .option('--key <key>', 'this key, under any tenant')
     .option('--operation <id>', 'with this operation id')
-    .option('--contradicted', 'whose work may have run twice, and that nobody has marked as handled')
+    .option('--contradicted', 'that may have run twice or missed a signal, and that nobody has marked as handled')
     .option('--search <text>', "with this text in the key, tenant, operation id, a step's id or a label")
     .option('--limit <n>', 'default 100 for the table, and all for JSON and CSV')
     .option('--after <cursor>', 'go on from an earlier page')
@@ -49,13 +53,25 @@ export function addKeys(program: Command): void {
         'csv',
       ]),
     )
-  command('show <key>', 'show a key, its steps, its history and its response', show).option('--json', 'print JSON')
+  command('show <key>', 'show a key, its steps, its signals, its history and its response', show).option(
+    '--json',
+    'print JSON',
+  )
 
   const resolving = command('resolve [key]', 'settle an unknown key or step, or many by a filter or a file', resolve)
   addVerdictOptions(resolving)
   addFilterOptions(forMany(signed(resolving)))
     .option('--all', 'every unknown key')
     .option('--from-csv <file>', 'a file with the columns tenant, key, outcome, status and body')
+  signed(command('cancel <key>', 'call a key off, so that it never runs again', cancel))
+    .option('--undo', 'undo its finished steps')
+    // As the negation of --undo, the later of the two would win.
+    .addOption(
+      Object.assign(new Option('--no-undo', 'undo nothing: it was put right by hand'), { negate: false }).conflicts(
+        'undo',
+      ),
+    )
+    .option('--dry-run', 'show what would happen, and change nothing')
   addFilterOptions(
     forMany(signed(command('free [key]', 'force free a key that a stray 4xx completed, or many by a filter', free))),
   ).option('--status <n>', 'the 4xx that completed it; a filter needs this')

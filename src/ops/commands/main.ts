@@ -15,6 +15,8 @@ const { version } = createRequire(import.meta.url)('../../../package.json')
 const program = new Command('unavez')
   .description('The idempotency layer for APIs that move money')
   .version(version)
+  // After a command, --version is that command's own.
+  .enablePositionalOptions()
   .showHelpAfterError('Add --help to see the options.')
   .hook('preAction', (_program, command) => requireStore(command))
 

@@ -11,6 +11,7 @@ import type { HistoryEntry } from '../../model/record.js'
 import type { MarkOptions } from '../keys/changes.js'
 import { NOT_FOUND } from '../keys/changes.js'
 import type { KeyChange, Keys, KeyVerdict, Signature } from '../keys/keys.js'
+import { asksForNewId } from '../keys/verdict.js'
 import { iso } from './present.js'
 import { latestAct, refusalText, type Spelling, settleSeen } from './settle.js'
 
@@ -82,6 +83,9 @@ export function verdictAction(
   async function apply(found: KeyInfo | undefined, dryRun: boolean): Promise<Result> {
     if (!found) return resultOf(NOT_FOUND, spelling)
     if (agrees(found, ruling)) {
+      if (asksForNewId(verdict) && !gotNewId(found, step)) {
+        return refused('not-unknown', 'This is settled already, and keeps the id that it had.', found)
+      }
       if (step !== undefined || (await hasResult(keys, found, verdict))) return ALREADY
       return refused('not-unknown', 'This key is completed with another result, which it keeps.', found)
     }
@@ -92,7 +96,8 @@ export function verdictAction(
     if (!change.done && change.refusal === 'contradicted') {
       return resultOf(change, { ...spelling, force: 'force the verdict on this key alone' })
     }
-    if (change.done || change.refusal !== 'too-early' || !force) return resultOf(change, spelling)
+    const mayForce = force && !asksForNewId(verdict)
+    if (change.done || change.refusal !== 'too-early' || !mayForce) return resultOf(change, spelling, verdict)
     const forced = await settleSeen(keys, found, verdict, { ...options, force }, spelling)
     return { ...resultOf(forced, spelling), forced: true }
   }
@@ -140,9 +145,14 @@ function agrees(found: KeyInfo, { verdict: { outcome }, step, attemptId }: Rulin
   return isRuled && found.state !== 'unknown' && !isContradictedLast(found)
 }
 
+function gotNewId({ history }: KeyInfo, step: string | undefined): boolean {
+  const latest = history.findLast((entry) => entry.type === 'verdict' && entry.step === step)
+  return latest !== undefined && 'newId' in latest
+}
+
 /** Whether the key stores no other result than the verdict gives. */
 async function hasResult(keys: Keys, found: KeyInfo, verdict: KeyVerdict): Promise<boolean> {
-  const stored = verdict.outcome === 'executed' ? await keys.response(found) : undefined
+  const stored = verdict.outcome === 'executed' ? await keys.result(found) : undefined
   if (!stored) return true
   if ('json' in verdict) return Buffer.from(verdict.json).equals(stored.body)
   if (!('response' in verdict)) return false
@@ -186,8 +196,8 @@ function storyOf(key: KeyInfo | undefined): string {
   return [state, operationId, attempt?.id, stepInDoubt, history.length, history.at(-1)?.at].join(' ')
 }
 
-function resultOf(change: KeyChange, spelling: Spelling): Result {
-  return change.done ? { result: 'done' } : refused(change.refusal, refusalText(change, spelling))
+function resultOf(change: KeyChange, spelling: Spelling, verdict?: KeyVerdict): Result {
+  return change.done ? { result: 'done' } : refused(change.refusal, refusalText(change, spelling, verdict))
 }
 
 function refused(code: string, text: string, key?: KeyInfo): Result {

@@ -26,6 +26,8 @@ const KEY_ID = z.strictObject({ tenant: storableName, key: storableName })
 const KEY_FILTER = KEY_ID.partial().extend({
   state: z.enum([...STATES, 'open']).optional(),
   label: z.string().includes('=').optional(),
+  definition: text,
+  version: z.coerce.number().int().min(1).optional(),
   search: text,
   exact: text,
   operationId: text,
@@ -44,9 +46,14 @@ const REPORT_FILTER = z.strictObject({ days: z.coerce.number().optional(), tenan
 
 const CHANGE = KEY_ID.extend({ ...signature, revision: z.number().optional() })
 
+const CANCEL = CHANGE.extend({
+  undo: z.boolean('write true to undo the finished steps, or false if it was put right by hand'),
+  dryRun: z.boolean().optional(),
+})
+
 const MARKING = KEY_ID.extend({ ...signature, retention: text })
 
-const notExecuted = { outcome: z.literal('not-executed'), force: z.boolean().optional() }
+const notExecuted = { outcome: z.literal('not-executed'), force: z.boolean().optional(), newId: z.boolean().optional() }
 const executed = {
   outcome: z.literal('executed'),
   response: z
@@ -73,7 +80,7 @@ const MANY_VERDICTS = z.discriminatedUnion('outcome', [
 ])
 
 function verdictOf(given: z.infer<typeof VERDICT | typeof MANY_VERDICTS>): KeyVerdict {
-  if (given.outcome === 'not-executed') return { outcome: 'not-executed' }
+  if (given.outcome === 'not-executed') return { outcome: 'not-executed', newId: given.newId }
   const { outcome, response, value } = given
   if (value !== undefined && !response) return { outcome, json: typedValue(Buffer.from(value)) }
   if (value !== undefined || !response) {
@@ -95,6 +102,7 @@ const SPELLING: Spelling = {
   value: '"value"',
   response: '"response"',
   force: 'force the verdict',
+  noUndo: 'a cancel that undoes nothing',
 }
 
 export const problem = (status: number, code: string, message: string): Reply => [status, { code, message }]
@@ -153,10 +161,15 @@ async function route(
     case 'POST /api/resolve': {
       const given = VERDICT.parse(await json(req))
       const options = { ...given, ...caller.sign(given), step: given.step ?? undefined }
-      return changed(await settleKey(keys, given, verdictOf(given), options, SPELLING))
+      const verdict = verdictOf(given)
+      return changed(await settleKey(keys, given, verdict, options, SPELLING), verdict)
     }
     case 'POST /api/resolve-many':
       return [200, { results: await resolveMany(keys, caller, await json(req)) }]
+    case 'POST /api/cancel': {
+      const given = CANCEL.parse(await json(req))
+      return changed(await keys.cancel(given, { ...given, ...caller.sign(given) }, SPELLING.noUndo))
+    }
     case 'POST /api/free': {
       const given = CHANGE.parse(await json(req))
       return changed(await keys.free(given, { ...given, ...caller.sign(given) }))
@@ -195,9 +208,9 @@ function resolveMany(keys: Keys, caller: Caller, body: unknown): Promise<object[
   })
 }
 
-function changed(change: KeyChange): Reply {
+function changed(change: KeyChange, verdict?: KeyVerdict): Reply {
   if (change.done) return [200, keyJson(change.key)]
-  const message = refusalText(change, SPELLING)
+  const message = refusalText(change, SPELLING, verdict)
   if (change.refusal === 'not-found') return problem(404, change.refusal, message)
   return [409, { code: change.refusal, message, key: keyJson(change.key) }]
 }

@@ -4,11 +4,13 @@ import { messageOf } from '../../engine/events.js'
 import type { KeyInfo, StepInfo } from '../../engine/key-info.js'
 import { textOf } from '../../fingerprint/json-text.js'
 import { type ResponseHeaders, toResponse } from '../../http/response.js'
-import type { ErrorKind, HistoryEntry } from '../../model/record.js'
-import { hasUnhandledContradiction } from '../../model/record.js'
+import type { Cancel, Definition, ErrorKind, HistoryEntry, ItemCounts, SignalProblem } from '../../model/record.js'
+import { hasUnhandledContradiction, isOpen } from '../../model/record.js'
+import type { Opener } from '../keys/contents.js'
 import type { Keys, KeyVerdict } from '../keys/keys.js'
 import { hasTags, jsonOfValue } from '../keys/verdict.js'
 import { bodyText } from './body-text.js'
+import { contradictionText, unhandledIn } from './contradictions.js'
 import { type Resumer, resumerOf } from './summary.js'
 
 const LONGEST_VALUE_TEXT = 2000
@@ -17,8 +19,15 @@ const LONGEST_BODY_TEXT = 20_000
 type Dated<Entry> = Entry extends unknown ? Omit<Entry, 'at'> & { readonly at: string } : never
 
 export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'operationId' | 'labels' | 'stored'> {
-  /** A late result went against a verdict or a rejection, so the work may have run twice. */
+  /** The work may have run twice, or a signal has reached no wait, and nobody has handled that. */
   readonly contradicted: boolean
+  /** Those that nobody has handled. With `problem`, `step` names a signal. */
+  readonly contradictions: readonly {
+    readonly at: string
+    readonly step: string | null
+    readonly problem: SignalProblem | null
+    readonly text: string
+  }[]
   readonly markedTaken: boolean
   /** The work, or its step in doubt, is known to have had its effect, so nobody can free it. */
   readonly hadEffect: boolean
@@ -36,9 +45,16 @@ export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'ope
   readonly claimedAt: string
   readonly unknownSince: string | null
   readonly graceEndsAt: string | null
-  /** Null while the key is open. */
+  /** Null while the key does not expire. */
   readonly expiresAt: string | null
   readonly steps: readonly StepJson[]
+  readonly earlierRuns: readonly { readonly operationId: string; readonly steps: readonly StepJson[] }[]
+  readonly definition: Definition | null
+  readonly signals: readonly SignalJson[]
+  /** On an open key, its steps are being undone. */
+  readonly cancel: Cancel | null
+  /** The keys of the batches that wait for this one. */
+  readonly batches: readonly string[]
   readonly stepInDoubt: string | null
   /** What a verdict on this key would settle. `result`: it was executed, and its response or value is missing. */
   readonly verdictOn: 'step' | 'key' | 'result' | null
@@ -48,10 +64,16 @@ export interface KeyJson extends Pick<KeyInfo, 'tenant' | 'key' | 'state' | 'ope
   readonly history: readonly Dated<HistoryEntry>[]
 }
 
-export interface StepJson extends Pick<StepInfo, 'name' | 'id' | 'state'> {
+export interface StepJson extends Pick<StepInfo, 'name' | 'id' | 'formerIds' | 'kind' | 'state'> {
   readonly startedAt: string
+  readonly endedAt: string | null
+  readonly wakesAt: string | null
+  readonly reference: string | null
+  readonly counts: ItemCounts | null
   readonly error: ErrorKind | null
 }
+
+type SignalJson = Dated<KeyInfo['signals'][number]>
 
 /** `json` is whole, and is what a verdict would take. `text` is for people, and may be cut. */
 type ValueJson = { readonly json: string; readonly text: string } | { readonly error: string } | null
@@ -59,6 +81,10 @@ type ValueJson = { readonly json: string; readonly text: string } | { readonly e
 /** A key with all that it stores, but for a defined operation's input. */
 export interface KeyDetail extends KeyJson {
   readonly steps: readonly (StepJson & { readonly value: ValueJson })[]
+  /** A signal has its value here until a wait takes it. */
+  readonly signals: readonly (SignalJson & { readonly value: ValueJson })[]
+  /** What a defined operation returned. */
+  readonly value: ValueJson
   readonly response: ResponseJson
 }
 
@@ -76,6 +102,8 @@ export type ResponseJson =
 
 export const iso = (time: number): string => new Date(time).toISOString()
 
+const isoOrNull = (time: number | undefined): string | null => (time === undefined ? null : iso(time))
+
 export function keyJson(info: KeyInfo): KeyJson {
   const { tenant, key, state, operationId, labels, stored, attempt } = info
   return {
@@ -85,6 +113,12 @@ export function keyJson(info: KeyInfo): KeyJson {
     operationId,
     labels,
     contradicted: hasUnhandledContradiction(info),
+    contradictions: unhandledIn(info.history).map((entry) => ({
+      at: iso(entry.at),
+      step: entry.step ?? null,
+      problem: entry.problem ?? null,
+      text: contradictionText(entry),
+    })),
     markedTaken: info.markedTaken,
     hadEffect: info.hadEffect,
     observed: attempt?.wasObserved ?? false,
@@ -97,17 +131,33 @@ export function keyJson(info: KeyInfo): KeyJson {
     request: info.request ?? null,
     attemptId: attempt?.id ?? null,
     claimedAt: iso(info.claimedAt),
-    unknownSince: info.unknownSince === undefined ? null : iso(info.unknownSince),
+    unknownSince: isoOrNull(info.unknownSince),
     graceEndsAt: attempt ? iso(attempt.graceEndsAt) : null,
     expiresAt: info.expiresAt === Infinity ? null : iso(info.expiresAt),
     stored,
-    steps: info.steps.map((step) => ({ ...step, startedAt: iso(step.startedAt), error: step.error ?? null })),
+    steps: info.steps.map(stepJson),
+    earlierRuns: info.earlierRuns.map((run) => ({ ...run, steps: run.steps.map(stepJson) })),
+    definition: info.definition ?? null,
+    signals: info.signals.map((signal) => ({ ...signal, at: iso(signal.at) })),
+    cancel: info.cancel ?? null,
+    batches: info.batches,
     stepInDoubt: info.stepInDoubt ?? null,
     verdictOn: verdictOn(info),
-    resumedBy: state === 'completed' || state === 'released' ? null : resumerOf(info),
-    resumesAt: info.resumesAt === undefined ? null : iso(info.resumesAt),
+    resumedBy: isOpen(info) ? resumerOf(info) : null,
+    resumesAt: isoOrNull(info.resumesAt),
     history: info.history.map((entry) => ({ ...entry, at: iso(entry.at) })),
   }
+}
+
+function stepJson(step: StepInfo): StepJson {
+  const { reference = null, counts = null, error = null } = step
+  const times = { startedAt: iso(step.startedAt), endedAt: isoOrNull(step.endedAt), wakesAt: isoOrNull(step.wakesAt) }
+  return { ...step, ...times, reference, counts, error }
+}
+
+/** The id to ask the provider about, if a step is in doubt. No provider has seen that of a wait. */
+export function idInDoubt({ steps, stepInDoubt }: KeyJson): string | undefined {
+  return steps.find(({ name, kind }) => name === stepInDoubt && kind !== 'signal')?.id
 }
 
 export function verdictOn({ state, stepInDoubt, attempt }: KeyInfo): KeyJson['verdictOn'] {
@@ -119,14 +169,20 @@ export function verdictOn({ state, stepInDoubt, attempt }: KeyInfo): KeyJson['ve
 /** A missing secret hides the response and the values, not the key. */
 export async function keyDetail(keys: Keys, info: KeyInfo): Promise<KeyDetail> {
   const key = keyJson(info)
-  const openers = key.steps.length > 0 ? await keys.stepValues(info) : undefined
+  const values = key.steps.length + key.signals.length > 0 || key.definition ? await keys.values(info) : undefined
   const steps = await Promise.all(
-    key.steps.map(async (step) => ({ ...step, value: await valueJson(openers?.get(step.name)) })),
+    key.steps.map(async (step) => ({ ...step, value: await valueJson(values?.steps.get(step.name)) })),
   )
-  return { ...key, steps, response: await responseJson(keys, info) }
+  const signals = await Promise.all(
+    key.signals.map(async (signal) => ({
+      ...signal,
+      value: await valueJson(signal.fate === 'kept' ? values?.signals.get(signal.name) : undefined),
+    })),
+  )
+  return { ...key, steps, signals, value: await valueJson(values?.result), response: await responseJson(keys, info) }
 }
 
-async function valueJson(open: (() => Promise<unknown>) | undefined): Promise<ValueJson> {
+async function valueJson(open: Opener | undefined): Promise<ValueJson> {
   try {
     const value = await open?.()
     if (value === undefined) return null

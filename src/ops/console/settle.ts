@@ -11,8 +11,9 @@ import { outcomeOfStatus, profiles } from '../../http/profiles.js'
 import type { ResponseHeaders, ResponseInput } from '../../http/response.js'
 import type { KnownOutcome } from '../../model/record.js'
 import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
-import type { ResolveOptions } from '../keys/verdict.js'
+import { asksForNewId, type ResolveOptions } from '../keys/verdict.js'
 import { charsetOf } from './body-text.js'
+import { contradictionText } from './contradictions.js'
 import { iso, verdictOn } from './present.js'
 
 /** How one tool spells the parts of a verdict, so that its errors can say what to write. */
@@ -21,6 +22,7 @@ export interface Spelling {
   readonly value: string
   readonly response: string
   readonly force: string
+  readonly noUndo: string
 }
 
 /**
@@ -58,22 +60,33 @@ export async function settleSeen(
   return keys.resolve(key, verdict, { ...options, attemptId: options.attemptId ?? key.attempt?.id })
 }
 
-export function refusalText(change: Extract<KeyChange, { done: false }>, spelling: Spelling): string {
+/** `verdict` is the one that was refused, if that was the change. */
+export function refusalText(
+  change: Extract<KeyChange, { done: false }>,
+  spelling: Spelling,
+  verdict?: KeyVerdict,
+): string {
   if (change.refusal === 'not-found') return 'There is no such key for this tenant. It may have expired.'
   const { key } = change
+  const meanwhile =
+    verdict && asksForNewId(verdict)
+      ? 'Until then it gets no new id, under which the provider could not tell the next request from that one.'
+      : `Only if it can no longer act on the request, ${spelling.force}. Otherwise it may be paid twice.`
   const text = {
     running: 'This key is still running. Wait for its outcome.',
     changed: 'This key has changed since you looked. Look at it again.',
     'not-unknown': whyNoVerdict(key, spelling),
     'another-attempt': 'This key has had another attempt since you looked. Look into that one first.',
     'another-step': whichStep(key, spelling),
-    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends, so "not found" proves nothing yet. Ask the provider again after that time. Only if it can no longer act on the request, ${spelling.force}. Otherwise it may be paid twice.`,
+    'too-early': `The request may still be under way until ${iso(key.attempt?.graceEndsAt ?? 0)}, when the grace period ends, so "not found" proves nothing yet. Ask the provider again after that time. ${meanwhile}`,
     contradicted:
       key.state === 'completed'
         ? 'A late result contradicted a verdict on this key, so money may have moved, and it cannot be freed.'
         : `An earlier attempt on this key has reported that it was executed. Settle it as executed, or ${spelling.force}.`,
     'had-effect': `The step "${key.stepInDoubt}" had its effect, and only its value is missing. Settle it as executed, with ${spelling.value}.`,
     'no-step': 'No step of this key is in doubt, so none can get a new id.',
+    'called-off': `This key has a cancel, so it cannot complete. Settle it as not executed to try its undos again. If you have put it right by hand, close it with ${spelling.noUndo}.`,
+    'not-cancellable': `${change.advice}.`,
     'not-contradicted': 'This key has no contradiction that is still to be handled.',
     'not-freeable': whyNotFreed(key),
     'not-forgotten': `The store has not forgotten this key: it is ${key.markedTaken ? 'marked as taken' : key.state}.`,
@@ -86,6 +99,7 @@ export function refusalText(change: Extract<KeyChange, { done: false }>, spellin
 export function latestAct({ history }: KeyInfo): string | undefined {
   const entry = history.findLast((past) => 'by' in past || past.type === 'late-result' || past.type === 'contradiction')
   if (!entry) return undefined
+  if (entry.type === 'contradiction' && entry.problem) return contradictionText(entry)
   const subject = entry.step === undefined ? 'it' : `the step "${entry.step}"`
   const outcome = 'outcome' in entry ? entry.outcome.replace('-', ' ') : ''
   if (!('by' in entry)) return `A late result at ${iso(entry.at)} said that ${subject} was ${outcome}.`
@@ -114,10 +128,32 @@ function whyNotFreed({ state, stored, hadEffect }: KeyInfo): string {
 export function whatFollows(key: KeyInfo, outcome: KnownOutcome, step: string | undefined): string {
   const settled = `Settled ${step === undefined ? '' : `the step "${step}" `}as ${outcome.replace('-', ' ')}.`
   if (key.state === 'completed') return `${settled} Retries get the stored result.`
-  if (key.state === 'released') return `${settled} The next retry runs the work.`
+  if (key.state === 'cancelled') return `${settled} Nothing is left to undo, and the key is cancelled.`
+  const isRenewed = 'newId' in (key.history.findLast(({ type }) => type === 'verdict') ?? {})
+  if (key.state === 'released') return `${settled} The next retry runs the work${isRenewed ? ', with a new id' : ''}.`
   const state = key.state === 'running' ? 'A run is under way, and goes on from there.' : pausedText(key)
   if (step === undefined) return `${settled} ${state} Finished steps do not run again.`
-  return `${settled} ${state} ${outcome === 'executed' ? 'The code gets this value.' : 'The step runs again, with the same id.'}`
+  return `${settled} ${state} ${fateOfStep(key, step, outcome, isRenewed)}`
+}
+
+function fateOfStep({ steps, cancel }: KeyInfo, step: string, outcome: KnownOutcome, isRenewed: boolean): string {
+  const kind = steps.find(({ name }) => name === step)?.kind
+  if (cancel && kind !== 'undo')
+    return 'The key has a cancel, so what had its effect is undone, and no step runs again.'
+  if (outcome === 'executed') return kind === 'undo' ? 'The undoing goes on.' : 'The code gets this value.'
+  if (kind === 'signal') return 'It waits for its signal again.'
+  return `The step runs again, with ${isRenewed ? 'a new' : 'the same'} id.`
+}
+
+/** `key` is the key as a cancel has left it. */
+export function whatFollowsCancel({ state, cancel, steps, stepInDoubt, definition }: KeyInfo): string {
+  if (state === 'cancelled') {
+    const wasUndone = cancel?.undoes || steps.some(({ kind, state }) => kind === 'undo' && state === 'done')
+    return `The key is cancelled, and nothing runs under it again.${wasUndone ? '' : ' Nothing was undone.'}`
+  }
+  const undoing = `a process that defines "${definition?.name}", version ${definition?.version}, undoes the finished steps`
+  if (stepInDoubt === undefined) return `The cancel is stored. No further step starts, and ${undoing}.`
+  return `The cancel is stored. Once the step "${stepInDoubt}" is settled, ${undoing}.`
 }
 
 function pausedText({ attempt }: KeyInfo): string {
@@ -136,6 +172,9 @@ function whyNoVerdict(key: KeyInfo, spelling: Spelling): string {
 function whichStep({ steps, stepInDoubt }: KeyInfo, spelling: Spelling): string {
   const step = steps.find(({ name }) => name === stepInDoubt)
   if (!step) return 'No step of this key is in doubt. To settle the key as a whole, name no step.'
+  if (step.kind === 'signal') {
+    return `Only the wait "${step.name}" is in doubt. Ask the provider whether it sent that signal, then give ${spelling.step(step.name)}, with ${spelling.value} if it did.`
+  }
   return `Only the step "${step.name}" is in doubt. Ask the provider about its id, ${step.id}, then give ${spelling.step(step.name)}, with ${spelling.value} if it was executed.`
 }
 

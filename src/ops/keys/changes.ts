@@ -1,5 +1,6 @@
 /** A person's change to one key, and what comes of it. The rules for each change are in the model. */
 
+import { afterCancel, cancelAdvice } from '../../engine/cancels.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
 import { type Duration, toMilliseconds } from '../../engine/options.js'
 import type { Parts } from '../../engine/parts.js'
@@ -8,6 +9,7 @@ import type { Records } from '../../engine/storage/records.js'
 import { isStorableName, type KeyId } from '../../engine/storage/store.js'
 import { secretIdOf } from '../../engine/storage/vault.js'
 import { statusIn } from '../../http/response.js'
+import { callOff, objectionToCancel } from '../../model/cancels.js'
 import { current } from '../../model/claims.js'
 import { forceFree, isContradicted, markHandled, markTaken, type Signature } from '../../model/overrides.js'
 import type { KeyRecord, Snapshot } from '../../model/record.js'
@@ -15,12 +17,19 @@ import type { Objection } from '../../model/verdicts.js'
 
 export type KeyParts = Pick<Parts, 'runtime' | 'events' | 'records' | 'vault' | 'payloads'>
 
-type Refusal = Objection | 'not-freeable' | 'running' | 'changed' | 'not-forgotten' | 'not-contradicted'
+type Refusal =
+  Objection | 'not-freeable' | 'running' | 'changed' | 'not-forgotten' | 'not-contradicted' | 'not-cancellable'
 
 export type KeyChange =
   | { readonly done: true; readonly key: KeyInfo }
   | { readonly done: false; readonly refusal: 'not-found' }
-  | { readonly done: false; readonly refusal: Refusal; readonly key: KeyInfo }
+  | {
+      readonly done: false
+      readonly refusal: Refusal
+      readonly key: KeyInfo
+      /** With `not-cancellable`: why, and what can be done instead. */
+      readonly advice?: string
+    }
 
 export const NOT_FOUND: KeyChange = { done: false, refusal: 'not-found' }
 
@@ -69,6 +78,40 @@ export interface FreeOptions extends ChangeOptions {
 export interface MarkOptions extends ChangeOptions {
   /** For how long from now the key stays taken. Default 90 days. */
   readonly retention?: Duration | undefined
+}
+
+export interface CancelKeyOptions extends ChangeOptions {
+  /** False if somebody has put things right by hand. There is no default. */
+  readonly undo: boolean
+}
+
+/** A key that does not exist is not taken, since only its service knows its terms. `markTaken` does that. */
+export async function cancelKey(
+  parts: KeyParts,
+  id: KeyId,
+  options: CancelKeyOptions,
+  noUndo: string,
+): Promise<KeyChange> {
+  const { records } = parts
+  const signature = checkSignature(options)
+  const undoes = options.undo
+  if (typeof undoes !== 'boolean') {
+    throw new TypeError('Choose undo: true, to undo the finished steps, or undo: false, if it was put right by hand')
+  }
+  let last = {} as { found?: KeyRecord; next?: KeyRecord | undefined; advice?: string }
+  const change = await changeKey(records, await records.read(id), options, (found, now) => {
+    if (!found) return undefined
+    const objection = objectionToCancel(found, undoes)
+    if (objection === 'running') return objection
+    last = objection
+      ? { advice: cancelAdvice(found, objection, noUndo) }
+      : { found, next: callOff(found, { ...signature, undoes }, now) }
+    return objection ? 'not-cancellable' : last.next
+  })
+  const { found, next, advice = '' } = last
+  if (!change.done) return change.refusal === 'not-cancellable' ? { ...change, advice } : change
+  if (found && !options.dryRun) await afterCancel(parts, next ?? found, next !== undefined)
+  return change
 }
 
 export async function freeKey(parts: KeyParts, id: KeyId, options: FreeOptions): Promise<KeyChange> {

@@ -6,14 +6,15 @@ import { createParts } from '../../engine/parts.js'
 import { STORE_OPTION_NAMES, type StoreOptions } from '../../engine/settings.js'
 import { noteTenant } from '../../engine/storage/notes.js'
 import { type KeyId, nameOf } from '../../engine/storage/store.js'
-import { decodeValue, isValue, jsonIn } from '../../engine/work/values.js'
-import { type StoredResponse, unpackResponse } from '../../http/response.js'
+import type { StoredResponse } from '../../http/response.js'
 import { current } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
 import { objectionTo, settle } from '../../model/verdicts.js'
 import { type Census, takeCensus } from './census.js'
 import {
+  type CancelKeyOptions,
   type ChangeOptions,
+  cancelKey,
   changeKey,
   checkSignature,
   type FreeOptions,
@@ -26,6 +27,7 @@ import {
   NOT_FOUND,
   statusOf,
 } from './changes.js'
+import { responseOf, resultOf, type Values, valuesOf } from './contents.js'
 import { eraseKey, eraseTenant, type TenantErasure, type TenantErasureOptions } from './erasure.js'
 import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
 import { type Report, type ReportFilter, readReport } from './report.js'
@@ -75,8 +77,13 @@ export class Keys {
   /** The stored response, or an unknown key's saved error. Throws without the secret that encrypted it. */
   async response(id: KeyId): Promise<StoredResponse | undefined> {
     const record = await this.#read(id)
-    const payload = record?.payload && (await this.#parts.payloads.locate(record, record.payload).load())
-    return payload && responseIn(payload)
+    return record && responseOf(this.#parts.payloads, record)
+  }
+
+  /** @internal What a verdict on the key would have stored, even if the key was handed over. */
+  async result(id: KeyId): Promise<StoredResponse | undefined> {
+    const record = await this.#read(id)
+    return record && resultOf(this.#parts.payloads, record)
   }
 
   /** @internal The status of that response, without loading its body. Undefined for a value. */
@@ -85,21 +92,20 @@ export class Keys {
     return record && statusOf(this.#parts, record)
   }
 
-  /** What a finished step returned. Throws without the secret that encrypted it. */
-  async stepValue(id: KeyId, step: string): Promise<unknown> {
-    return (await this.stepValues(id)).get(step)?.()
+  /** What a defined operation returned. Throws without the secret that encrypted it. */
+  async value(id: KeyId): Promise<unknown> {
+    return (await this.values(id))?.result?.()
   }
 
-  /** @internal From one read of the key, a function that opens each value that a step has. */
-  async stepValues(id: KeyId): Promise<Map<string, () => Promise<unknown>>> {
+  /** What a finished step returned. Throws without the secret that encrypted it. */
+  async stepValue(id: KeyId, step: string): Promise<unknown> {
+    return (await this.values(id))?.steps.get(step)?.()
+  }
+
+  /** @internal From one read of the key, a function that opens each value that it has. */
+  async values(id: KeyId): Promise<Values | undefined> {
     const record = await this.#read(id)
-    const openers = new Map<string, () => Promise<unknown>>()
-    if (!record) return openers
-    for (const { name, value, error } of record.effects) {
-      if (value && !error)
-        openers.set(name, () => this.#parts.payloads.loadWhole(record, name, value).then(decodeValue))
-    }
-    return openers
+    return record && valuesOf(this.#parts.payloads, record)
   }
 
   list(filter: KeyFilter = {}): Promise<KeyPage> {
@@ -130,6 +136,14 @@ export class Keys {
     return change
   }
 
+  /**
+   * Calls a key off. With `undo: true`, a process that defines its operation undoes the finished steps. With
+   * `undo: false`, nothing more runs and nothing is undone. `noUndo` is how a refusal tells its reader to ask for that.
+   */
+  cancel(id: KeyId, options: CancelKeyOptions, noUndo = 'undo: false'): Promise<KeyChange> {
+    return cancelKey(this.#parts, id, options, noUndo)
+  }
+
   /** Frees a key that a stray 4xx completed, so that the same request runs again, with the same operation id. */
   free(id: KeyId, options: FreeOptions): Promise<KeyChange> {
     return freeKey(this.#parts, id, options)
@@ -145,7 +159,7 @@ export class Keys {
     return markKeyHandled(this.#parts, id, options)
   }
 
-  /** Removes the response, the labels and the path. The key stays as taken as it was, and keeps what it needs to resume. */
+  /** Removes the response, the labels, the path and what callers are told. The key stays as taken as it was, and keeps what it needs to resume. */
   erase(id: KeyId, options: ChangeOptions): Promise<KeyChange> {
     return eraseKey(this.#parts, id, options)
   }
@@ -191,12 +205,4 @@ export async function* pagesOf(keys: Keys, { limit = Infinity, ...filter }: KeyF
     left -= fresh.length
     after = page.next
   }
-}
-
-/** A key's payload as an operator sees it. The value of `once` is shown as the JSON body of a 200. */
-function responseIn(payload: Uint8Array): StoredResponse {
-  if (isValue(payload)) return { status: 200, headers: {}, body: Buffer.from(jsonIn(payload)) }
-  const response = unpackResponse(payload)
-  const headers = Object.entries(response.headers).filter(([name]) => !name.startsWith(':'))
-  return { ...response, headers: Object.fromEntries(headers) }
 }

@@ -2,26 +2,30 @@
 
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
 import { type Duration, toMilliseconds } from '../../engine/options.js'
-import { stepIdOf } from '../../engine/step-id.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
+import { idsOf } from '../../engine/trail.js'
 import { current } from '../../model/claims.js'
 import { hasUnhandledContradiction, isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
 import { type Source, sourcesFor } from './sources.js'
 
 export interface KeyFilter extends Circumstances {
-  /** `open` is `running`, `unknown` and `paused` together. These come from an index, oldest first. */
+  /** `open` is `running`, `unknown`, `paused` and `waiting` together. These come from an index, oldest first. */
   readonly state?: State | 'open' | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
+  /** The name of the defined operation that a key runs. */
+  readonly definition?: string | undefined
+  /** The version of its defined operation that a key began with. */
+  readonly version?: number | undefined
   /** Labels that a key must have, all of them. This and the next three come from an index too. */
   readonly labels?: Labels | undefined
   readonly operationId?: string | undefined
   /** The whole key; or, in any case, the whole operation id, a label's value, or a label as `name=value`. */
   readonly exact?: string | undefined
-  /** Only the keys whose work may have run twice: a late result went against a verdict or a rejection. */
+  /** Only the keys with a contradiction that nobody has handled: work that may have run twice, or a signal that reached no wait. */
   readonly contradicted?: boolean | undefined
   /** Text to find, in any case, in the key, tenant, operation id, a step's id or a label's value. It reads every key. */
   readonly search?: string | undefined
@@ -106,11 +110,17 @@ function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => bool
   const wanted = Object.entries(filter.labels ?? {})
   const search = filter.search?.trim().toLowerCase()
   const operationId = filter.operationId?.trim().toLowerCase()
+  const { definition, version } = filter
+  if (version !== undefined && !(Number.isInteger(version) && version >= 1)) {
+    throw new RangeError(`version is ${JSON.stringify(version)}: write a whole number from 1`)
+  }
   const hasCircumstances = circumstancesMatcher(filter)
   return (record, now) =>
     isIn(filter.state, record) &&
     record.tenant === (filter.tenant ?? record.tenant) &&
     record.operationId === (operationId ?? record.operationId) &&
+    (definition === undefined || record.definition?.name === definition.trim()) &&
+    (version === undefined || record.definition?.version === version) &&
     now - record.claimedAt >= least &&
     now - record.claimedAt <= most &&
     hasCircumstances(record) &&
@@ -128,9 +138,9 @@ function isExactly(text: string, { key, operationId, labels }: KeyRecord): boole
   return key === text || operationId === wanted || Object.entries(labels).some(isLabel)
 }
 
-function mentions(search: string, { key, tenant, operationId, labels, effects }: KeyRecord): boolean {
-  const stepIds = effects.map(({ name }) => stepIdOf(operationId, name))
-  const texts = [key, tenant, operationId, ...Object.values(labels), ...stepIds]
+function mentions(search: string, record: KeyRecord): boolean {
+  const ids = idsOf(record).flatMap(({ id, reference = '' }) => [id, reference])
+  const texts = [record.key, record.tenant, ...Object.values(record.labels), ...ids]
   return texts.some((text) => text.toLowerCase().includes(search))
 }
 

@@ -2,11 +2,11 @@
 
 import { CONTRADICTED, lookupOf, lookupsOf } from '../../engine/storage/filing.js'
 import type { Row, RowQuery } from '../../engine/storage/store.js'
-import type { KeyRecord } from '../../model/record.js'
+import { isOpen, type KeyRecord, type State } from '../../model/record.js'
 
 /** The part of a filter that an index can answer. */
 interface IndexedFilter {
-  readonly state?: string | undefined
+  readonly state?: State | 'open' | undefined
   readonly tenant?: string | undefined
   readonly key?: string | undefined
   readonly operationId?: string | undefined
@@ -25,7 +25,7 @@ export interface Source {
 
 export function sourcesFor(filter: IndexedFilter): Source[] {
   const { state, tenant, key, exact } = filter
-  const open = state === 'open' || state === 'running' || state === 'unknown' || state === 'paused'
+  const open = state === 'open' || (state !== undefined && isOpen({ state }))
   const lookups = lookupsFor(filter)
   // Open keys are listed oldest first, which only their own index can do.
   if (lookups.length === 0 || key !== undefined || (open && filter.labels)) {

@@ -4,6 +4,7 @@
  */
 
 import { messageOf } from '../../engine/events.js'
+import { toFlag } from '../../engine/options.js'
 import type { Parts } from '../../engine/parts.js'
 import { decodeValue, encodeValue, jsonIn, jsonPayload, TAG, taggedPayload } from '../../engine/work/values.js'
 import { isJson, textOf } from '../../fingerprint/json-text.js'
@@ -14,7 +15,12 @@ import type { ChangeOptions } from './changes.js'
 
 /** "Not executed" asserts that the work had no effect and never can. */
 export type Verdict =
-  { readonly outcome: 'executed'; readonly response: ResponseInput } | { readonly outcome: 'not-executed' }
+  | { readonly outcome: 'executed'; readonly response: ResponseInput }
+  | {
+      readonly outcome: 'not-executed'
+      /** The provider remembers a failure under the old id, so the next run gets a new one. */
+      readonly newId?: boolean | undefined
+    }
 
 /** On a step, or on a key of `once`, "executed" gives the value that the work would have returned, or its JSON text. */
 export type KeyVerdict =
@@ -38,9 +44,10 @@ export async function sealedVerdict(
   { payloads }: Pick<Parts, 'payloads'>,
   record: KeyRecord,
   verdict: KeyVerdict,
-  { by, reason, force, attemptId, step: named, dryRun }: ResolveOptions,
+  options: ResolveOptions,
   now: number,
 ): Promise<SealedVerdict> {
+  const { by, reason, force, attemptId, step: named, dryRun } = options
   if (
     verdict.outcome !== 'not-executed' &&
     (verdict.outcome !== 'executed' || !('value' in verdict || 'json' in verdict || verdict.response))
@@ -48,6 +55,10 @@ export async function sealedVerdict(
     throw new TypeError(
       "A verdict is { outcome: 'executed' } with a response or a value, or { outcome: 'not-executed' }",
     )
+  }
+  const newId = asksForNewId(verdict)
+  if (!newId && [verdict, options].some((given) => 'newId' in given && given.newId)) {
+    throw new TypeError("newId belongs in a verdict of not executed: write { outcome: 'not-executed', newId: true }")
   }
   const step = named ?? stepInDoubt(record)?.name
   const plain = verdict.outcome === 'executed' ? payloadOf(record, verdict, step, named !== undefined) : undefined
@@ -60,7 +71,12 @@ export async function sealedVerdict(
     by,
     reason,
     force: force === true,
+    newId,
   }
+}
+
+export function asksForNewId(verdict: KeyVerdict): boolean {
+  return verdict.outcome === 'not-executed' && toFlag('newId', verdict.newId)
 }
 
 function payloadOf(record: KeyRecord, verdict: Executed, step: string | undefined, isStepNamed: boolean): Uint8Array {

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { scratchFolder } from '../../../harness/processes.js'
 import { resolve } from '../../../src/ops/commands/keys-change.js'
 import { worksheetOf } from '../../../src/ops/commands/keys-file.js'
-import { keyText } from '../../../src/ops/commands/keys-list.js'
+import { keyText } from '../../../src/ops/commands/keys-show.js'
 import { keyDetail, keyJson } from '../../../src/ops/console/present.js'
 import { guarded } from '../../support/guarded.js'
 

@@ -66,8 +66,10 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
 
       expect(table).toMatch(/unknown +reader +doubted +POST \/pay +throw +Error ECONNRESET +charge\n/)
       expect(table).toMatch(/paused +reader +paused +POST \/pay +throw +Error EPIPE +-\n/)
-      expect(csv).toContain('errorName,errorCode,stepInDoubt,stepInDoubtId,resumesAt\r\n')
-      expect(csv).toContain(`,Error,ECONNRESET,charge,${chargeId},\r\n`)
+      expect(csv).toContain(
+        'errorName,errorCode,stepInDoubt,stepInDoubtId,resumesAt,definition,version,waitsAt,contradictions\r\n',
+      )
+      expect(csv).toContain(`,Error,ECONNRESET,charge,${chargeId},,,,,\r\n`)
       expect(shown).toMatch(new RegExp(`charge +in-doubt +${chargeId} +\\d{4}-`))
       expect(shown).toContain("{ total: 12345678901234567890n, items: Map(1) { 'book' => 2 } }")
       expect(JSON.parse(json).steps).toMatchObject([
