@@ -51,6 +51,7 @@ test.each([
   ['a 400', [answer(400)], 'rejection 400', 1],
   ['a reused key', [answer(422, 'IDEMPOTENCY_KEY_REUSED')], 'rejection 422', 1],
   ['an order that another key has', [answer(409, 'IDEMPOTENCY_DUPLICATE')], 'rejection 409', 1],
+  ['a cancelled key', [answer(409, 'IDEMPOTENCY_CANCELLED')], 'UnknownOutcomeError', 1],
   ['only 429s', [answer(429)], 'rejection 429', 3],
   ['only a store that is down', [answer(503, 'IDEMPOTENCY_STORE_UNAVAILABLE')], 'UnavailableError', 3],
   [

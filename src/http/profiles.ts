@@ -82,6 +82,7 @@ export const profiles: Readonly<Record<ProfileName, Profile>> = {
       IDEMPOTENCY_IN_FLIGHT: { code: 'idempotency_key_in_use' },
       // Not `invalid_request_error`, which callers take to mean that nothing happened.
       IDEMPOTENCY_CONFLICT: { type: 'api_error' },
+      IDEMPOTENCY_CANCELLED: { type: 'api_error' },
     },
     tenantHeaders: ['stripe-account', 'stripe-context'],
   },

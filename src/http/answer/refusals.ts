@@ -100,7 +100,7 @@ export const REFUSALS = {
   cancelled: {
     status: 409,
     code: 'IDEMPOTENCY_CANCELLED',
-    message: 'The request with this key was cancelled, and nothing runs under this key again.',
+    message: 'The request with this key was cancelled, and nothing runs under this key again. Look it up before you send it under a new key.',
   },
   'other-credential': {
     status: 409,
