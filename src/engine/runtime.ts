@@ -12,6 +12,8 @@ export interface Runtime {
   skip?(ms: number): Promise<void>
   /** Is shown each piece of background work, so that a test can wait for it. */
   track?(work: Promise<void>): void
+  /** Is given what a scheduler would call, where there are no background timers, so that a test can call it. */
+  schedule?(runDue: () => Promise<unknown>): void
 }
 
 export const systemRuntime: Runtime = {

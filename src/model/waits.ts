@@ -92,6 +92,13 @@ export function recordLook(
   return { ...replaceEffect(record, seen), followUp: undefined }
 }
 
+/** Its items have run, so the batch looks at them now. Undefined unless it is waiting for a later look. */
+export function hurryLook(record: KeyRecord, now: number): KeyRecord | undefined {
+  const batch = openWait(record)
+  if (record.state !== 'waiting' || batch?.kind !== 'batch' || (batch.wakesAt ?? 0) <= now) return undefined
+  return replaceEffect(record, { ...batch, wakesAt: now })
+}
+
 export type Receipt = 'delivered' | 'duplicate' | 'late' | 'conflicting' | 'too-many'
 
 /** A signal as it is sent. `operationId` is the run that it is meant for. */

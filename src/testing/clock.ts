@@ -11,6 +11,8 @@ export class TestClock {
   private timers = new Set<Timer>()
   /** Background jobs run only when they are asked for, so that a move of months costs nothing. */
   private jobs = new Set<Timer>()
+  /** The `runDue` of each guard and `once` that has no background timers. */
+  private scheduled: (() => Promise<unknown>)[] = []
   private backgroundWork = new Set<Promise<void>>()
 
   constructor(public now: number) {}
@@ -18,6 +20,8 @@ export class TestClock {
   /** Ends the process that was running: none of its timers will fire. Gives the runtime of the next. */
   startProcess(): Runtime {
     const [timers, jobs, backgroundWork] = [new Set<Timer>(), new Set<Timer>(), new Set<Promise<void>>()]
+    const scheduled: typeof this.scheduled = []
+    this.scheduled = scheduled
     this.timers = timers
     this.jobs = jobs
     this.backgroundWork = backgroundWork
@@ -29,6 +33,7 @@ export class TestClock {
         set.add(timer)
         return () => void set.delete(timer)
       },
+      schedule: (runDue) => void scheduled.push(runDue),
       skip: (ms) => this.advance(ms),
       track(work) {
         backgroundWork.add(work)
@@ -53,11 +58,13 @@ export class TestClock {
 
   /** Runs each background job once, and waits for all that they start. */
   async runJobs(): Promise<void> {
-    const { jobs, backgroundWork } = this
+    const { jobs, scheduled, backgroundWork } = this
     for (const job of [...jobs]) {
       jobs.delete(job)
       job.call()
     }
+    // One that has been closed refuses.
+    await Promise.allSettled(scheduled.map((runDue) => runDue()))
     while (backgroundWork.size > 0) await Promise.all(backgroundWork)
     // By then each job has set its next timer.
     await nextTurn()

@@ -1,13 +1,13 @@
-import { checkOptionNames } from '../engine/options.js'
+import { OnceError } from '../engine/once/errors.js'
+import { checkFunction, checkOptionNames } from '../engine/options.js'
 import { current } from '../model/claims.js'
 import { graceEndOf, type KeyRecord, type State } from '../model/record.js'
+import { Play, type Script } from './play.js'
 import type { CrashPoint } from './points.js'
 import { CrashError, type Start, TestApp, type TestAppOptions } from './test-app.js'
 
-export interface CrashTest<App, Client = unknown> extends TestAppOptions<Client> {
+export interface CrashTest<App, Client = unknown> extends Script<App, Client>, TestAppOptions<Client> {
   readonly start: Start<App, Client>
-  /** Makes the request or the call, the same each time. */
-  call(app: TestApp<App, Client>): Promise<unknown>
   /** Your fakes push a name here each time that something really happens, such as `'charge'`. */
   readonly effects: readonly string[]
   /** Runs before each trial, to reset your fakes or your database. */
@@ -38,6 +38,7 @@ export class RepeatedEffectError extends Error {
 
 /** The first retry comes when the lease has lapsed, the next after the grace period, and the last should replay. */
 const RETRIES = 3
+const WORST_FIRST: readonly State[] = ['unknown', 'running', 'paused', 'waiting', 'released', 'cancelled', 'completed']
 
 /**
  * Runs an operation once with no crash. Then, for each point that it came to, runs it afresh, crashes it there and
@@ -47,7 +48,8 @@ const RETRIES = 3
  * await crashEverywhere({ start: createShop, call: (app) => app.request('/checkout', order), effects })
  */
 export async function crashEverywhere<App, Client>(test: CrashTest<App, Client>): Promise<CrashTrial[]> {
-  checkOptionNames('crashEverywhere', test, ['start', 'call', 'effects', 'beforeEach', 'begin'])
+  checkOptionNames('crashEverywhere', test, ['start', 'call', 'effects', 'whenWaiting', 'beforeEach', 'begin'])
+  checkFunction('whenWaiting', test.whenWaiting)
   if (typeof test.call !== 'function' || !Array.isArray(test.effects)) {
     throw new TypeError('crashEverywhere needs start, call, and the array of effects that your fakes push to')
   }
@@ -80,15 +82,13 @@ async function trial<App, Client>(
 }
 
 async function runWithoutCrash<App, Client>(test: CrashTest<App, Client>, app: TestApp<App, Client>): Promise<void> {
-  const answer = await test.call(app)
-  // A defined operation may have been only started.
-  await app.sweep()
+  const answer = await new Play(test, app, isWaitingOrCancelled).run()
   const state = await stateOf(app)
-  if (state === 'completed') return
+  if (state === 'completed' || state === 'cancelled') return
   const got = answer instanceof Response ? ` Its answer was ${answer.status}: ${await answer.text()}` : ''
   const problem =
     app.reached.length === 0 ? 'claimed no key in the store that start was given' : `left its key ${state}`
-  throw new Error(`With no crash the call must complete, but it ${problem}.${got}`)
+  throw new Error(`With no crash the call must complete or be cancelled, but it ${problem}.${got}`)
 }
 
 async function crashAndRetry<App, Client>(
@@ -99,12 +99,8 @@ async function crashAndRetry<App, Client>(
 ): Promise<void> {
   app.crashWhenReached(point, nth)
   // A call may well fail, as it does on a key that is held. Only the effects are judged.
-  const callAndSweep = async (): Promise<void> => {
-    await Promise.allSettled([test.call(app)])
-    await app.sweep().catch((error) => {
-      if (!(error instanceof CrashError)) throw error
-    })
-  }
+  const play = new Play(test, app, () => true)
+  const callAndSweep = (): Promise<unknown> => play.run().catch(unlessCrash)
   await callAndSweep()
   if (timesIn(app.reached, point) < nth) {
     throw new Error(`This run never came to the point "${point}", as the first did: reset your fakes in beforeEach`)
@@ -115,16 +111,25 @@ async function crashAndRetry<App, Client>(
   }
 }
 
-/** After so long, no attempt on this key is still in its grace period. */
-function timeToSettle({ state, attempt }: KeyRecord): number {
-  return state === 'completed' || !attempt ? 0 : graceEndOf(attempt) - attempt.startedAt + 1
+/** A direct call rejects while its operation waits, and once it is cancelled. */
+function isWaitingOrCancelled(error: unknown): boolean {
+  return error instanceof OnceError && (error.waiting || error.code === 'IDEMPOTENCY_CANCELLED')
 }
 
-/** An operation may use several keys. The first that is not completed speaks for them all. */
+function unlessCrash(error: unknown): void {
+  if (!(error instanceof CrashError)) throw error
+}
+
+/** After so long, no attempt on this key is still in its grace period. */
+function timeToSettle({ state, attempt }: KeyRecord): number {
+  return state === 'completed' || state === 'cancelled' || !attempt ? 0 : graceEndOf(attempt) - attempt.startedAt + 1
+}
+
+/** An operation may use several keys. One that needs a person speaks for them all, and then any that has not completed. */
 async function stateOf<App, Client>(app: TestApp<App, Client>): Promise<State> {
   const { now } = await app.store.list({ limit: 1 })
   const states = (await app.records()).map((record) => current({ now, record })?.state ?? 'released')
-  return states.length === 0 ? 'released' : (states.find((state) => state !== 'completed') ?? 'completed')
+  return states.sort((a, b) => WORST_FIRST.indexOf(a) - WORST_FIRST.indexOf(b))[0] ?? 'released'
 }
 
 function timesIn(list: readonly string[], item: string): number {

@@ -3,12 +3,13 @@ import { runtimesOfStores } from '../engine/runtime.js'
 import { decodeRecord } from '../engine/storage/codec.js'
 import { isNoteTenant } from '../engine/storage/notes.js'
 import type { Store } from '../engine/storage/store.js'
-import type { KeyRecord } from '../model/record.js'
+import { isOpen, type KeyRecord } from '../model/record.js'
 import { openMemory } from '../stores/memory/index.js'
 import { TestClock } from './clock.js'
 import { type BeginTransaction, MortalStore } from './mortal-store.js'
 import { type CrashPoint, checkCrashPoint } from './points.js'
 import { send, type TestRequest } from './request.js'
+import { type Waking, wakingsOf } from './wakings.js'
 
 /** Builds your app on this store, as its process would at start-up. It is called again after each crash. */
 export type Start<App, Client = unknown> = (store: Store<Client>) => App | Promise<App>
@@ -53,6 +54,8 @@ export class TestApp<App, Client = unknown> {
   #process: Process<App> | undefined
   #plan: Plan | undefined
   #callsUnderWay = 0
+  /** A key that a sweep has left as it was has no code in this process. */
+  readonly #triedRevisions = new Set<number>()
 
   /** @internal */
   constructor(start: Start<App, Client>, begin: BeginTransaction<Client> | undefined) {
@@ -80,14 +83,35 @@ export class TestApp<App, Client = unknown> {
     }
   }
 
-  /** Moves the time of the store and the engine. Leases are renewed and timeouts fire, but nothing is swept. */
-  advance(duration: Duration): Promise<void> {
-    return this.#clock.advance(toMilliseconds('advance', duration, 0))
+  /**
+   * Moves the time of the store and the engine. Leases are renewed and timeouts fire. It sweeps only where a wait, a
+   * sleep or a batch can go on.
+   */
+  async advance(duration: Duration): Promise<void> {
+    const end = this.#clock.now + Math.ceil(toMilliseconds('advance', duration, 0))
+    await this.#clock.advance(0)
+    while (await this.wakeNext(({ at }) => at <= end));
+    await this.#clock.advance(Math.max(end - this.#clock.now, 0))
   }
 
-  /** Reconciles, resumes defined operations and purges, once, and resolves when that work has ended. */
-  sweep(): Promise<void> {
-    return this.run(() => this.#clock.runJobs())
+  /**
+   * Reconciles, resumes defined operations and purges, and resolves when that work has ended. A batch whose items have
+   * ended goes on too, and the clock moves to its next look at them.
+   */
+  async sweep(): Promise<void> {
+    await this.run(() => this.#clock.runJobs())
+    while (await this.wakeNext(({ at, isBatch }) => isBatch || at <= this.#clock.now));
+  }
+
+  /** @internal Moves the clock to the first such waking, and sweeps there. False if there is none. */
+  async wakeNext(isWanted: (waking: Waking) => boolean): Promise<boolean> {
+    const wakings = wakingsOf(await this.records(), this.#clock.now)
+    const next = wakings.find((waking) => isWanted(waking) && !this.#triedRevisions.has(waking.revision))
+    if (!next) return false
+    await this.#clock.advance(Math.max(next.at - this.#clock.now, 0))
+    await this.run(() => this.#clock.runJobs())
+    for (const { at, revision } of wakings) if (at <= next.at) this.#triedRevisions.add(revision)
+    return true
   }
 
   /**
@@ -118,7 +142,7 @@ export class TestApp<App, Client = unknown> {
     const passed = this.reached.slice(plan.uncheckedFrom)
     if (passed.includes(plan.point)) plan.uncheckedFrom = this.reached.length
     if (passed.length === 0 || passed.includes(plan.point)) return
-    if ((await this.records()).some(({ state }) => state === 'running' || state === 'paused')) return
+    if ((await this.records()).some((record) => isOpen(record) && record.state !== 'unknown')) return
     const points = [...new Set(passed)].map((point) => `"${point}"`).join(', ')
     throw new Error(
       `The app never came to "${plan.point}", so nothing crashed. It came to ${points}. ` +
@@ -148,6 +172,7 @@ export class TestApp<App, Client = unknown> {
     await mortal.kill()
     const running = (await this.records()).filter(({ state }) => state === 'running')
     await this.#clock.advance(Math.max(0, ...running.map(({ attempt }) => (attempt?.terms.leaseMs ?? 0) + 1)))
+    this.#triedRevisions.clear()
     this.#process = undefined
   }
 }

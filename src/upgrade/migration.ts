@@ -3,7 +3,7 @@
  * today's, and nothing is served until it has ended:
  *
  * 1. The state row is written in today's form, which shuts out 0.2.0. It says that the store is being upgraded.
- * 2. Each record of 0.1.0 is rewritten, a page at a time. Those of 0.2.0 are filed already, and stay as they are.
+ * 2. Each record of 0.1.0 is rewritten, a page at a time. So is each open one of 0.2.0, whose others stay as they are.
  * 3. The state row says that the upgrade has ended.
  *
  * Each step can be repeated, so any process may be killed in it, and several may be at it together.
@@ -73,7 +73,7 @@ export async function migrateStore(driver: Driver, options: OpenOptions, steps?:
   report(`done, after ${keysRead(keys)}`)
 }
 
-/** Gives the number of keys that it has read. If the closed ones are filed, it reads only open ones with no tally. */
+/** Gives the number of keys that it has read. If the closed ones are filed, it reads only open ones. */
 async function rewriteKeys(
   driver: Driver,
   store: Unwatched,
@@ -95,7 +95,7 @@ async function rewriteKeys(
   const keepsPlace = !isFiled && steps?.cursorsLast !== false
   let { after, keys } = (keepsPlace && (await readNote<Progress>(store, PROGRESS_NOTE))) || { keys: 0 }
   let reportedAt = Number.NEGATIVE_INFINITY
-  const query = isFiled ? { open: true, untallied: true } : { keysOnly: true, after }
+  const query = isFiled ? { open: true } : { keysOnly: true, after }
   for await (const { rows, now, next } of store.pages(query)) {
     await rewriteAll(rows, now)
     keys += rows.length

@@ -1,4 +1,4 @@
-/** The rows that version 0.1.0 wrote. They are in no index of look-ups, tallies or queues until they are rewritten. */
+/** The rows that version 0.1.0 wrote, and the open ones of 0.2.0. They are missing from indexes until they are rewritten. */
 import { systemRuntime } from '../engine/runtime.js'
 import { AT, decodeRecord, encodeRecord, METHOD } from '../engine/storage/codec.js'
 import { copyOf } from '../engine/storage/filing.js'
@@ -12,7 +12,7 @@ export function isKeyOfFirstVersion(row: Row): boolean {
 }
 
 export function needsRewrite(row: Row): boolean {
-  return !isNoteTenant(row.tenant) && row.body[AT.format] === 1
+  return !isNoteTenant(row.tenant) && (row.body[AT.format] === 1 || (row.open && row.body[AT.format] === 2))
 }
 
 /**

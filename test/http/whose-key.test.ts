@@ -169,8 +169,5 @@ test('a reconciler with nothing due reads no key, however many are unknown', asy
   pages.length = 0
   guarded({ ...options, sweepInterval: 1 })
   await until('it has swept', () => pages.length > 10)
-  // Once a day, a process looks at the oldest open keys, to renew what they depend on.
-  expect(pages.filter(({ rows }) => rows.length > 0).map(({ query }) => query)).toMatchObject([
-    { open: true, limit: 8 },
-  ])
+  expect(pages.flatMap(({ rows }) => rows)).toEqual([])
 })

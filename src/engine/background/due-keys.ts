@@ -1,6 +1,6 @@
 import { current } from '../../model/claims.js'
 import { isDue, queueOf } from '../../model/follow-up.js'
-import { type KeyRecord, leftNoTrace, type Snapshot } from '../../model/record.js'
+import { type KeyRecord, leftNoTrace, openWait, type Snapshot, signalFor } from '../../model/record.js'
 import type { KeyId, Row } from '../storage/store.js'
 import { type LaneLimits, Lanes, type Rank } from './lanes.js'
 import type { Served, Sweeper } from './sweeper.js'
@@ -91,6 +91,8 @@ export class DueKeys implements Served {
   }
 }
 
-function rankOf({ effects }: KeyRecord): Rank {
-  return effects.every(leftNoTrace) ? 'new' : 'begun'
+function rankOf(record: KeyRecord): Rank {
+  const wait = openWait(record)
+  if (record.cancel || (wait && signalFor(record, wait))) return 'woken'
+  return record.effects.every(leftNoTrace) ? 'new' : 'begun'
 }

@@ -2,14 +2,7 @@
 import { hash } from 'node:crypto'
 import { current } from '../../model/claims.js'
 import { isDue, putOff, takeTurn } from '../../model/follow-up.js'
-import {
-  type KeyRecord,
-  type KnownOutcome,
-  mayBeLookedUp,
-  type Snapshot,
-  stepInDoubt,
-  WHOLE,
-} from '../../model/record.js'
+import { type KeyRecord, type KnownOutcome, type Snapshot, stepInDoubt, WHOLE } from '../../model/record.js'
 import { settle, type Verdict } from '../../model/verdicts.js'
 import type { Service } from '../claiming/service.js'
 import type { Events } from '../events.js'
@@ -17,6 +10,7 @@ import type { Parts } from '../parts.js'
 import { within } from '../runtime.js'
 import { NOTE_LIFETIME, noteTenant } from '../storage/notes.js'
 import type { KeyId, Row } from '../storage/store.js'
+import { isOrphan, queueOfOrphans } from '../storage/upkeep.js'
 import { DueKeys } from './due-keys.js'
 import type { Sweeper } from './sweeper.js'
 
@@ -129,18 +123,32 @@ export class Reconciler {
     return true
   }
 
-  /**
-   * A key that was claimed before this service had a reconciler is in no queue. So each open key is looked at once, in
-   * the order of its claim, and a note says how far the service has come.
-   */
+  /** Moves this service's orphans to its reconciler's queue. */
   private async adoptAll(): Promise<void> {
+    for (const name of this.service.names) {
+      let after: string | undefined
+      const pages = this.sweeper.paced(() => this.parts.records.list({ due: queueOfOrphans(name), after, limit: PAGE }))
+      for await (const { rows, now, next } of pages) {
+        await Promise.all(rows.map((row) => this.adopt(row, now)))
+        after = next
+        if (after === undefined) break
+      }
+    }
+    await this.adoptLapsed()
+  }
+
+  /**
+   * An orphan whose process died was never written as unknown. So each running key is looked at, in the order of its
+   * claim, and a note says how far the service has come.
+   */
+  private async adoptLapsed(): Promise<void> {
     const { records, settings } = this.parts
     const id = { tenant: noteTenant('adopted'), key: hash('sha256', this.queues.join('\n')) }
     let bookmark = await records.readNote<string>(id)
     let after = bookmark.value
     let isPassingAll = true
     do {
-      const page = await records.list({ open: true, after, limit: PAGE })
+      const page = await records.list({ open: true, untallied: true, after, limit: PAGE })
       let reached = bookmark.value
       for (const row of page.rows) {
         const isDone = await this.adopt(row, page.now)
@@ -161,8 +169,7 @@ export class Reconciler {
     const { records } = this.parts
     const orphanIn = (seen: Snapshot): KeyRecord | undefined => {
       const record = current(seen)
-      const terms = record?.attempt?.terms
-      return record && terms?.queue === '' && mayBeLookedUp(terms) && this.service.adopts(record) ? record : undefined
+      return record && isOrphan(record) && this.service.names.includes(record.service) ? record : undefined
     }
     let listed: Snapshot
     try {

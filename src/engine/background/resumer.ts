@@ -21,7 +21,7 @@ export class Resumer<Client = unknown> {
   private readonly lanes: Lanes
 
   constructor(
-    sweeper: Sweeper,
+    private readonly sweeper: Sweeper,
     sweepIntervalMs: number,
     private readonly background: Background<Client>,
   ) {
@@ -56,8 +56,10 @@ export class Resumer<Client = unknown> {
 
   /** How a run ends is in its record and its events. One that hangs gives up its lane at its timeout. */
   private async run(attempt: Attempt<Client>): Promise<true> {
+    attempt.yieldWhen(() => !this.sweeper.mayStart)
     const timedOut = new Promise((resolve) => attempt.onTimeout(resolve))
     await Promise.race([this.background.run(attempt).catch(() => {}), timedOut])
+    this.sweeper.noteRun(attempt.claimed)
     return true
   }
 }

@@ -1,5 +1,8 @@
+import type { KeyRecord } from '../../model/record.js'
+import { hurryLook } from '../../model/waits.js'
 import { checkOptionNames, type Duration, toMilliseconds } from '../options.js'
 import type { Parts } from '../parts.js'
+import { type KeyId, nameOf } from '../storage/store.js'
 import type { Lanes } from './lanes.js'
 import { RENEWAL_INTERVAL_MS, renewOpenKeys } from './open-keys.js'
 
@@ -43,12 +46,15 @@ export class Sweeper {
   private readonly chores: (() => Promise<void>)[] = []
   /** The calls of `runDue` that are under way. */
   private readonly calls = new Set<{ readonly startsUntil: number }>()
+  /** The batches whose items have run in those calls. */
+  private readonly batches = new Map<string, KeyId>()
   private readonly timers = new Set<() => void>()
   private readonly rests = new Set<() => void>()
   private readonly rounds = new Set<Promise<void>>()
 
   constructor(readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records' | 'payloads'>) {
     this.chores.push(() => this.tidy())
+    if (!parts.settings.background) parts.runtime.schedule?.(() => this.runDue({ within: '1h' }))
     // A build that only imports the guard must not open a lazy store.
     this.repeat(parts.settings.sweepIntervalMs, async () => void (parts.records.isOpen && (await this.tidy())))
   }
@@ -70,6 +76,11 @@ export class Sweeper {
   addChore(chore: () => Promise<void>): void {
     this.chores.push(chore)
     this.repeat(this.parts.settings.sweepIntervalMs, chore)
+  }
+
+  /** `runDue` does not wait for a batch's next look at its items, so it must hear that one of them has run. */
+  noteRun({ tenant, batches }: KeyRecord): void {
+    if (this.calls.size > 0) for (const { key } of batches) this.batches.set(nameOf({ tenant, key }), { tenant, key })
   }
 
   /** Makes `stop` wait for this work. */
@@ -158,6 +169,7 @@ export class Sweeper {
       const results = await Promise.allSettled([this.round(hasTime), ...chores.map((chore) => chore())])
       await Promise.all(this.served.map(({ lanes }) => lanes.idle()))
       for (const result of results) if (result.status === 'rejected') throw result.reason
+      await this.hurryBatches()
       if (chores.length === 0 && performed() === before) return hasTime()
       chores = []
     }
@@ -174,6 +186,14 @@ export class Sweeper {
     } while (hasTime() && served.some(({ lanes }) => lanes.running > 0))
   }
 
+  private async hurryBatches(): Promise<void> {
+    const { records } = this.parts
+    for (const [name, id] of this.batches) {
+      this.batches.delete(name)
+      await records.update(await records.read(id), ({ record, now }) => record && hurryLook(record, now))
+    }
+  }
+
   private counts(): Omit<RunDueResult, 'timeUp'> {
     const counts = { resumed: 0, reconciled: 0, purged: this.purged }
     for (const { work, lanes } of this.served) counts[work.kind] += lanes.performed
@@ -181,27 +201,29 @@ export class Sweeper {
   }
 
   private async tidy(): Promise<void> {
-    await this.renew()
+    if (!(await this.isRenewed())) return
     for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
       this.purged += purged
       if (purged !== PURGE_STEP) return
     }
   }
 
-  private async renew(): Promise<void> {
-    const startedAt = this.parts.runtime.now()
-    if (startedAt - this.renewedAt < RENEWAL_INTERVAL_MS) return
+  /** Whether the rows that kept keys depend on have been renewed lately, by this process or another. */
+  private async isRenewed(): Promise<boolean> {
+    const now = this.parts.runtime.now()
+    if (now - this.renewedAt < RENEWAL_INTERVAL_MS) return true
     const pages = renewOpenKeys(this.parts)
-    for await (const { done } of this.paced(() => pages.next())) {
-      if (!done) continue
-      this.renewedAt = startedAt
-      return
+    for await (const page of this.paced(() => pages.next())) {
+      if (!page.done) continue
+      if (page.value !== undefined) this.renewedAt = now - page.value
+      return page.value !== undefined
     }
+    return false
   }
 
   /** It ends early when no more work may start, or when `cutShort` resolves. */
   private rest(ms: number, cutShort?: Promise<unknown>): Promise<void> {
-    if (!this.mayStart) return Promise.resolve()
+    if (!this.mayStart || ms === 0) return Promise.resolve()
     return new Promise((resolve) => {
       let cancel: (() => void) | undefined
       const end = (): void => {

@@ -111,13 +111,6 @@ export interface Alias {
   readonly isSameAccount: boolean
 }
 
-/** Joins the key that a caller sent to the rest of a key that is derived from it. No built-in profile allows an arrow. */
-export const DERIVED = ' → '
-
-export function sentKeyOf(key: string): string {
-  return key.split(DERIVED, 1)[0] as string
-}
-
 /** What to wait for before `isSameRequest`, if anything. */
 export function preparation(
   request: WorkRequest,

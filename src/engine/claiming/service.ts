@@ -38,14 +38,6 @@ export class Service {
     return this.namespace !== undefined && !this.owns(record) && !DEFAULT_NAMES.includes(record.service)
   }
 
-  /**
-   * Whether this service's reconciler may take up a key that was claimed with none. Any service with no name may have
-   * made a key under a default name. Version 0.1.0 gave such keys to the reconciler of that name, so its keys still go there.
-   */
-  adopts({ service, rules }: KeyRecord): boolean {
-    return this.names.includes(service) && !(rules && DEFAULT_NAMES.includes(service))
-  }
-
   /** The queues of one kind of background work. Keys are put in the first, and may still be in the others. */
   queuesFor(work: string): [string, ...string[]] {
     return this.names.map((name) => `${name}\n${work}`) as [string, ...string[]]
@@ -55,6 +47,14 @@ export class Service {
   queuesOf({ name, version }: Pick<Definition, 'name' | 'version'>): [string, ...string[]] {
     return this.queuesFor(version === 1 ? `resume ${name}` : `resume ${name}\nversion ${version}`)
   }
+}
+
+/**
+ * Any service with no name may have made a key under a default name, so no reconciler takes it up. Version 0.1.0 gave
+ * such keys to the reconciler of that name, so its keys still go there.
+ */
+export function isOfNoService({ service, rules }: KeyRecord): boolean {
+  return rules !== undefined && DEFAULT_NAMES.includes(service)
 }
 
 /** Says whose key this is, and how to mend the set-up. It is for the developer who meets it. */

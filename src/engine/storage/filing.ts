@@ -6,6 +6,7 @@ import { tallyOf } from '../standing.js'
 import { decodeRecord } from './codec.js'
 import { isNoteTenant } from './notes.js'
 import type { Due, Row, RowWrite } from './store.js'
+import { isOrphan, needsRenewal, queueOfOrphans } from './upkeep.js'
 
 const UUID_4 = /^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[\da-f]{4}-[\da-f]{12}$/i
 
@@ -17,6 +18,7 @@ export function lookupOf(text: string): number {
 }
 
 export const CONTRADICTED = lookupOf('\0contradicted')
+export const HAS_PARTS = lookupOf('\0has parts')
 
 /** The items whose end this batch has yet to note. */
 export function lookupOfItems(batchId: string): number {
@@ -29,10 +31,12 @@ export function lookupsOf(record: KeyRecord): number[] | undefined {
   const lookups = [record.operationId, ...Object.values(record.labels)].map(lookupOf)
   for (const { id } of record.batches) lookups.push(lookupOfItems(id))
   if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
+  if (needsRenewal(record)) lookups.push(HAS_PARTS)
   return lookups.length === 1 ? lookups : [...new Set(lookups)]
 }
 
 export function dueOf(record: KeyRecord, now: number): Due | undefined {
+  if (record.state === 'unknown' && isOrphan(record)) return { queue: queueOfOrphans(record.service), inMs: 0 }
   const at = dueAt(record, now)
   if (at === undefined) return undefined
   return { queue: queueOf(record), inMs: Math.max(0, Math.ceil(at - now)) }

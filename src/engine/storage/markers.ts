@@ -30,3 +30,10 @@ function accountIn({ tenant, rules }: KeyRecord): string {
 export function acceptanceOf(tenant: string): KeyId {
   return { tenant: noteTenant('accepted'), key: tenant }
 }
+
+/** Joins the key that a caller sent to the rest of a key that is derived from it. No built-in profile allows an arrow. */
+export const DERIVED = ' → '
+
+export function sentKeyOf(key: string): string {
+  return key.split(DERIVED, 1)[0] as string
+}

@@ -17,18 +17,11 @@ import {
   referenceTo,
 } from './chunks.js'
 import { LARGE_BYTES, type Records } from './records.js'
+import { ANSWER, INPUT, payloadsOf, signalSlot } from './slots.js'
 import { StoreStoppedError, UnreadableRecordError } from './store.js'
 import { type Place, secretIdOf, type Vault } from './vault.js'
 
-/** Stands where an effect's name would, for a defined operation's input. No step's name has a control character. */
-export const INPUT = '\0input'
-export const ANSWER = '\0answer'
-const SIGNAL = '\0signal '
-
-/** The same, for the value of a signal. */
-export function signalSlot(name: string): string {
-  return SIGNAL + name
-}
+export { ANSWER, INPUT, payloadsOf, signalSlot } from './slots.js'
 
 /** Of the values of one operation's steps together, and of its input. */
 export const MOST_STEP_BYTES = 1024 * 1024
@@ -77,24 +70,6 @@ export function hasRoomFor(record: KeyRecord | undefined, value: Uint8Array): bo
 /** Whether a new operation's input is kept apart from its record. */
 export function isLargeInput(plain: Uint8Array): boolean {
   return plain.length > MOST_INLINE_BYTES
-}
-
-/** Each payload of a record, with the name under which it is sealed. */
-export function payloadsOf({
-  payload,
-  answer,
-  input,
-  effects,
-  signals,
-}: KeyRecord): [name: string, stored: Uint8Array][] {
-  const all = [
-    [WHOLE, payload],
-    [ANSWER, answer],
-    [INPUT, input],
-    ...effects.map(({ name, value }) => [name, value]),
-    ...signals.map(({ name, value }) => [signalSlot(name), value]),
-  ]
-  return all.filter((entry): entry is [string, Uint8Array] => entry[1] !== undefined)
 }
 
 /** A payload is known by the name of its effect. Whatever is unreadable is reported, and throws `UnreadableRecordError`. */

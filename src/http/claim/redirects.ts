@@ -5,9 +5,10 @@
  */
 
 import type { Decision } from '../../engine/claiming/decider.js'
-import { DERIVED, isSameRequest, preparation, type WorkRequest } from '../../engine/claiming/request.js'
+import { isSameRequest, preparation, type WorkRequest } from '../../engine/claiming/request.js'
 import type { HeaderOf } from '../../engine/claiming/tenant-names.js'
 import type { Engine } from '../../engine/engine.js'
+import { DERIVED } from '../../engine/storage/markers.js'
 import { UnreadableRecordError } from '../../engine/storage/store.js'
 import { sha256 } from '../../fingerprint/canonical.js'
 import type { KeyRecord } from '../../model/record.js'

@@ -94,6 +94,23 @@ test("a key that has begun goes before its tenant's backlog", async () => {
   expect(started[1].key).toBe('begun')
 })
 
+test("a key that another process has signalled goes before its tenant's keys that have woken by time", async () => {
+  const { once, startWorker, clock, polls } = twoProcesses()
+  const { started, work, reaches } = heldWork()
+  const handler = (timeout, operation) => operation.waitFor('result', { timeout }).then(() => work(operation))
+  const job = once.define('wait', handler)
+  for (const key of upTo(50)) await settled(job(key, '1m'))
+  await settled(job('signalled', '1d'))
+  clock.ahead = 120_000
+  startWorker().once.define('wait', handler, { concurrency: 1 })
+  await reaches(1)
+  await job.signal('signalled', 'result', 'paid')
+  await polls(3)
+  started[0].end()
+  await reaches(2)
+  expect(started[1].key).toBe('signalled')
+})
+
 test('a key whose claim the store refused is found again, though the polls have passed it', async () => {
   let refusals = 1
   const { queue, startWorker, clock, polls } = twoProcesses({}, (store) =>

@@ -72,6 +72,41 @@ test('nothing is taken up in the last fifth of the time, and the next call goes 
   expect(await once.runDue({ within: '10s' })).toEqual({ ...IDLE, resumed: 1 })
 })
 
+test('an operation starts no step in the last fifth, which counts as no failure', async () => {
+  const { once, info, moveTo } = onStoppedClock()
+  const steps = []
+  const job = once.define(
+    'job',
+    async (_input, { step }) => {
+      for (const endsAt of [7900, 8000, 8100]) await step(`${endsAt}`, () => steps.push(endsAt) && moveTo(endsAt))
+    },
+    { maxAttempts: 1 },
+  )
+  await job.start('k', {})
+  expect({ ...(await once.runDue({ within: '10s' })), steps }).toMatchObject({ timeUp: true, steps: [7900, 8000] })
+  await once.runDue({ within: '10s' })
+  expect({ steps, state: (await info()).state }).toEqual({ steps: [7900, 8000, 8100], state: 'completed' })
+})
+
+test.each(['started', 'called'])('one call runs the items of a batch that was %s, and then the batch', async (how) => {
+  const { once } = onceWith({ background: false, store: openMemory({ now: () => 1 }) })
+  const pay = once.define('pay', (amount, { step }) => step('send', () => amount))
+  const items = Array.from({ length: 30 }, (_, amount) => ({ key: `item-${amount}`, input: amount }))
+  const payroll = once.define('payroll', async (_input, { each }) => (await each('all', pay, items)).length)
+  await settled((how === 'started' ? payroll.start : payroll)('k', {}))
+  expect((await once.runDue({ within: '50s' })).timeUp).toBe(false)
+  expect(await payroll.get('k')).toEqual({ state: 'completed', value: 30 })
+})
+
+test('a signal is only stored, and its operation goes on at the next call', async () => {
+  const { once } = onceWith({ background: false })
+  const job = once.define('job', (_input, { waitFor }) => waitFor('result', { timeout: '1d' }))
+  await settled(job('k', {}))
+  await job.signal('k', 'result', 'paid')
+  expect(await once.runDue({ within: '50s' })).toEqual({ ...IDLE, resumed: 1 })
+  expect(await job.get('k')).toEqual({ state: 'completed', value: 'paid' })
+})
+
 test('it answers when its time is up, though a step still runs', async () => {
   const { once, moveTo } = onStoppedClock()
   const arrived = latch()

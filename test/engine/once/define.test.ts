@@ -151,10 +151,7 @@ test('a process that has not defined an operation, and a poll with nothing due, 
   second.once.define('job', () => 'done')
   second.once.define('other', () => 'done')
   await until('it has polled', () => pages.length > 6)
-  // Once a day, a process looks at the oldest open keys, to renew what they depend on.
-  expect(pages.filter(({ rows }) => rows.length > 0).map(({ query }) => query)).toMatchObject([
-    { open: true, limit: 8 },
-  ])
+  expect(pages.flatMap(({ rows }) => rows)).toEqual([])
 })
 
 test('what is wrong with a definition or its input is said before any work', async () => {

@@ -1,0 +1,83 @@
+/** The daily walk reads only the keys that need it, and one process does it for all. */
+import { expect, test } from 'vitest'
+import { isNoteTenant } from '../../../src/engine/storage/notes.js'
+import { latch } from '../../support/http.js'
+import { failing, onceWith, settled } from '../../support/once.js'
+
+const DAY = 86_400_000
+const LARGE = 'x'.repeat(50_000)
+const waiting = async (input, { waitFor }) => [input.length, (await waitFor('result', { timeout: '900d' })).length]
+
+/** A process that has just started. `listed` has the keys that its listings have brought. */
+function processOn(store, { beforeList, ...options } = {}) {
+  const listed = []
+  async function list(query) {
+    await beforeList?.(query)
+    const page = await store.list(query)
+    listed.push(...page.rows.filter(({ tenant }) => !isNoteTenant(tenant)).map(({ key }) => key))
+    return page
+  }
+  const { once } = onceWith({ name: 'shop', background: false, ...options, store: { ...store, list } })
+  return { listed, job: once.define('job', waiting), runDue: () => once.runDue({ within: '1m' }) }
+}
+
+async function withWaitingKeys(count, input) {
+  const { store, clock, once } = onceWith({ name: 'shop', background: false })
+  const { job } = processOn(store)
+  for (let key = 0; key < count; key++) await settled(job(`${key}`, input))
+  return { store, clock, job, once }
+}
+
+test('old waiting keys are read neither by the walk nor by a new reconciler, which still finds its orphan', async () => {
+  const { store, clock, once } = await withWaitingKeys(50, 'small')
+  await settled(once('orphan', {}, failing()))
+  clock.ahead = 20 * DAY
+  const { listed, runDue } = processOn(store, { reconcile: async () => ({ outcome: 'executed', value: 1 }) })
+  expect({ ...(await runDue()), listed: new Set(listed) }).toMatchObject({ reconciled: 1, listed: new Set(['orphan']) })
+})
+
+test('one process renews the large inputs of waiting keys for all, and no other purges before it has', async () => {
+  const { store, clock, job } = await withWaitingKeys(30, LARGE)
+  clock.ahead = 400 * DAY
+  const [isHalfWay, goOn] = [latch(), latch()]
+  const walker = processOn(store, { beforeList: ({ after }) => after && (isHalfWay.open() ?? goOn) })
+  const walked = walker.runDue()
+  await isHalfWay
+  const other = processOn(store)
+  const meanwhile = await other.runDue()
+  goOn.open()
+  await walked
+  await other.runDue()
+  expect({ meanwhile, walker: walker.listed.length, other: other.listed }).toMatchObject({
+    meanwhile: { purged: 0 },
+    walker: 30,
+    other: [],
+  })
+  await job.signal('9', 'result', 'paid')
+  await other.runDue()
+  expect(await job.get('9')).toEqual({ state: 'completed', value: [LARGE.length, 4] })
+})
+
+test('another process goes on with the walk of one that died', async () => {
+  const { store, clock } = await withWaitingKeys(30, LARGE)
+  clock.ahead = 400 * DAY
+  const first = processOn(store, { beforeList: ({ after }) => after && failing()() })
+  await settled(first.runDue())
+  clock.ahead += 61_000
+  const second = processOn(store)
+  await second.runDue()
+  expect([first.listed.length, second.listed.length]).toEqual([8, 22])
+})
+
+test('a large signal outlasts the retention, for as long as it is kept', async () => {
+  const { store, clock, once } = onceWith({ name: 'shop', background: false })
+  const late = once.define('late', (_input, { sleep, waitFor }) =>
+    sleep('first', '400d').then(() => waitFor('result', { timeout: '1d' })),
+  )
+  await settled(late('k', {}))
+  await late.signal('k', 'result', LARGE)
+  clock.ahead = 401 * DAY
+  await processOn(store).runDue()
+  await once.runDue({ within: '1m' })
+  expect(await late.get('k')).toEqual({ state: 'completed', value: LARGE })
+})
