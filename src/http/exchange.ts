@@ -67,11 +67,11 @@ export class Exchange {
     this.parts.reporter.count(this.subject, name)
   }
 
-  /** Reports what is wrong with this request, and what became of it. */
-  report(finding: Finding, fate: 'refused' | 'let through'): void {
+  /** Reports what is wrong with this request, and what became of it. `storedAs` names the record that it is part of. */
+  report(finding: Finding, fate: 'refused' | 'let through', storedAs = this.id): void {
     const { engine, reporter } = this.parts
     this.count(finding)
-    if (this.id) reporter.list(this.subject, finding, this.id.key)
+    if (this.id && storedAs) reporter.list(this.subject, finding, this.id.key, storedAs)
     if (fate === 'refused') this.count('refused')
     else engine.events.emit({ type: 'let-through', route: this.route, finding })
   }

@@ -96,10 +96,10 @@ test('from observe to enforce by the manual, in front of json-server', async () 
     'POST /searches {"requests":1,"noKey":1}',
   ])
   expect(keys).toMatchObject([
-    { key: 'same', finding: 'reusedKey', times: 1 },
-    { key: 'r1', finding: 'ranTwice', times: 2 },
+    { key: 'same', finding: 'reusedKey', times: 2 },
+    { key: 'r1', finding: 'ranTwice', times: 3 },
   ])
-  expect(text.stdout).toMatch(/POST \/payments +r1 +ran twice +2 /)
+  expect(text.stdout).toMatch(/POST \/payments +r1 +ran twice +3 /)
 
   const sloppy = rows.find(({ badKey }) => badKey > 0).tenant
   const guarding = await start(optional.map((word) => word.replace('TENANT', sloppy)))

@@ -38,8 +38,8 @@ describe('the report', () => {
         { tenant: 'bank', route: 'POST /orders/:id/pay', requests: 1, badKey: 1, refused: 1 },
       ],
       keys: [
-        { key: 'k', finding: 'reusedKey', times: 2 },
-        { key: 'k', finding: 'ranTwice', times: 1 },
+        { key: 'k', finding: 'reusedKey', times: 4 },
+        { key: 'k', finding: 'ranTwice', times: 2 },
       ],
     })
     expect(JSON.stringify(report)).not.toMatch(/secret|a, b|amount/)

@@ -82,7 +82,7 @@ export class Observer {
       claim = await this.claimWhenPossible(exchange, asObserved(this.engine, request, operationId))
       this.waitingBytes -= bytes
     }
-    if (claim.finding) exchange.report(claim.finding, 'let through')
+    if (claim.finding) exchange.report(claim.finding, 'let through', claim.duplicateOf)
     return claim
   }
 
@@ -165,6 +165,8 @@ interface ObservedClaim {
   readonly attempt?: Attempt
   /** What `enforce` would have had against the request. */
   readonly finding: Finding | undefined
+  /** The record of the request that this one repeats. */
+  readonly duplicateOf?: KeyRecord | undefined
 }
 
 /** A request goes round again when it gets a key of its own, or the record changes under it. */
@@ -195,7 +197,8 @@ async function claimObserved(engine: Engine, hosts: Hosts, given: WorkRequest): 
     const { kind } = decision
     if (kind === 'run') {
       const { attempt, isTaken } = decision
-      return { attempt, finding: isTaken || attempt.claimed.attempt?.continues ? 'ranTwice' : finding }
+      const isDuplicate = isTaken || attempt.claimed.attempt?.continues
+      return isDuplicate ? { attempt, finding: 'ranTwice', duplicateOf: attempt.claimed } : { attempt, finding }
     }
     if (kind === 'unavailable') return undefined
     if (kind === 'unreadable') break
@@ -204,7 +207,7 @@ async function claimObserved(engine: Engine, hosts: Hosts, given: WorkRequest): 
       if (decision.record && kind !== 'completed') await amend(engine, decision.record, recordUntrackedRun)
       // A stranger's rejection that was too large to store is kept only briefly, and this duplicate may pay.
       if (kind === 'completed' && !decision.record.payload) await amend(engine, decision.record, keep)
-      return { finding: 'ranTwice' }
+      return { finding: 'ranTwice', duplicateOf: decision.record }
     } else {
       const first = await amend(engine, decision.record, keep)
       if (!first?.pinned || first.fingerprint !== decision.record.fingerprint) continue

@@ -37,9 +37,10 @@ export class Reporter {
   }
 
   /** A malformed key is never listed, since it may be anything. */
-  list(subject: Subject, finding: Finding, key: string): void {
+  list(subject: Subject, finding: Finding, key: string, record: KeyId): void {
     if (finding !== 'ranTwice' && finding !== 'reusedKey') return
-    this.sheetFor(subject).list({ ...subject, key, finding, times: 1, lastSeen: this.parts.runtime.now() })
+    const storedAs = { tenant: record.tenant, key: record.key }
+    this.sheetFor(subject).list({ ...subject, key, storedAs, finding, times: 1, lastSeen: this.parts.runtime.now() })
   }
 
   /** Saves what has been counted. Later counts are saved only by another call. */

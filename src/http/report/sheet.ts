@@ -37,9 +37,12 @@ export interface Line extends Subject {
   readonly lastSeen: ByCount
 }
 
-interface ListedKey extends Subject {
+export interface ListedKey extends Subject {
   readonly key: string
+  /** Its record's name, which differs under a naming, and for a request that reused the key. Version 0.2.0 has none. */
+  readonly storedAs?: KeyId
   readonly finding: 'ranTwice' | 'reusedKey'
+  /** How many requests had this fault. */
   readonly times: number
   readonly lastSeen: number
 }
@@ -87,7 +90,8 @@ export class Sheet {
   }
 
   list(listed: ListedKey): void {
-    const name = JSON.stringify([listed.service, listed.tenant, listed.route, listed.key, listed.finding])
+    const { service, tenant, route, key, finding, storedAs } = listed
+    const name = JSON.stringify([service, tenant, route, key, finding, storedAs])
     const { times = 0, lastSeen = listed.lastSeen } = this.keys.get(name) ?? {}
     this.keys.set(name, { ...listed, times: times + listed.times, lastSeen: Math.max(lastSeen, listed.lastSeen) })
     if (this.keys.size > 2 * this.bounds.keys) this.trimKeys()

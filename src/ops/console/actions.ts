@@ -13,7 +13,7 @@ import { NOT_FOUND } from '../keys/changes.js'
 import type { KeyChange, Keys, KeyVerdict, Signature } from '../keys/keys.js'
 import { asksForNewId } from '../keys/verdict.js'
 import { iso } from './present.js'
-import { latestAct, refusalText, type Spelling, settleSeen } from './settle.js'
+import { latestAct, latestEntry, refusalText, type Spelling, settleSeen } from './settle.js'
 
 export interface Action extends KeyId {
   /** Makes the change to the key as it was just read, and only while the key has that revision. */
@@ -29,6 +29,8 @@ export interface Result {
   readonly forced?: boolean
   /** What had happened to the key when it was read. */
   readonly story?: string
+  /** For a key that is refused, the last that a person or a late result did to it. */
+  readonly latest?: HistoryEntry | undefined
 }
 
 export interface Ruling extends KeyId {
@@ -62,7 +64,8 @@ export async function carryOut(
       if (hasChanged && result.result === 'done') {
         return refused('changed', 'This key has changed since it was checked. Look at it again.', found)
       }
-      if (result.code !== 'changed' || tries === MOST_TRIES) return { ...result, story }
+      const latest = found && result.result === 'refused' ? latestEntry(found) : undefined
+      if (result.code !== 'changed' || tries === MOST_TRIES) return { ...result, story, latest }
     }
   } catch (error) {
     if (error instanceof RangeError || error instanceof TypeError) return refused('invalid', error.message)

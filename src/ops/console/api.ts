@@ -11,7 +11,7 @@ import { toTime } from '../keys/listing.js'
 import { inParallel } from '../keys/parallel.js'
 import { carryOut, verdictAction } from './actions.js'
 import type { Caller } from './operators.js'
-import { iso, keyDetail, keyJson } from './present.js'
+import { dated, iso, keyDetail, keyJson } from './present.js'
 import { refusalText, type Spelling, settleKey, typedResponse, typedValue } from './settle.js'
 import { summarize } from './summary.js'
 
@@ -203,8 +203,15 @@ function resolveMany(keys: Keys, caller: Caller, body: unknown): Promise<object[
       options,
       SPELLING,
     )
-    const { result, code = null, message = null } = await carryOut(keys, action, { dryRun: given.dryRun })
-    return { tenant, key, result: result === 'done' ? 'settled' : result, code, message }
+    const { result, code = null, message = null, latest } = await carryOut(keys, action, { dryRun: given.dryRun })
+    return {
+      tenant,
+      key,
+      result: result === 'done' ? 'settled' : result,
+      code,
+      message,
+      latest: latest ? dated(latest) : null,
+    }
   })
 }
 

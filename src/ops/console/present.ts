@@ -104,6 +104,8 @@ export const iso = (time: number): string => new Date(time).toISOString()
 
 const isoOrNull = (time: number | undefined): string | null => (time === undefined ? null : iso(time))
 
+export const dated = (entry: HistoryEntry): Dated<HistoryEntry> => ({ ...entry, at: iso(entry.at) })
+
 export function keyJson(info: KeyInfo): KeyJson {
   const { tenant, key, state, operationId, labels, stored, attempt } = info
   return {
@@ -145,7 +147,7 @@ export function keyJson(info: KeyInfo): KeyJson {
     verdictOn: verdictOn(info),
     resumedBy: isOpen(info) ? resumerOf(info) : null,
     resumesAt: isoOrNull(info.resumesAt),
-    history: info.history.map((entry) => ({ ...entry, at: iso(entry.at) })),
+    history: info.history.map(dated),
   }
 }
 

@@ -9,7 +9,7 @@ import { isJson, textOf } from '../../fingerprint/json-text.js'
 import { FORM, isJsonType, mediaTypeOf } from '../../fingerprint/request.js'
 import { outcomeOfStatus, profiles } from '../../http/profiles.js'
 import type { ResponseHeaders, ResponseInput } from '../../http/response.js'
-import type { KnownOutcome } from '../../model/record.js'
+import type { HistoryEntry, KnownOutcome } from '../../model/record.js'
 import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
 import { asksForNewId, type ResolveOptions } from '../keys/verdict.js'
 import { charsetOf } from './body-text.js'
@@ -95,9 +95,17 @@ export function refusalText(
   return [text, isOvertaken && latestAct(key)].filter(Boolean).join(' ')
 }
 
+type Act = Extract<HistoryEntry, { by: string } | { outcome: string }>
+
 /** Who last changed the key, other than by running its work. */
-export function latestAct({ history }: KeyInfo): string | undefined {
-  const entry = history.findLast((past) => 'by' in past || past.type === 'late-result' || past.type === 'contradiction')
+export function latestEntry({ history }: KeyInfo): Act | undefined {
+  return history.findLast(
+    (past): past is Act => 'by' in past || past.type === 'late-result' || past.type === 'contradiction',
+  )
+}
+
+export function latestAct(key: KeyInfo): string | undefined {
+  const entry = latestEntry(key)
   if (!entry) return undefined
   if (entry.type === 'contradiction' && entry.problem) return contradictionText(entry)
   const subject = entry.step === undefined ? 'it' : `the step "${entry.step}"`

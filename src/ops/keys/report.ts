@@ -1,5 +1,6 @@
 import { checkOptionNames } from '../../engine/options.js'
 import type { Records } from '../../engine/storage/records.js'
+import type { KeyId } from '../../engine/storage/store.js'
 import {
   type Bounds,
   COUNT_NAMES,
@@ -8,6 +9,7 @@ import {
   DAY,
   DAYS_KEPT,
   type Line,
+  type ListedKey,
   OTHERS,
   SHEETS_A_DAY,
   Sheet,
@@ -32,7 +34,10 @@ export interface ReportRow extends Subject, ReportCounts {
 
 export interface ReportKey extends Subject {
   readonly key: string
+  /** Its record, as `keys.get` takes it. Null if version 0.2.0 listed the key. */
+  readonly storedAs: KeyId | null
   readonly finding: 'ranTwice' | 'reusedKey'
+  /** Every run of the request that ran twice, or every request that came with the reused key. The first counts too. */
   readonly times: number
   readonly lastSeen: string
 }
@@ -82,7 +87,7 @@ export async function readReport(records: Records, filter: ReportFilter = {}): P
     isWhole: isWhole && !lines.some((line) => line.isOthers),
     totals: countsOf((name) => lines.reduce((total, { counts }) => total + (counts[name] ?? 0), 0)),
     rows: lines.map(rowOf),
-    keys: keys.map((listed) => ({ ...listed, lastSeen: iso(listed.lastSeen) })),
+    keys: keys.map((listed) => reportKeyOf(listed, keys)),
   }
 }
 
@@ -100,6 +105,15 @@ export async function eraseFromReport(records: Records, tenant: string): Promise
       seen = await records.writeNote(id, erased, (day + DAYS_KEPT + 1) * DAY - now, seen.revision)
     }
   }
+}
+
+/** A sheet counts faults, and a key's first request has none. */
+function reportKeyOf(listed: ListedKey, all: readonly ListedKey[]): ReportKey {
+  const isSameKey = ({ key, tenant, service }: ListedKey): boolean =>
+    key === listed.key && tenant === listed.tenant && service === listed.service
+  const counted = listed.finding === 'reusedKey' ? all.filter(isSameKey) : [listed]
+  const times = counted.reduce((sum, each) => sum + each.times, 1)
+  return { ...listed, storedAs: listed.storedAs ?? null, times, lastSeen: iso(listed.lastSeen) }
 }
 
 function rowOf({ service, tenant, route, isOthers, counts, lastSeen }: Line): ReportRow {

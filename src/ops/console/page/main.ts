@@ -2,21 +2,29 @@
 
 import { keyView } from './key/view.js'
 import { type Operator, signedIn, token, useToken } from './kit/api.js'
-import { closeDialogs } from './kit/dialog.js'
+import { dialogs } from './kit/dialog.js'
 import { byId, errorBox, field, fill, h } from './kit/dom.js'
 import { stopWatching, type View, watch } from './kit/live.js'
+import { dropBriefNotices, dropNotices } from './kit/notices.js'
+import { onShortcut } from './kit/shortcuts.js'
 import { ListView } from './list/view.js'
 import { reportView } from './report.js'
 
+/** The address at which the token was refused. Its dialogs wait there, with their text, for a new token. */
+let interruptedAt: string | undefined
+
 function navigate(): void {
   stopWatching()
-  closeDialogs()
-  const place = new URLSearchParams(location.hash.slice(1))
+  dropBriefNotices()
+  let place = new URLSearchParams(location.hash.slice(1))
   if (place.has('token')) {
     useToken(place.get('token'))
     place.delete('token')
+    // The link that a restarted server prints has only the token.
+    if (place.size === 0) place = new URLSearchParams(interruptedAt)
     history.replaceState(null, '', `#${place}`)
   }
+  if (`${place}` !== interruptedAt) closeDialogs()
   if (token() === null) return askForToken('')
 
   const view = viewOf(place)
@@ -27,6 +35,11 @@ function navigate(): void {
   watch(view, { onOperator, onBadToken })
 }
 
+function closeDialogs(): void {
+  interruptedAt = undefined
+  for (const dialog of dialogs()) dialog.close()
+}
+
 function viewOf(place: URLSearchParams): View {
   if (place.get('view') === 'report') return reportView(place)
   const [tenant, key] = [place.get('tenant'), place.get('key')]
@@ -35,7 +48,7 @@ function viewOf(place: URLSearchParams): View {
 
 function show(title: string, nodes: readonly Node[]): void {
   document.title = `${title} · unavez console`
-  byId('sections').hidden = byId('account').hidden = token() === null
+  byId('sections').hidden = byId('account').hidden = byId('notices').hidden = token() === null
   fill(byId('view'), ...nodes)
   scrollTo(0, 0)
   byId('view').querySelector<HTMLElement>('h1[tabindex], input')?.focus({ preventScroll: true })
@@ -54,11 +67,23 @@ function askForToken(problem: string): void {
 
 function onOperator({ name, readOnly }: Operator): void {
   fill(byId('operator'), name && h('bdi', {}, name), readOnly && h('span', { className: 'badge' }, 'read-only'))
+  interruptedAt = undefined
+  for (const dialog of dialogs()) dialog.bringBack()
 }
 
 function onBadToken(): void {
   const what = signedIn() ? 'Your token is no longer accepted.' : 'That token was not accepted.'
-  askForToken(`${what} It may have been changed, and a server that is given none makes a new one at each start.`)
+  const why = 'It may have been changed, and a server that is given none makes a new one at each start.'
+  const kept = dialogs().length > 0 ? ' What you have typed is kept.' : ''
+  interruptedAt = `${new URLSearchParams(location.hash.slice(1))}`
+  for (const dialog of dialogs()) dialog.setAside()
+  askForToken(`${what} ${why}${kept}`)
+}
+
+function signOut(): void {
+  askForToken('')
+  closeDialogs()
+  dropNotices()
 }
 
 function signInForm(problem: string, onToken: (token: string) => void): HTMLElement {
@@ -78,38 +103,9 @@ function signInForm(problem: string, onToken: (token: string) => void): HTMLElem
   return form
 }
 
-/** The keyboard: `/` to search, `j`, `k` and the arrows to move, `x` to select, and Esc to go back. */
-function onShortcut(event: KeyboardEvent): void {
-  const from = event.target as HTMLElement
-  if (
-    event.ctrlKey ||
-    event.metaKey ||
-    event.altKey ||
-    from.closest('dialog') ||
-    document.querySelector('dialog[open]')
-  )
-    return
-  const search = document.getElementById('search')
-  const links = [...document.querySelectorAll<HTMLElement>('main tbody a')]
-  const row = from.closest('tbody tr')
-  const at = links.findIndex((link) => row?.contains(link))
-  let target: HTMLElement | null | undefined
-  if (event.key === 'ArrowDown' && (from === search || row)) target = links[at + 1]
-  else if (event.key === 'ArrowUp' && row) target = links[at - 1] ?? search
-  else if (from.matches('input:not([type=checkbox]), select')) return
-  else if (event.key === 'j') target = links[at + 1]
-  else if (event.key === 'k') target = links[at - 1]
-  else if (event.key === '/') target = search
-  else if (event.key === 'x') row?.querySelector('input')?.click()
-  else if (event.key === 'Escape') document.getElementById('back')?.click()
-  if (!target) return
-  event.preventDefault()
-  target.focus()
-}
-
 // The list finds its own place again, once its rows are there.
 history.scrollRestoration = 'manual'
-byId('sign-out').onclick = () => askForToken('')
+byId('sign-out').onclick = signOut
 addEventListener('hashchange', navigate)
 addEventListener('keydown', onShortcut)
 navigate()

@@ -4,6 +4,7 @@ import type { Report, ReportCounts, ReportKey, ReportRow } from '../../keys/repo
 import { get, paramsOf } from './kit/api.js'
 import { button, type Child, emptyBox, figureCard, h, redrawing, select } from './kit/dom.js'
 import { refreshNow, type View } from './kit/live.js'
+import { markIn, named, positionAt, returnTo, savePosition } from './kit/position.js'
 import { countOf, timeOf } from './kit/words.js'
 
 const PERIODS = { 1: 'Today', 7: 'Last 7 days', 30: 'Last 30 days' }
@@ -20,10 +21,12 @@ export function reportView(place: URLSearchParams): View {
     id: 'search',
     placeholder: 'Tenant',
     ariaLabel: 'Tenant',
+    maxLength: 255,
     autocapitalize: 'off',
   })
   tenant.value = place.get('tenant') ?? ''
   const query = (): Record<string, string> => ({ days: days.value, tenant: tenant.value.trim() })
+  const hash = (): string => `#${paramsOf({ view: 'report', ...query() })}`
   const tools = h(
     'form',
     { className: 'tools bare' },
@@ -31,11 +34,13 @@ export function reportView(place: URLSearchParams): View {
   )
   tools.onsubmit = (event) => event.preventDefault()
   tools.oninput = () => {
-    history.replaceState(null, '', `#${paramsOf({ view: 'report', ...query() })}`)
+    history.replaceState(null, '', hash())
     refreshNow()
   }
 
-  const shown = { rows: PAGE_SIZE, keys: PAGE_SIZE }
+  let positionToFind = positionAt('report', hash())
+  const [rows = PAGE_SIZE, keys = PAGE_SIZE] = positionToFind?.wanted ?? []
+  const shown = { rows, keys }
   let findings: Findings | undefined
   const content = h('div', { className: 'stack' }, h('p', { className: 'soft' }, 'Loading…'))
   const draw = redrawing(content, (data: { findings: Findings | undefined; shown: typeof shown; tenant: string }) => {
@@ -58,15 +63,18 @@ export function reportView(place: URLSearchParams): View {
 
   function section(title: string, table: HTMLElement, part: keyof typeof shown, count: number): HTMLElement {
     const more = button('Show more', '', () => {
+      const mark = markIn(content)
       shown[part] *= 4
       redraw()
+      // The first of the new rows has taken the button's place.
+      returnTo(content, mark && { ...mark, name: '' })
     })
     const status = h(
       'span',
       { className: 'soft' },
       `${shown[part].toLocaleString()} of ${count.toLocaleString()} shown`,
     )
-    const foot = count > shown[part] && h('div', { className: 'row foot' }, status, more)
+    const foot = count > shown[part] && named(part, h('div', { className: 'row foot' }, status, more))
     return h('section', { className: 'card' }, h('div', { className: 'tools' }, h('h2', {}, title)), table, foot)
   }
 
@@ -77,7 +85,14 @@ export function reportView(place: URLSearchParams): View {
       const { now: _now, ...found } = await get<Report>('report', query(), signal)
       if (signal.aborted) return
       findings = found
+      const mark = positionToFind?.mark ?? markIn(content)
+      positionToFind = undefined
       redraw()
+      returnTo(content, mark)
+    },
+    leave() {
+      if (positionToFind) return
+      savePosition('report', { hash: hash(), wanted: [shown.rows, shown.keys], mark: markIn(content) })
     },
     doubt() {
       if (findings && hasFaults(findings)) return
@@ -154,7 +169,8 @@ function callersTable({ rows, totals }: Pick<Report, 'rows' | 'totals'>, most: n
   ]
   const lines = rows.slice(0, most).map((row) => {
     const counts = names.map((name) => countCell(row, name))
-    return [subjectCell(row, row.isOthers, hasServices), ...counts, timeCell('Last fault', lastFaultOf(row))]
+    const cells = [subjectCell(row, row.isOthers, hasServices), ...counts, timeCell('Last fault', lastFaultOf(row))]
+    return rowOf([row.service, row.tenant, row.route], cells)
   })
   return tableOf('By tenant and route', [...headings, heading('Last fault', 'time')], lines)
 }
@@ -163,16 +179,16 @@ function keysTable(keys: readonly ReportKey[], most: number): HTMLElement {
   const hasServices = new Set(keys.map(({ service }) => service)).size > 1
   const lines = keys.slice(0, most).map((listed) => {
     const { key, finding, times, lastSeen } = listed
-    // The store may have the tenant under a longer name, with its namespace or account, so the key is searched for.
-    const link = h('a', { href: `#${paramsOf({ search: key })}` }, h('code', {}, key))
+    const link = h('a', { href: hashOf(listed) }, h('code', {}, key))
     const badge = h('span', { className: `badge ${finding}` }, COUNTS[finding].title.toLowerCase())
-    return [
+    const cells = [
       h('td', { className: 'subject' }, link),
       subjectCell(listed, false, hasServices),
       h('td', {}, badge),
       labelled('Times', h('td', { className: 'count' }, times.toLocaleString())),
       timeCell('Last seen', lastSeen),
     ]
+    return rowOf([listed.service, listed.tenant, listed.route, finding, hashOf(listed)], cells)
   })
   const headings = [
     heading('Key', 'subject'),
@@ -184,9 +200,19 @@ function keysTable(keys: readonly ReportKey[], most: number): HTMLElement {
   return tableOf('Keys that ran twice or were reused', headings, lines)
 }
 
-function tableOf(name: string, headings: HTMLElement[], lines: HTMLElement[][]): HTMLElement {
+/** The page of the very request that ran twice, or the list of all that came with a reused key. */
+function hashOf({ key, finding, storedAs }: ReportKey): string {
+  if (storedAs && finding === 'ranTwice') return `#${paramsOf({ ...storedAs })}`
+  return `#${paramsOf({ state: 'all', search: key, tenant: storedAs?.tenant })}`
+}
+
+function rowOf(subject: readonly (string | null)[], cells: HTMLElement[]): HTMLElement {
+  return named(JSON.stringify(subject), h('tr', {}, ...cells))
+}
+
+function tableOf(name: string, headings: HTMLElement[], lines: HTMLElement[]): HTMLElement {
   const head = h('thead', {}, h('tr', {}, ...headings))
-  const body = h('tbody', {}, ...lines.map((cells) => h('tr', {}, ...cells)))
+  const body = h('tbody', {}, ...lines)
   return h('div', { className: 'report' }, h('table', { ariaLabel: name }, head, body))
 }
 

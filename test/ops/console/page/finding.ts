@@ -14,6 +14,7 @@ import {
   shownKeys,
   sign,
 } from '../../../support/console.js'
+import { LONG } from '../../../support/long.js'
 
 export function finding() {
   test('Esc, Back and a reload all return to the same place in the list', async () => {
@@ -136,6 +137,18 @@ export function finding() {
     await page.getByRole('link', { name: 'k1' }).click()
     await page.getByText('Claimed again').waitFor()
     expect(await page.locator('.timeline b').first().innerText()).toBe('First request')
+  })
+
+  test('finished keys come newest first, and a list that cannot be sure of that says so', LONG, async () => {
+    const { visit, pay } = await shop()
+    const names = Array.from({ length: 1001 }, () => crypto.randomUUID())
+    for (const name of names.slice(0, 120)) await pay(name, { status: 201 })
+    const page = await visit('state=completed')
+    expect(await shownKeys(page)).toEqual(names.slice(70, 120).toReversed())
+    expect(await page.getByText('may have newer keys').count()).toBe(0)
+    for (const name of names.slice(120)) await pay(name)
+    await nextRefresh(page)
+    await page.getByText('may have newer keys').waitFor()
   })
 
   test('a key shows the method and path of its request', async () => {

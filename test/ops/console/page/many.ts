@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest'
 import { checkout } from '../../../support/checkout.js'
-import { EXECUTED, HOUR, idle, nextRefresh, press, shop, shownKeys, sign } from '../../../support/console.js'
+import { EXECUTED, figure, HOUR, idle, nextRefresh, press, shop, shownKeys, sign } from '../../../support/console.js'
 import { guarded } from '../../../support/guarded.js'
+import { LONG } from '../../../support/long.js'
 
 const groups = (page) => page.locator('dialog summary').allInnerTexts()
 const unknownIn = async (keys) => (await keys.list({ state: 'unknown', limit: 1000 })).keys.map(({ key }) => key)
@@ -67,7 +68,10 @@ export function many() {
     await settle('k2', { outcome: 'not-executed' })
     await press(page, 'Settle 3 keys')
     await page.getByText('2 of 4 keys settled as executed').waitFor()
-    await page.locator('details', { hasText: 'no longer unknown' }).getByText('k2').waitFor()
+    await page
+      .locator('details', { hasText: 'left: freed by Luis, as not executed (The bank says so)' })
+      .getByText('k2')
+      .waitFor()
     expect({ retry: (await pay('k1')).json, unknown: await unknownIn(keys) }).toEqual({
       retry: { paid: true },
       unknown: ['k4', 'stepped'],
@@ -127,7 +131,12 @@ export function many() {
     await nextRefresh(page)
     await previewNotExecuted(page)
     await page.getByRole('button', { name: 'Free 1 key' }).waitFor()
+    expect((await groups(page))[1]).toMatch(/^2 keys will be left: the grace period.*Ask the provider again/)
     await page.getByLabel('Force those').check()
+    expect(await groups(page)).toEqual([
+      '1 key will be settled.',
+      expect.stringMatching(/^2 keys will be settled by force/),
+    ])
     await press(page, 'Free 3 keys')
     await page.getByText('3 of 3 keys settled').waitFor()
     const wasForced = async (key) => (await info(key)).history.at(-1).forced
@@ -167,6 +176,113 @@ export function many() {
     await second.continue()
     await page.locator('#notices').getByText('200 of 250 keys settled as not executed. It was stopped').waitFor()
   })
+
+  test('a preview shows the response, and goes back to its fields', LONG, async () => {
+    const { visit, strand, pay } = await shop()
+    await strand(2)
+    const page = await visit()
+    await page.getByLabel('Select all shown').check()
+    await press(page, /^Executed…/)
+    await sign(page, 'The bank’s file has them')
+    await page.getByLabel('Response body').fill('{"piad":true}')
+    await press(page, 'Preview')
+    expect(await page.getByLabel('What retries will get').innerText()).toMatch(/^201\n.*json\n\n\{"piad":true\}$/)
+    await press(page, 'Back')
+    expect(await page.getByLabel('Reason').inputValue()).toBe('The bank’s file has them')
+    await page.getByLabel('Response body').fill('{"paid":true}')
+    await press(page, 'Preview')
+    await press(page, 'Settle 2 keys')
+    await page.getByText('2 of 2 keys settled').waitFor()
+    expect((await pay('k1')).json).toEqual({ paid: true })
+  })
+
+  test('one key can be unticked from all that match', LONG, async () => {
+    const { visit, strand, clock, keys } = await shop()
+    await strand(600)
+    clock.now += HOUR
+    const page = await visit()
+    await selectAllMatching(page)
+    await page.getByText('600 keys').waitFor()
+    await page.getByLabel('Select k7', { exact: true }).uncheck()
+    await nextRefresh(page)
+    await previewNotExecuted(page)
+    await press(page, 'Free 599 keys')
+    await page.getByText('599 of 599 keys settled').waitFor()
+    expect(await unknownIn(keys)).toEqual(['k7'])
+  })
+
+  test(
+    'a period that is half typed, or ends before it starts, is an error at its field, and lists no key',
+    LONG,
+    async () => {
+      const { visit, strand } = await shop()
+      await strand(3)
+      const page = await visit()
+      await page.getByLabel('Select all shown').check()
+      await press(page, 'Filter')
+      const seen = async () => {
+        await nextRefresh(page)
+        return {
+          problems: (await page.getByRole('alert').allInnerTexts()).join(),
+          field: await page.locator('label:has([aria-invalid=true])').allInnerTexts(),
+          keys: (await shownKeys(page)).length,
+          offers: await page.getByRole('button', { name: 'Not executed…' }).count(),
+          unknown: await figure(page, 'unknown'),
+        }
+      }
+      const refused = (field, words) => ({
+        problems: expect.stringMatching(words),
+        field: [field],
+        keys: 0,
+        offers: 0,
+        unknown: '3',
+      })
+      const listed = { problems: '', field: [], keys: 3, offers: 0, unknown: '3' }
+      async function typeWithNoAm() {
+        await page.getByLabel('First request from').click({ position: { x: 16, y: 16 } })
+        await page.keyboard.type('010220200130')
+      }
+      await typeWithNoAm()
+      expect(await seen()).toEqual(refused('First request from', /AM or PM/))
+      await press(page, 'Clear filter')
+      await press(page, 'Filter')
+      expect(await seen()).toEqual(listed)
+
+      await page.getByLabel('First request from').fill('2020-01-02T13:30')
+      await page.getByLabel('Until').fill('2020-01-02T01:45')
+      await page.keyboard.press('Enter')
+      expect(await seen()).toEqual(refused('Until', /^Give a time after the start.$/))
+      await page.goto(`${page.url().split('#')[0]}#since=2020-01-02T13:30Z&until=2020-01-02T01:45Z`)
+      await page.reload()
+      expect(await seen()).toEqual(refused('Until', /^Give a time after the start.$/))
+      await page.getByLabel('Until').fill('2999-01-02T01:45')
+      await page.keyboard.press('Enter')
+      expect(await seen()).toEqual(listed)
+    },
+  )
+
+  test.each(['unknown', 'all'])(
+    'among the %s keys, the keyboard reaches the buttons, and goes on after the settled rows',
+    LONG,
+    async (state) => {
+      const { visit, strand, clock } = await shop()
+      await strand(130)
+      clock.now += HOUR
+      const page = await visit(`state=${state}`)
+      for (const _page of [2, 3]) await press(page, 'Show more').then(() => idle(page))
+      const next = (await shownKeys(page))[122]
+      await page.locator('tbody a').nth(119).focus()
+      for (const key of ['x', 'j', 'x', 'j', 'x', 's', 'Tab', 'Enter']) await page.keyboard.press(key)
+      await sign(page, 'No trace')
+      await page.keyboard.press('Enter')
+      await page.getByRole('button', { name: 'Free 3 keys' }).press('Enter')
+      await page.getByText('3 of 3 keys settled').waitFor()
+      await page.keyboard.press('Escape')
+      await idle(page)
+      await page.keyboard.press('j')
+      expect(await page.evaluate('document.activeElement.textContent')).toBe(next)
+    },
+  )
 
   test('a key that somebody else has settled leaves the selection', async () => {
     const { visit, strand, settle } = await shop()

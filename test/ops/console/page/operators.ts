@@ -17,7 +17,7 @@ export function operators() {
       nameFields: await page.getByLabel('Your name').count(),
     }).toEqual({ inBar: MARIA.name, nameFields: 0 })
     await page.getByLabel('Reason').fill('The bank shows it')
-    await page.getByLabel('Status').fill('204')
+    await page.getByLabel('Status', { exact: true }).fill('204')
     await press(page, 'Settle as executed')
     await page.getByText(`Settled as executed by ${MARIA.name}`).waitFor()
     expect((await info('k1')).history.at(-1).by).toBe(MARIA.name)

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
-import { idle, nextRefresh, search, shop } from '../../../support/console.js'
+import { idle, nextRefresh, press, search, shop } from '../../../support/console.js'
+import { LONG } from '../../../support/long.js'
 
 async function cells(page, table) {
   const rows = await page.getByRole('table', { name: table }).locator('tbody tr').all()
@@ -44,7 +45,7 @@ export function report() {
     })
 
     await page.getByRole('link', { name: 'twice' }).click()
-    await page.getByText('exact match').waitFor()
+    await page.getByText('Stored response').waitFor()
     await page.goBack()
     await page.getByRole('heading', { name: 'Roll-out report' }).waitFor()
     await search(page, 'careful')
@@ -53,5 +54,32 @@ export function report() {
     await stop()
     await nextRefresh(page)
     expect(await page.locator('main').innerText()).not.toContain('None had a fault')
+  })
+
+  test('a refresh, Back and Esc keep the place', LONG, async () => {
+    const { visit, pay, guard, keys } = await shop({ guard: { mode: 'observe' } })
+    const payTwice = (key) => pay(key, { status: 201 }).then(() => pay(key))
+    for (let index = 0; index < 60; index++) await payTwice(`k${index}`)
+    await expect.poll(async () => (await keys.report()).keys.length).toBe(60)
+    const page = await visit('view=report')
+    await press(page, 'Show more')
+    const place = async () => ({
+      focus: await page.evaluate('document.activeElement.textContent'),
+      top: Math.round(await page.evaluate('document.activeElement.getBoundingClientRect().top')),
+    })
+    await page.locator('tbody a').nth(40).focus()
+    const before = await place()
+    await payTwice('new')
+    await guard.close()
+    await nextRefresh(page)
+    await page.getByRole('link', { name: 'new' }).waitFor()
+    expect(await place()).toEqual(before)
+    for (const goBack of [() => page.goBack(), () => page.keyboard.press('Escape')]) {
+      await page.keyboard.press('Enter')
+      await page.getByText('Stored response').waitFor()
+      await goBack()
+      await page.getByRole('link', { name: 'new' }).waitFor()
+      expect(await place()).toEqual(before)
+    }
   })
 }

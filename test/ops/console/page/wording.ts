@@ -1,3 +1,4 @@
+import { gzipSync } from 'node:zlib'
 import { expect, test } from 'vitest'
 import { HOUR, idle, nextRefresh, PHONE, press, shop, shownKeys, sign, TOKEN } from '../../../support/console.js'
 
@@ -63,8 +64,8 @@ export function wording() {
     await page.getByText('1 key ran in observe mode').waitFor()
   })
 
-  test('a changed token asks for the new one, and then shows the same key', async () => {
-    const { visit, strand, stop, start } = await shop()
+  test('a changed token asks for the new one, and then shows the same key and the same dialog', async () => {
+    const { visit, strand, stop, start, clock, info } = await shop()
     await strand(1)
     const page = await visit('tenant=shop&key=k1')
     await press(page, 'It was not executed')
@@ -72,8 +73,6 @@ export function wording() {
     await stop()
     await start({ token: `new-${TOKEN}` })
     await press(page, 'Free the key')
-    await page.getByText('Not saved. The server does not accept your token. Sign in again.').waitFor()
-    await press(page, 'Cancel')
     await page.getByText('Your token is no longer accepted').waitFor()
     expect(await page.getByRole('button').allInnerTexts()).toEqual(['Open the console'])
     await page.getByLabel('Admin token').fill('“pasted”')
@@ -81,7 +80,82 @@ export function wording() {
     await page.getByText('That token was not accepted').waitFor()
     await page.getByLabel('Admin token').fill(` new-${TOKEN} `)
     await page.keyboard.press('Enter')
-    await page.getByText('Settle this key').waitFor()
+    await page.getByRole('dialog').waitFor()
+    expect(await page.getByLabel('Reason').inputValue()).toBe('No trace')
+
+    // This time, the operator pastes the link that the server has printed.
+    await stop()
+    await start({ token: undefined, operators: [{ name: 'Bo', token: `bo-${TOKEN}` }] })
+    await nextRefresh(page)
+    await page.getByText('What you have typed is kept').waitFor()
+    clock.now += HOUR
+    await page.goto(`${page.url().split('#')[0]}#token=bo-${TOKEN}`)
+    await page.getByText('Signed as Bo').waitFor()
+    await press(page, 'Free the key')
+    await page.getByText('Settled as not executed by Bo').waitFor()
+    expect((await info('k1')).history.at(-1).reason).toBe('No trace')
+  })
+
+  test('an error’s status is stored only if that is meant', async () => {
+    const { visit, strand, pay } = await shop()
+    await strand(1)
+    const page = await visit('tenant=shop&key=k1')
+    await press(page, 'It was executed')
+    await sign(page, 'Seen')
+    await page.getByLabel('Response body').fill('{}')
+    for (const status of ['429', '500']) {
+      await page.getByLabel('Status', { exact: true }).fill(status)
+      await press(page, 'Settle as executed')
+      await page.getByText(`Status ${status} is an error`).waitFor()
+      await page.getByLabel('may pay again under a new key').check()
+    }
+    await press(page, 'Settle as executed')
+    await page.getByText('Settled as executed by Ana').waitFor()
+    expect(await pay('k1')).toMatchObject({ status: 500, replayed: true })
+  })
+
+  test('on a phone the labels come first and a notice covers no button, and signing out drops it', async () => {
+    const { visit, strand } = await shop()
+    await strand(1)
+    const page = await visit('tenant=shop&key=k1', { viewport: PHONE })
+    const cards = await page
+      .locator('main h2')
+      .evaluateAll((all) =>
+        all
+          .toSorted((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top)
+          .map((h2) => h2.textContent),
+      )
+    expect(cards.slice(0, 2)).toEqual(['Settle this key', 'Labels'])
+    await press(page, 'It was executed')
+    await sign(page, 'Seen')
+    await page.getByLabel('Status', { exact: true }).fill('204')
+    await press(page, 'Settle as executed')
+    await page.getByText('Settled as executed by Ana').waitFor()
+    const covered = await page.locator('main button, .bar button').evaluateAll((all) =>
+      all.filter((button) => {
+        button.scrollIntoView({ block: 'nearest' })
+        const { x, y, width, height } = button.getBoundingClientRect()
+        return document.elementFromPoint(x + width / 2, y + height / 2) !== button
+      }),
+    )
+    expect({ covered, notices: await page.locator('.notice').count() }).toEqual({ covered: [], notices: 1 })
+    await press(page, 'Sign out')
+    expect(await page.locator('.notice').count()).toBe(0)
+  })
+
+  test('a compressed or Latin-1 response is shown as text', async () => {
+    const { visit, pay, provider } = await shop()
+    const answers = {
+      zipped: new Response(gzipSync('Peña'), { headers: { 'content-encoding': 'gzip' } }),
+      latin: new Response(Buffer.from('Peña', 'latin1'), {
+        headers: { 'content-type': 'text/xml; charset=iso-8859-1' },
+      }),
+    }
+    for (const [key, answer] of Object.entries(answers)) {
+      provider.answer = () => answer
+      await pay(key)
+      expect(await (await visit(`tenant=shop&key=${key}`)).locator('pre').innerText()).toMatch(/\n\nPeña$/)
+    }
   })
 
   test('a typed address is understood, or says what is wrong with it', async () => {

@@ -5,9 +5,11 @@
 
 import type { KeyDetail, KeyJson } from '../../present.js'
 import { type ApiError, type KeyName, mayChange, post } from '../kit/api.js'
-import { announce, Dialog, type Form, responseForm, signatureForm, valueForm } from '../kit/dialog.js'
+import { Dialog } from '../kit/dialog.js'
 import { button, type Child, card, checkField, h } from '../kit/dom.js'
+import { type Form, responseForm, signatureForm, valueForm } from '../kit/forms.js'
 import { refreshNow } from '../kit/live.js'
+import { announce } from '../kit/notices.js'
 import { chipsOf, HOW_TO_FIND_OBSERVED, linkTo, timeOf } from '../kit/words.js'
 import { changesSince } from './history.js'
 
@@ -67,7 +69,7 @@ export function repairButtons(key: KeyDetail): HTMLElement | undefined {
 
 function offer(title: string, advice: Child[], buttons: HTMLElement[]): HTMLElement {
   const actions = mayChange()
-    ? h('div', { className: 'row' }, ...buttons)
+    ? h('div', { className: 'row', id: 'verdicts' }, ...buttons)
     : h('small', {}, 'Your token is read-only, so somebody else must record it.')
   return card(title, h('p', { className: 'prose' }, ...advice), actions)
 }
@@ -254,7 +256,7 @@ function ask(key: KeyJson | KeyName, question: Question): void {
   const seen = 'history' in key ? key : undefined
   const subject = h('p', {}, h('code', {}, key.key), h('small', {}, key.tenant))
   const dialog = new Dialog(question.title, subject)
-  const signature = signatureForm()
+  const signature = signatureForm(dialog.closing.signal)
 
   function failure(error: ApiError): string {
     if (error.leavesDoubt) return `It is not known whether this was saved: look at the key’s history. ${error.message}`

@@ -33,7 +33,7 @@ function reasonOf({ cause, error }: { cause: string; error?: KeyJson['error'] | 
   return error ? `${causeOf(cause)}: ${errorOf(error)}` : causeOf(cause)
 }
 
-function wordsFor(entry: Entry): [title: string, detail?: string] {
+export function wordsFor(entry: Entry): [title: string, detail?: string] {
   const step = entry.step === undefined ? undefined : `the step “${entry.step}”`
   switch (entry.type) {
     case 'unknown':

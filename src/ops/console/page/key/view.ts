@@ -4,8 +4,8 @@ import type { KeyDetail, KeyJson, ResponseJson, StepJson } from '../../present.j
 import { ApiError, get, type KeyName, mayChange } from '../kit/api.js'
 import { button, type Child, card, errorBox, fill, h, redrawing } from '../kit/dom.js'
 import type { View } from '../kit/live.js'
+import { wayBack } from '../kit/position.js'
 import { badgesOf, causeOf, errorOf, timeOf } from '../kit/words.js'
-import { lastPosition } from '../list/table.js'
 import { askMarkTaken, repairButtons, settleCard } from './changes.js'
 import { timelineOf } from './history.js'
 
@@ -16,7 +16,7 @@ interface Absence {
 }
 
 export function keyView(name: KeyName): View {
-  const back = h('a', { href: lastPosition()?.hash ?? '#', id: 'back' }, '← Back to the list')
+  const back = h('a', { href: wayBack(), id: 'back' }, '← Back')
   const heading = h('h1', { tabIndex: -1 }, h('code', {}, name.key))
   const badges = h('span', { className: 'chips' })
   const content = h('div', { className: 'stack' }, h('p', { className: 'soft' }, 'Loading…'))
@@ -48,8 +48,13 @@ function asAbsence(error: unknown): Absence {
 }
 
 function pageOf(key: KeyDetail): Child[] {
-  const left = [key.steps.length > 0 && stepsCard(key), detailsCard(key), responseCard(key)]
-  const right = [labelsCard(key), card('History', timelineOf(key)), repairButtons(key)]
+  const left = [labelsCard(key), detailsCard(key)]
+  const right = [
+    key.steps.length > 0 && stepsCard(key),
+    card('History', timelineOf(key)),
+    responseCard(key),
+    repairButtons(key),
+  ]
   return [
     contradictionOf(key),
     h('p', { className: key.state === 'unknown' ? 'callout' : 'soft' }, meaningOf(key)),

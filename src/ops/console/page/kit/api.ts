@@ -30,8 +30,12 @@ export function signedIn(): Operator | undefined {
   return operator
 }
 
+/** Gets an `accepted` event whenever the server has said whose token this is. */
+export const session = new EventTarget()
+
 export function accept(accepted: Operator): void {
   operator = accepted
+  session.dispatchEvent(new Event('accepted'))
 }
 
 export function mayChange(): boolean {
@@ -123,8 +127,10 @@ function replyIn<Reply>(response: Response, text: string): Reply {
   throw reply.code === 'token' ? tokenError() : new ApiError(reply.code, reply.message, reply.key)
 }
 
+export const SIGN_IN_AGAIN = 'The server does not accept your token. Sign in again.'
+
 function tokenError(): ApiError {
-  return new ApiError('token', 'The server does not accept your token. Sign in again.')
+  return new ApiError('token', SIGN_IN_AGAIN)
 }
 
 function proxyError({ status }: Response): ApiError {

@@ -1,9 +1,10 @@
-/** What every dialog is made of: its frame, its groups of fields, and the notice of what became of its change. */
+/** The frame of every dialog. */
 
-import { signedIn } from './api.js'
-import { button, byId, type Child, checkField, errorBox, field, fill, h, select } from './dom.js'
+import { ApiError, SIGN_IN_AGAIN } from './api.js'
+import { button, type Child, errorBox, fill, h } from './dom.js'
 import { refreshNow } from './live.js'
 
+const openDialogs = new Set<Dialog>()
 let savesUnderWay = 0
 
 /** Its buttons stay in sight, and it cannot be cancelled while it saves. */
@@ -14,9 +15,11 @@ export class Dialog {
   onConfirm: () => Promise<void> | void = () => {}
   readonly closing = new AbortController()
 
+  private readonly back = h('button', { type: 'button', className: 'back', hidden: true }, 'Back')
   private readonly problem = errorBox()
   private readonly body = h('div', { className: 'stack body' })
   private readonly element: HTMLDialogElement
+  private isSetAside = false
   /** What Cancel and Esc do. */
   private dismiss = (): void => this.close()
 
@@ -27,7 +30,12 @@ export class Dialog {
       {},
       h('header', {}, h('h2', {}, title), subject),
       this.body,
-      h('footer', { className: 'stack' }, this.problem, h('div', { className: 'row' }, this.cancel, this.confirm)),
+      h(
+        'footer',
+        { className: 'stack' },
+        this.problem,
+        h('div', { className: 'row' }, this.back, this.cancel, this.confirm),
+      ),
     )
     this.element = h('dialog', { ariaLabel: title }, form)
     // The second half of a double click must not answer the question that the first half brought up.
@@ -45,20 +53,19 @@ export class Dialog {
       this.dismiss()
     }
     this.element.onclose = () => {
-      this.element.remove()
-      this.closing.abort()
-      refreshNow()
+      if (!this.isSetAside && !this.element.open) this.close()
     }
   }
 
   get isOpen(): boolean {
-    return this.element.open
+    return openDialogs.has(this)
   }
 
   show(...content: Child[]): void {
     fill(this.body, ...content)
     this.body.scrollTop = 0
     if (this.element.isConnected || this.closing.signal.aborted) return
+    openDialogs.add(this)
     document.body.append(this.element)
     this.element.showModal()
   }
@@ -79,8 +86,34 @@ export class Dialog {
     this.cancel.textContent = 'Close'
   }
 
+  /** With no function, there is no way back. */
+  offerBack(goBack: (() => void) | undefined): void {
+    this.back.hidden = !goBack
+    this.back.onclick = () => {
+      this.showProblem('')
+      goBack?.()
+    }
+  }
+
   close(): void {
+    if (!openDialogs.delete(this)) return
     this.element.close()
+    this.element.remove()
+    this.closing.abort()
+    refreshNow()
+  }
+
+  /** Takes it out of sight, with all that was typed in it. */
+  setAside(): void {
+    this.isSetAside = true
+    this.element.close()
+  }
+
+  bringBack(): void {
+    if (!this.isSetAside) return
+    this.isSetAside = false
+    this.element.showModal()
+    if (this.problem.textContent?.includes(SIGN_IN_AGAIN)) this.showProblem('')
   }
 
   /**
@@ -115,6 +148,7 @@ export class Dialog {
       await this.onConfirm()
     } catch (error) {
       this.showProblem((error as Error).message)
+      if (error instanceof ApiError && error.code === 'token') refreshNow()
     }
     this.confirm.ariaDisabled = 'false'
     if (this.confirm.hidden) this.cancel.focus()
@@ -122,104 +156,10 @@ export class Dialog {
 }
 
 /** A dialog belongs to the view that opened it. */
-export function closeDialogs(): void {
-  for (const dialog of document.querySelectorAll('dialog')) dialog.close()
+export function dialogs(): Dialog[] {
+  return [...openDialogs]
 }
 
 addEventListener('beforeunload', (event) => {
   if (savesUnderWay > 0) event.preventDefault()
 })
-
-/** A group of fields. It reads as its part of a request, or throws what to correct. */
-export interface Form {
-  readonly fields: readonly Node[]
-  read(): object
-}
-
-const TYPED_NAME = 'unavez-by'
-const WITHOUT_BODY = [204, 205, 304]
-const FORMATS = { 'application/json': 'JSON', 'text/plain': 'Text', 'application/xml': 'XML' }
-
-export function signatureForm(): Form {
-  const reason = h('textarea', { rows: 2, required: true, maxLength: 1000, autofocus: true })
-  const reasonField = field('Reason', reason, 'What you checked, and where. It stays in the key’s history.')
-  const readReason = (): string => filledIn(reason, 'Write a reason: what you checked, and where.')
-  const name = signedIn()?.name
-  if (name) {
-    const signed = h('p', { className: 'soft' }, 'Signed as ', h('b', {}, name), '.')
-    return { fields: [reasonField, signed], read: () => ({ reason: readReason() }) }
-  }
-  const value = localStorage.getItem(TYPED_NAME) ?? ''
-  const by = h('input', { required: true, maxLength: 200, value, autocomplete: 'name' })
-  return {
-    fields: [reasonField, field('Your name', by)],
-    read() {
-      localStorage.setItem(TYPED_NAME, by.value)
-      return { reason: readReason(), by: filledIn(by, 'Write your name.') }
-    },
-  }
-}
-
-export function valueForm(source: 'step' | 'work'): Form {
-  const value = h('textarea', { className: 'code', rows: 4, spellcheck: false, required: true })
-  const nothing = h('input', { type: 'checkbox' })
-  nothing.onchange = () => {
-    value.disabled = nothing.checked
-  }
-  const hint = `What the ${source} would have returned, as JSON, with every member that later code reads.`
-  return {
-    fields: [field('Value', value, hint), checkField(nothing, `This ${source} returns nothing.`)],
-    read: () => (nothing.checked ? { response: { status: 204 } } : { value: value.value }),
-  }
-}
-
-export function responseForm(hint = 'What the caller should have got.'): Form {
-  const status = h('input', { type: 'number', min: '200', max: '599', value: '201', required: true })
-  const format = select(FORMATS)
-  const body = h('textarea', { className: 'code', rows: 4, spellcheck: false, required: true })
-  // An empty body would be replayed for good, so it must be meant.
-  status.oninput = () => {
-    body.disabled = format.disabled = WITHOUT_BODY.includes(status.valueAsNumber)
-  }
-  return {
-    fields: [
-      h('div', { className: 'pair' }, field('Status', status), field('Format', format)),
-      field('Response body', body, hint),
-    ],
-    read() {
-      if (body.disabled) return { response: { status: status.valueAsNumber } }
-      filledIn(body, 'The body is blank. Write what the caller should have got, or give status 204 for no body.')
-      if (format.value === 'application/json') checkJson(body)
-      const headers = { 'content-type': `${format.value}; charset=utf-8` }
-      return { response: { status: status.valueAsNumber, headers, body: body.value } }
-    },
-  }
-}
-
-function filledIn(input: HTMLInputElement | HTMLTextAreaElement, advice: string): string {
-  if (input.value.trim() !== '') return input.value
-  input.focus()
-  throw new Error(advice)
-}
-
-function checkJson(body: HTMLTextAreaElement): void {
-  try {
-    // The server drops a byte order mark that was pasted along.
-    JSON.parse(body.value.replace(/^\ufeff/, ''))
-  } catch (error) {
-    const place = /line \d+ column \d+/.exec((error as Error).message)?.[0]
-    body.focus()
-    throw new Error(`The body is not valid JSON${place ? `, at ${place}` : ''}. Correct it, or choose another format.`)
-  }
-}
-
-const BRIEF_MS = 8000
-
-/** A notice lies over every view, so it is seen wherever the operator has gone. It stays unless it is `brief`. */
-export function announce(kind: 'brief' | 'lasting' | 'bad', ...content: Child[]): void {
-  const notice = h('div', { className: `notice ${kind}` }, h('p', {}, ...content))
-  notice.append(button('Dismiss', 'quiet', () => notice.remove()))
-  for (const earlier of byId('notices').querySelectorAll('.brief')) earlier.remove()
-  byId('notices').append(notice)
-  if (kind === 'brief') setTimeout(() => notice.remove(), BRIEF_MS)
-}

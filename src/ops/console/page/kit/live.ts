@@ -77,7 +77,9 @@ async function refresh(signal: AbortSignal): Promise<void> {
     if (signal.aborted) return
     if (error instanceof ApiError && error.code === 'token') return events.onBadToken()
     isFailing = true
-    setTrouble(`${(error as Error).message} The console keeps trying.`)
+    const { message } = error as Error
+    const isMistyped = error instanceof ApiError && error.code === 'invalid'
+    setTrouble(isMistyped ? `Correct this page’s address (${message}).` : `${message} The console keeps trying.`)
   }
   byId('view').ariaBusy = 'false'
   nextRefresh = setTimeout(refreshIfSeen, Math.min(pauseMs, LONGEST_PAUSE_MS))

@@ -28,6 +28,13 @@ export interface Filter {
   readonly until: string
 }
 
+export const NO_FILTER: Filter = { state: 'all', search: '', cause: '', route: '', tenant: '', since: '', until: '' }
+
+/** The store lists open keys oldest first, and the others in an order that means nothing. */
+export function isOrdered({ state }: Filter): boolean {
+  return state === 'unknown' || state === 'paused' || state === 'running'
+}
+
 /** People type addresses too. `problem` says what in this one was passed over. */
 export function filterIn(place: URLSearchParams): { filter: Filter; problem: string } {
   const problems: string[] = []
@@ -62,18 +69,16 @@ export function isNarrowed({ state: _state, ...narrowing }: Filter): boolean {
   return Object.values(narrowing).some(Boolean)
 }
 
-/** The filter in words, to follow "All unknown keys". */
-export function describe({ state, search, cause, route, tenant, since, until }: Filter): string {
+/** The fields of the filter that are filled in, in words. */
+export function filtersIn({ cause, route, tenant, since, until }: Filter): string {
   const parts = [
-    state === 'contradicted' && 'contradicted',
-    search && `matching “${search}”`,
     cause && `cause “${causeOf(cause)}”`,
     route && `route ${route}`,
     tenant && `tenant ${tenant}`,
     since && `from ${timeOf(since)}`,
     until && `until ${timeOf(until)}`,
-  ].filter(Boolean)
-  return parts.length > 0 ? `: ${parts.join('; ')}` : ' in the store'
+  ]
+  return parts.filter(Boolean).join('; ')
 }
 
 export function queryOf({ state, ...narrowing }: Filter): Query {
@@ -103,8 +108,12 @@ const LARGEST_PAGE = 1000
 const PAGES_FOR_EXACT = 20
 
 /** A page may be short because the server read much and found little, so the number of pages is bounded too. */
-export async function find(query: Query, wanted: number, signal: AbortSignal): Promise<Found> {
-  const mostPages = (wanted / PAGE_SIZE) * (query.exact ? PAGES_FOR_EXACT : 1)
+export async function find(
+  query: Query,
+  wanted: number,
+  signal: AbortSignal,
+  mostPages = (wanted / PAGE_SIZE) * (query.exact ? PAGES_FOR_EXACT : 1),
+): Promise<Found> {
   const pages: Found[] = []
   let count = 0
   let after: string | null = null
@@ -116,6 +125,20 @@ export async function find(query: Query, wanted: number, signal: AbortSignal): P
     after = page.next
   } while (after !== null && count < wanted && pages.length < mostPages)
   return { ...joined(pages), isWhole: after === null }
+}
+
+export interface Listed extends Found {
+  /** It is the newest of only so many keys. Undefined if the order holds for the whole listing. */
+  readonly sortedAmong: number | undefined
+}
+
+/** The first rows of a filter's listing. Where the store has no order, it reads many more, and gives the newest. */
+export async function findInOrder(filter: Filter, wanted: number, signal: AbortSignal): Promise<Listed> {
+  if (isOrdered(filter)) return { ...(await find(queryOf(filter), wanted, signal)), sortedAmong: undefined }
+  const found = await find(queryOf(filter), Math.max(wanted, LARGEST_PAGE), signal, wanted / PAGE_SIZE)
+  const keys = found.keys.toSorted((one, other) => Date.parse(other.claimedAt) - Date.parse(one.claimedAt))
+  const isWhole = found.isWhole && keys.length <= wanted
+  return { ...found, keys: keys.slice(0, wanted), isWhole, sortedAmong: found.isWhole ? undefined : keys.length }
 }
 
 export async function findEach(queries: readonly Query[], wanted: number, signal: AbortSignal): Promise<Found> {

@@ -5,7 +5,7 @@ import { type KeyName, mayChange } from '../kit/api.js'
 import { Dialog } from '../kit/dialog.js'
 import { button, type Child, emptyBox, errorBox, field, h } from '../kit/dom.js'
 import { countOf, linkTo } from '../kit/words.js'
-import { type Filter, isNarrowed } from './filter.js'
+import { type Filter, filtersIn, hashOf, isNarrowed, NO_FILTER } from './filter.js'
 
 export interface Status {
   readonly filter: Filter
@@ -42,29 +42,43 @@ export function warningsOf(status: Status): Child[] {
   ]
 }
 
-export function noRows(status: Status | 'loading' | 'failing'): HTMLElement {
+export type Emptiness = Status | 'loading' | 'failing' | 'unsound'
+
+export function noRows(status: Emptiness): HTMLElement {
+  if (status === 'unsound') return emptyBox('Correct the filter', 'No key is listed until its period makes sense.')
   if (status === 'loading') return h('p', { className: 'empty soft' }, 'Looking…')
   if (status === 'failing') return emptyBox('Not known', 'The keys cannot be listed until the server answers.')
   const { filter, store, isWhole } = status
-  if (!isWhole) return emptyBox('None found so far', 'Not every key has been looked through.')
+  if (!isWhole) return emptyBox('None found so far', `Not every key has been looked through. ${reachOf(filter)}`)
   const offer = filter.search !== '' && mayChange() && forgottenKeyOffer(filter)
   // A pause hides no key.
   if ((store !== 'ready' && store !== 'store-paused') || damaged(status) > 0) {
     return emptyBox('Not known', 'None was found, but the trouble above may be hiding some.', offer)
   }
-  if (isNarrowed(filter)) {
-    const advice = filter.state === 'all' ? 'The key may also have expired.' : 'Or choose “All” for the other states.'
-    return emptyBox('No key matches', `Check the spelling${filter.search ? '' : ' in the filter'}. ${advice}`, offer)
-  }
+  if (isNarrowed(filter)) return emptyBox('No key matches', reachOf(filter), widerSearch(filter), offer)
   if (filter.state === 'unknown')
     return emptyBox('Nothing to settle', 'No key is unknown. New ones show here by themselves.')
   return emptyBox('No keys', filter.state === 'all' ? 'The store has none.' : `None is ${filter.state}.`)
 }
 
-export function keyboardHelp(): HTMLElement {
-  const kbd = (key: string): HTMLElement => h('kbd', {}, key)
-  const parts = [kbd('/'), ' search · ', kbd('j'), ' ', kbd('k'), ' move · ', kbd('Enter'), ' open']
-  return h('span', { className: 'soft keys-help' }, ...parts)
+/** Whatever may have kept a key out of this list. */
+function reachOf(filter: Filter): string {
+  const { state, search } = filter
+  const filters = filtersIn(filter)
+  const among = `only among the ${state} keys`
+  const reach = search
+    ? `Whole keys, ids and labels were looked for in every state, but parts of them and paths ${among}.`
+    : `It looked ${among}.`
+  return [
+    filters && `A filter is on: ${filters}.`,
+    state === 'all' ? 'Check the spelling. The key may also have expired.' : reach,
+  ].join(' ')
+}
+
+function widerSearch(filter: Filter): Child {
+  const wider = hashOf({ ...NO_FILTER, search: filter.search })
+  const isWider = filter.search !== '' && wider !== hashOf(filter)
+  return isWider && h('p', {}, h('a', { href: wider }, 'Search all keys, with no filter'))
 }
 
 function damaged({ unreadable, unreadableInCount }: Status): number {

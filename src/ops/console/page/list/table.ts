@@ -1,9 +1,11 @@
-/** The list's rows, which of them are ticked, and where the operator left them. */
+/** The list's rows. */
 
 import type { KeyJson } from '../../present.js'
 import { nameOf } from '../kit/api.js'
 import { arrange, h, setText } from '../kit/dom.js'
+import { named } from '../kit/position.js'
 import { ageOf, badgesOf, causeOf, chipsOf, errorOf, linkTo, timeOf } from '../kit/words.js'
+import type { Selection } from './selection.js'
 
 interface Drawn extends Row {
   readonly data: RowData
@@ -13,6 +15,8 @@ interface Drawn extends Row {
 /** A row whose key has not changed keeps its element, so that a refresh disturbs nobody. */
 export class KeyTable {
   private drawn = new Map<string, Drawn>()
+  /** The row from which the keyboard goes on: the last that had the focus, or once that is settled, the next. */
+  private bookmark: Drawn | undefined
   private readonly body = h('tbody')
   private readonly everyBox = h('input', { type: 'checkbox' })
   private readonly every = h('label', {}, this.everyBox, h('span', {}, 'Select all shown'))
@@ -33,22 +37,31 @@ export class KeyTable {
     this.element = h('table', { className: 'keys', hidden: true }, h('thead', {}, head), this.body)
     this.everyBox.onchange = () => {
       const keys = this.selectable().map(({ data }) => data.key)
-      selection.set(keys, this.everyBox.checked)
+      if (this.everyBox.checked) selection.set(keys, true)
+      else selection.clear()
     }
+    this.body.addEventListener('focusin', () => {
+      this.setBookmark(this.rows().find(({ element }) => element.contains(document.activeElement)))
+    })
   }
 
   draw(rows: readonly RowData[], now: number): void {
-    const focused = this.rows().findIndex(({ element }) => element.contains(document.activeElement))
-    const focusedName = [...this.drawn.keys()][focused]
+    const hadFocus = this.body.contains(document.activeElement)
+    const before = this.rows()
     this.drawn = new Map(rows.map((data) => [nameOf(data.key), this.rowFor(data)]))
     for (const { age, data } of this.rows()) setText(age, ageOf(now - Date.parse(data.key.claimedAt)))
     const elements = this.rows().map(({ element }) => element)
     arrange(this.body, elements)
     this.element.hidden = rows.length === 0
     this.selection.keepAmong(this.selectable().map(({ data }) => data.key))
-    if (focusedName && !this.body.contains(document.activeElement)) {
-      this.rowNear(focusedName, focused)?.link.focus({ preventScroll: true })
-    }
+    if (this.bookmark) this.setBookmark(this.successorOf(this.bookmark, before))
+    if (hadFocus && !this.body.contains(document.activeElement)) this.bookmark?.link.focus({ preventScroll: true })
+  }
+
+  setBookmark(row: Drawn | undefined): void {
+    this.bookmark?.element.classList.remove('bookmark')
+    row?.element.classList.add('bookmark')
+    this.bookmark = row
   }
 
   drawSelection(): void {
@@ -65,9 +78,15 @@ export class KeyTable {
     return [...this.drawn.values()]
   }
 
-  /** The key's row, or if that has gone, the one that took its place. */
-  rowNear(name: string, index: number): Row | undefined {
-    return this.drawn.get(name) ?? this.rows()[Math.min(index, this.drawn.size - 1)]
+  /** The first row from this one on whose key has kept its state. After the last of them come those that are new. */
+  private successorOf(row: Drawn, before: readonly Drawn[]): Drawn | undefined {
+    const kept = before.map(({ data: { key } }) => {
+      const now = this.drawn.get(nameOf(key))
+      return now?.data.key.state === key.state ? now : undefined
+    })
+    const last = kept.findLast(Boolean)
+    const firstNew = this.rows()[last ? this.rows().indexOf(last) + 1 : 0]
+    return kept.slice(before.indexOf(row)).find(Boolean) ?? firstNew ?? last
   }
 
   private selectable(): Drawn[] {
@@ -92,7 +111,7 @@ interface RowData {
   readonly isSelectable: boolean
 }
 
-export interface Row {
+interface Row {
   readonly element: HTMLElement
   readonly age: HTMLElement
   readonly link: HTMLElement
@@ -117,7 +136,7 @@ function rowOf({ key, isExact, showsState, isSelectable }: RowData): Row {
     // Selecting a label to copy it must not open the key.
     if (!(target as Element).closest('a, .pick') && !getSelection()?.toString()) link.click()
   }
-  return { element, age, link, box }
+  return { element: named(nameOf(key), element), age, link, box }
 }
 
 function whatHappened(key: KeyJson, showsState: boolean): HTMLElement {
@@ -138,83 +157,4 @@ function whatHappened(key: KeyJson, showsState: boolean): HTMLElement {
     ),
     h('small', {}, [key.request ?? key.route, error && errorOf(error)].filter(Boolean).join(' · ')),
   )
-}
-
-/** The keys that are ticked. It outlasts a look at one of them. */
-export class Selection {
-  /** All that match the filter are meant, shown or not. */
-  isAllMatching = false
-  onChange: () => void = () => {}
-  /** Each key as it was when it was ticked, so that a verdict is refused if it has had another attempt since. */
-  private ticked = new Map<string, KeyJson>()
-
-  get keys(): KeyJson[] {
-    return [...this.ticked.values()]
-  }
-
-  has(key: KeyJson): boolean {
-    return this.ticked.has(nameOf(key))
-  }
-
-  set(keys: readonly KeyJson[], isTicked: boolean): void {
-    for (const key of keys) {
-      if (isTicked) this.ticked.set(nameOf(key), key)
-      else this.ticked.delete(nameOf(key))
-    }
-    this.isAllMatching = false
-    this.onChange()
-  }
-
-  takeAllMatching(): void {
-    this.isAllMatching = true
-    this.onChange()
-  }
-
-  clear(): void {
-    this.set(this.keys, false)
-  }
-
-  /** A key that has left the list is no longer selected. */
-  keepAmong(shown: readonly KeyJson[]): void {
-    const kept = shown.filter((key) => this.isAllMatching || this.has(key))
-    this.ticked = new Map(kept.map((key) => [nameOf(key), this.ticked.get(nameOf(key)) ?? key]))
-    if (kept.length === 0) this.isAllMatching = false
-    this.onChange()
-  }
-}
-
-/** Kept so that coming back, or a reload, finds the same place. */
-export interface Position {
-  /** The list's address, with its filter. */
-  readonly hash: string
-  /** How many rows were asked for. */
-  readonly wanted: number
-  /** The row that was opened, or else the first in sight, and how far down the window it was. */
-  readonly row?: { readonly name: string; readonly index: number; readonly top: number; readonly wasOpened: boolean }
-}
-
-const POSITION = 'unavez-position'
-
-export function lastPosition(): Position | undefined {
-  return JSON.parse(sessionStorage.getItem(POSITION) ?? 'null') ?? undefined
-}
-
-export function savePosition(hash: string, wanted: number, table: KeyTable): void {
-  const rows = table.rows()
-  const opened = rows.find(({ link }) => link.getAttribute('href') === location.hash)
-  const mark = opened ?? rows.find(({ element }) => element.getBoundingClientRect().top >= 0)
-  const row = mark && {
-    name: nameOf(mark.data.key),
-    index: rows.indexOf(mark),
-    top: mark.element.getBoundingClientRect().top,
-    wasOpened: mark === opened,
-  }
-  sessionStorage.setItem(POSITION, JSON.stringify({ hash, wanted, row }))
-}
-
-export function returnTo({ row: mark }: Position, table: KeyTable): void {
-  const row = mark && table.rowNear(mark.name, mark.index)
-  if (!mark || !row) return
-  scrollBy(0, row.element.getBoundingClientRect().top - mark.top)
-  if (mark.wasOpened) row.link.focus({ preventScroll: true })
 }

@@ -2,9 +2,10 @@
 
 import type { Summary } from '../../summary.js'
 import { get, nameOf } from '../kit/api.js'
-import { button, errorBox, field, h, redrawing, select, setText } from '../kit/dom.js'
+import { button, errorBox, h, redrawing, setText } from '../kit/dom.js'
 import { refreshNow, type View } from '../kit/live.js'
-import { causeOf } from '../kit/words.js'
+import { markIn, type Position, positionAt, returnTo, savePosition } from '../kit/position.js'
+import { keyboardHelp } from '../kit/shortcuts.js'
 import {
   exactQueriesOf,
   type Filter,
@@ -12,16 +13,19 @@ import {
   filterIn,
   find,
   findEach,
+  findInOrder,
   hashOf,
+  isOrdered,
   joined,
   LISTINGS,
+  type Listed,
   PAGE_SIZE,
-  queryOf,
 } from './filter.js'
 import { figuresOf, Overview } from './overview.js'
-import { isSelectable, selectionBar } from './settle-many.js'
-import { keyboardHelp, noRows, type Status, warningsOf } from './status.js'
-import { KeyTable, lastPosition, type Position, returnTo, Selection, savePosition } from './table.js'
+import { isSelectable, Selection, selectionBar } from './selection.js'
+import { type Emptiness, noRows, type Status, warningsOf } from './status.js'
+import { KeyTable } from './table.js'
+import { type Tools, toolsFor } from './tools.js'
 
 /** All that one refresh learns. It is drawn at once, so that figures and rows are of one moment. */
 interface Reading {
@@ -29,7 +33,7 @@ interface Reading {
   readonly contradicted: Found
   readonly exact: Found
   /** Undefined while a search is still looking for the keys that merely contain its text. */
-  readonly others: Found | undefined
+  readonly others: Listed | undefined
 }
 
 const selection = new Selection()
@@ -39,7 +43,9 @@ export class ListView implements View {
   readonly nodes: readonly Node[]
 
   private filter: Filter
-  private wanted = PAGE_SIZE
+  /** The fields hold what cannot be searched for, so `filter` is not what the operator sees. */
+  private isUnsound: boolean
+  private wanted: number
   /** The filter whose rows are drawn in full. */
   private drawnFilter: Filter | undefined
   private positionToFind: Position | undefined
@@ -50,20 +56,21 @@ export class ListView implements View {
   private readonly heading = h('h1', { tabIndex: -1 })
   private readonly addressProblem = errorBox()
   private readonly warnings = h('div', { className: 'stack' })
+  private readonly order = h('p', { className: 'callout order' })
   private readonly empty = h('div')
   private readonly shown = h('span', { className: 'soft', role: 'status' })
   private readonly more = button('Show more', '', () => this.showMore())
   private readonly foot = h('div', { className: 'row foot', hidden: true }, this.shown, keyboardHelp(), this.more)
   private readonly drawWarnings = redrawing(this.warnings, warningsOf)
-  private readonly drawEmpty = redrawing(this.empty, (status: Status | 'loading' | 'failing') => [noRows(status)])
+  private readonly drawEmpty = redrawing(this.empty, (status: Emptiness) => [noRows(status)])
 
   constructor(place: URLSearchParams) {
     const { filter, problem } = filterIn(place)
     this.filter = filter
     this.addressProblem.textContent = problem
-    const position = lastPosition()
-    if (position?.hash === hashOf(filter)) [this.positionToFind, this.wanted] = [position, position.wanted]
-    else selection.clear()
+    this.positionToFind = positionAt('list', hashOf(filter))
+    this.wanted = this.positionToFind?.wanted[0] ?? PAGE_SIZE
+    if (!this.positionToFind) selection.clear()
 
     const bar = selectionBar(selection, () => ({ filter: this.filter, hasMore: !this.more.hidden }))
     selection.onChange = () => {
@@ -71,30 +78,32 @@ export class ListView implements View {
       bar.draw()
     }
     this.tools = toolsFor(this.heading, filter, (next) => this.change(next))
+    this.isUnsound = !this.tools.isSound()
     this.heading.textContent = headingOf(filter)
-    this.drawEmpty('loading')
-    const list = h('section', { className: 'card' }, this.tools.element, this.empty, this.table.element, this.foot)
+    this.drawEmpty(this.isUnsound ? 'unsound' : 'loading')
+    const rows = [this.order, this.empty, this.table.element, this.foot]
+    const list = h('section', { className: 'card' }, this.tools.element, ...rows)
     this.nodes = [this.addressProblem, this.warnings, this.overview.element, list, bar.element]
   }
 
   async refresh(signal: AbortSignal): Promise<void> {
-    const { filter, wanted } = this
+    const { filter, wanted, isUnsound } = this
     const isNewSearch = this.drawnFilter !== filter && !this.positionToFind
     const quick = Promise.all([
       get<Summary>('summary', {}, signal),
       find({ contradicted: 'true' }, PAGE_SIZE, signal),
-      findEach(exactQueriesOf(filter), wanted, signal),
+      findEach(isUnsound ? [] : exactQueriesOf(filter), wanted, signal),
     ]).then(([summary, contradicted, exact]): Reading => {
       const reading = { summary, contradicted, exact, others: undefined }
       // Exact matches come from an index, and need not wait for a search that reads every key.
       if (isNewSearch && exact.keys.length > 0 && !signal.aborted) this.draw(reading)
       return reading
     })
-    const [reading, others] = await Promise.all([quick, find(queryOf(filter), wanted, signal)])
+    const [reading, others] = await Promise.all([quick, isUnsound ? undefined : findInOrder(filter, wanted, signal)])
     if (signal.aborted) return
     this.draw({ ...reading, others })
     this.drawnFilter = filter
-    if (this.positionToFind) returnTo(this.positionToFind, this.table)
+    returnTo(this.table.element, this.positionToFind?.mark)
     this.positionToFind = undefined
   }
 
@@ -104,17 +113,22 @@ export class ListView implements View {
   }
 
   leave(): void {
-    if (!this.positionToFind) savePosition(hashOf(this.filter), this.wanted, this.table)
+    if (this.positionToFind) return
+    savePosition('list', { hash: hashOf(this.filter), wanted: [this.wanted], mark: markIn(this.table.element) })
   }
 
-  private change(filter: Filter): void {
-    if (hashOf(filter) === hashOf(this.filter)) return
+  private change(given: Filter | undefined): void {
+    const isSame = given ? !this.isUnsound && hashOf(given) === hashOf(this.filter) : this.isUnsound
+    if (isSame) return
+    const filter = given ?? this.filter
     this.filter = filter
+    this.isUnsound = !given
     this.wanted = PAGE_SIZE
     this.positionToFind = undefined
     this.addressProblem.textContent = ''
     history.replaceState(null, '', hashOf(filter))
     selection.clear()
+    this.table.setBookmark(undefined)
     // The previous filter's rows must not be mistaken for this one's, or be selected.
     this.table.element.inert = true
     setText(this.shown, 'Searching…')
@@ -145,9 +159,10 @@ export class ListView implements View {
     this.overview.draw(figuresOf(summary, contradicted, filter, found))
     this.tools.offerCauses(summary.causes)
     this.drawWarnings(status)
-    this.drawEmpty(status)
+    this.drawEmpty(this.isUnsound ? 'unsound' : status)
+    setText(this.order, others?.sortedAmong ? partialOrder(others.sortedAmong) : '')
     this.empty.hidden = rows.length > 0
-    this.foot.hidden = rows.length === 0 && isWhole
+    this.foot.hidden = this.isUnsound || (rows.length === 0 && isWhole)
     this.more.hidden = isWhole
     setText(this.more, rows.length < this.wanted ? 'Look further' : 'Show more')
     const rest = others ? ', with more to look through' : ', and still searching…'
@@ -157,94 +172,14 @@ export class ListView implements View {
   }
 }
 
-function headingOf({ state, search }: Filter): string {
+function headingOf(filter: Filter): string {
+  const { state, search } = filter
   if (search) return 'Search results'
-  return state === 'unknown' ? 'To settle, oldest first' : `${LISTINGS[state]} keys`
+  const title = state === 'unknown' ? 'To settle' : `${LISTINGS[state]} keys`
+  return `${title}, ${isOrdered(filter) ? 'oldest' : 'newest'} first`
 }
 
-interface Tools {
-  readonly element: HTMLElement
-  offerCauses(causes: Summary['causes']): void
-}
-
-const TYPING_PAUSE_MS = 250
-
-function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: Filter) => void): Tools {
-  const placeholder = 'Label, key, tenant or id'
-  const search = h('input', { type: 'search', id: 'search', value: first.search, placeholder, ariaLabel: 'Search' })
-  const state = Object.assign(select(LISTINGS, first.state), { ariaLabel: 'State' })
-  const cause = select({ [first.cause]: causeOf(first.cause) })
-  const route = h('input', { value: first.route, placeholder: 'POST /v1/payouts' })
-  const tenant = h('input', { value: first.tenant, autocapitalize: 'off' })
-  const [since, until] = [timeInput(first.since), timeInput(first.until)]
-  const narrowing = [cause, route, tenant, since, until]
-  const panel = h(
-    'div',
-    { className: 'filters', hidden: narrowing.every(({ value }) => !value) },
-    field('Cause', cause),
-    field('Route', route),
-    field('Tenant', tenant),
-    field('First request from', since),
-    field('Until', until),
-  )
-  // Closing the panel empties it, so that no filter works unseen.
-  const toggle = button(toggleText(), '', () => {
-    panel.hidden = !panel.hidden
-    toggle.textContent = toggleText()
-    for (const input of narrowing) input.value = ''
-    apply()
-  })
-  const element = h(
-    'form',
-    { className: 'tools', role: 'search' },
-    h('div', { className: 'row' }, title, search, state, toggle),
-    panel,
-  )
-
-  function toggleText(): string {
-    return panel.hidden ? 'Filter' : 'Clear filter'
-  }
-
-  let typing: ReturnType<typeof setTimeout> | undefined
-  function apply(): void {
-    clearTimeout(typing)
-    if (!element.isConnected) return
-    onChange({
-      state: state.value as Filter['state'],
-      search: search.value.trim(),
-      cause: cause.value,
-      route: route.value.trim(),
-      tenant: tenant.value.trim(),
-      since: since.value && new Date(since.value).toISOString(),
-      until: until.value && new Date(until.value).toISOString(),
-    })
-  }
-  element.oninput = ({ target }) => {
-    clearTimeout(typing)
-    if (target instanceof HTMLSelectElement) apply()
-    else typing = setTimeout(apply, TYPING_PAUSE_MS)
-  }
-  element.onkeydown = (event) => {
-    if (event.key !== 'Enter' || !(event.target instanceof HTMLInputElement)) return
-    event.preventDefault()
-    apply()
-  }
-
-  const drawCauses = redrawing<string[]>(cause, (names) =>
-    names.map((value) => h('option', { value }, value ? causeOf(value) : 'Any')),
-  )
-  function offerCauses(causes: Summary['causes']): void {
-    const chosen = cause.value
-    drawCauses([...new Set(['', chosen, ...causes.map((counted) => counted.cause)])].sort())
-    cause.value = chosen
-  }
-  offerCauses([])
-  return { element, offerCauses }
-}
-
-/** The field shows the browser's own time. */
-function timeInput(iso: string): HTMLInputElement {
-  const input = h('input', { type: 'datetime-local', max: '9999-12-31T23:59', step: 'any' })
-  if (iso) input.valueAsNumber = Date.parse(iso) - new Date(iso).getTimezoneOffset() * 60_000
-  return input
+function partialOrder(count: number): string {
+  const advice = 'To see the latest, filter by the time of the first request.'
+  return `The store may have newer keys: these are the newest of the first ${count.toLocaleString()} found. ${advice}`
 }
