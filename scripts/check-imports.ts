@@ -36,11 +36,12 @@ const LAYERS: Record<string, Layer> = {
   },
   'src/gateway': { layers: [...HTTP, 'src/upgrade'], packages: /^(node:.*|undici|jose|yaml|zod)$/ },
   'src/ops/keys': { layers: [...HTTP, 'src/upgrade'], packages: NONE },
+  'src/ops/statement': { layers: [...HTTP, 'src/ops/keys'], packages: /^node:zlib$/ },
   'src/ops/check': { layers: [...HTTP, 'src/ops/keys'], packages: /^node:/ },
   'src/ops/console': { layers: [...HTTP, 'src/ops/keys'], packages: /^(node:.*|prom-client|zod)$/ },
   'src/ops/commands': {
     layers: [...HTTP, 'src/stores', 'src/upgrade', 'src/gateway', 'src/ops'],
-    packages: /^(node:.*|commander|csv-parse\/sync|pino)$/,
+    packages: /^(node:.*|commander|csv-parse(\/sync)?|pino)$/,
   },
   // Only what users can import.
   'apps/payments': { layers: [], packages: /./ },

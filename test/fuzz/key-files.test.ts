@@ -8,7 +8,7 @@ import { scratchFolder } from '../../harness/processes.js'
 import { isStorableName } from '../../src/engine/storage/store.js'
 import { readForgottenKeys, readVerdicts, worksheetOf } from '../../src/ops/commands/keys-file.js'
 import { textCell, textIn } from '../../src/ops/commands/keys-sheet.js'
-import { holds, name, outcomeOf, pieces, text } from '../support/fuzz.js'
+import { holds, NOT_OURS, name, pieces, text } from '../support/fuzz.js'
 
 const FILE = join(scratchFolder(), 'keys.csv')
 
@@ -30,7 +30,7 @@ test('a cell gives its text back, and holds nothing that a spreadsheet or a term
   holds(property)
 })
 
-test('a worksheet names the same keys, steps and attempts when it comes back', () => {
+test('a worksheet names the same keys, steps and attempts when it comes back', async () => {
   const listed = fc.record({
     tenant: cell,
     key: cell,
@@ -38,20 +38,23 @@ test('a worksheet names the same keys, steps and attempts when it comes back', (
     attemptId: fc.uuid(),
     labels: fc.dictionary(cell, text, { maxKeys: 1 }),
   })
-  const property = fc.property(fc.uniqueArray(listed, { selector: ({ key }) => key, maxLength: 3 }), (keys) => {
-    const [header, ...lines] = worksheetOf(keys.map((key) => ({ ...key, steps: [] })))
-    const firstTwoCells = /^(("([^"]|"")*"|[^,]*),){2}/
-    const filledIn = lines.map((line) => line.replace(firstTwoCells, '$&not-executed'))
-    const verdict = { outcome: 'not-executed' }
-    deepStrictEqual(
-      readVerdicts(saved(header + filledIn.join('')), undefined).rows.map(({ item }) => item),
-      keys.map(({ tenant, key, stepInDoubt: step, attemptId }) => ({ tenant, key, verdict, step, attemptId })),
-    )
-  })
-  holds(property, { oneIn: 25 })
+  const property = fc.asyncProperty(
+    fc.uniqueArray(listed, { selector: ({ key }) => key, maxLength: 3 }),
+    async (keys) => {
+      const [header, ...lines] = worksheetOf(keys.map((key) => ({ ...key, steps: [] })))
+      const firstTwoCells = /^(("([^"]|"")*"|[^,]*),){2}/
+      const filledIn = lines.map((line) => line.replace(firstTwoCells, '$&not-executed'))
+      const verdict = { outcome: 'not-executed' }
+      deepStrictEqual(
+        (await readVerdicts(saved(header + filledIn.join('')), undefined)).rows.map(({ item }) => item),
+        keys.map(({ tenant, key, stepInDoubt: step, attemptId }) => ({ tenant, key, verdict, step, attemptId })),
+      )
+    },
+  )
+  await holds(property, { oneIn: 25 })
 })
 
-test('verdicts are the same under any delimiter, line ending and encoding that a spreadsheet saves', () => {
+test('verdicts are the same under any delimiter, line ending and encoding that a spreadsheet saves', async () => {
   const key = pieces(...'añ💸,;|"\t 1').map((middle) => `k${middle}k`)
   const rows = fc.uniqueArray(fc.tuple(key, text), { selector: ([key]) => key, maxLength: 3 })
   const saving = fc.record({
@@ -65,23 +68,23 @@ test('verdicts are the same under any delimiter, line ending and encoding that a
       (content) => Buffer.from(`\ufeff${content}`, 'utf16le').swap16(),
     ),
   })
-  const property = fc.property(rows, saving, (given, { delimiter, newline, start, encode }) => {
+  const property = fc.asyncProperty(rows, saving, async (given, { delimiter, newline, start, encode }) => {
     const bodyOf = (note) => JSON.stringify({ note: note.replaceAll('\ufffd', '') }, null, 1)
     const table = [
       ['Key', 'Outcome', 'Status', 'Body'],
       ...given.map(([key, note]) => [key, 'Executed', '201', bodyOf(note)]),
     ]
     const content = start + table.map((cells) => `${cells.map(quoted).join(delimiter)}\n`).join('')
-    const read = readVerdicts(saved(encode(content.replaceAll('\n', newline))), 'shop').rows
+    const read = (await readVerdicts(saved(encode(content.replaceAll('\n', newline))), 'shop')).rows
     deepStrictEqual(
       read.map(({ item }) => [item.key, item.verdict.response.body]),
       given.map(([key, note]) => [key, bodyOf(note)]),
     )
   })
-  holds(property, { oneIn: 25 })
+  await holds(property, { oneIn: 25 })
 })
 
-test('any other file gives keys that can be stored, or an error that names the file and the line', () => {
+test('any other file gives keys that can be stored, or an error that names the file and the line', async () => {
   const header = fc.constantFrom(
     '',
     'tenant,key,outcome,status,body\n',
@@ -102,9 +105,11 @@ test('any other file gives keys that can be stored, or an error that names the f
     '#REF!',
   )
   const read = fc.constantFrom(readVerdicts, readForgottenKeys)
-  const property = fc.property(header, rest, read, (first, others, readKeys) => {
-    const { value } = outcomeOf(() => readKeys(saved(first + others), undefined), /^\S*keys\.csv, line \d+: /)
+  const property = fc.asyncProperty(header, rest, read, async (first, others, readKeys) => {
+    const value = await readKeys(saved(first + others), undefined).catch((error) => {
+      if (!/^\S*keys\.csv, line \d+: /.test(error.message) || NOT_OURS.test(error.message)) throw error
+    })
     return (value?.rows ?? []).every(({ item }) => isStorableName(item.tenant) && isStorableName(item.key))
   })
-  holds(property, { oneIn: 25 })
+  await holds(property, { oneIn: 25 })
 })

@@ -87,7 +87,7 @@ async function endOfPeriod(keys: Keys, { until, olderThan }: KeyFilter): Promise
 async function verdictsFromFile(keys: Keys, flags: Flags, file: string): Promise<Entry[]> {
   const verdictFlags = ['step', 'executed', 'notExecuted', 'valueFile', 'status', 'bodyFile', 'header'] as const
   refuseFilters(flags, '--from-csv, whose rows name the keys and their verdicts', ['all', ...verdictFlags])
-  const { rows, undecided, savedAt } = readVerdicts(file, flags.tenant)
+  const { rows, undecided, savedAt } = await readVerdicts(file, flags.tenant)
   if (undecided > 0) console.error(`Passing over ${counted(undecided, 'row')} with no outcome.`)
   const askedAt = Date.now()
   const storeIsAheadMs = (await keys.now()) - askedAt
@@ -166,7 +166,7 @@ export async function markTaken(keys: Keys, flags: Flags, key: string | undefine
     return reportChange(change, flags, follows)
   }
   if (key !== undefined || fromCsv === undefined) throw new Error('Give either a KEY or --from-csv FILE')
-  const { rows } = readForgottenKeys(fromCsv, tenant)
+  const { rows } = await readForgottenKeys(fromCsv, tenant)
   await warnOfStrangers(keys, [...new Set(rows.map(({ item }) => item.tenant))])
   const entries = rows.map(({ item, place }) => ({
     action: markingAction(keys, item, options, SPELLING),

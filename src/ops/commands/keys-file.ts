@@ -1,4 +1,5 @@
 /** The files of `--from-csv`, and the worksheet that `keys list` writes for them. */
+import { statSync } from 'node:fs'
 import { messageOf } from '../../engine/events.js'
 import { isStorableName, type KeyId, nameOf } from '../../engine/storage/store.js'
 import type { Ruling } from '../console/actions.js'
@@ -20,6 +21,7 @@ interface KeyFile<Item> {
   readonly rows: readonly FileRow<Item>[]
   /** How many rows have no outcome yet. */
   readonly undecided: number
+  /** Undefined for a pipe. */
   readonly savedAt: number | undefined
 }
 
@@ -33,14 +35,17 @@ export const FILE_SPELLING: Spelling = {
 
 export const KEEP_AS_TEXT = "Start again from the original, with the column formatted as text or a ' before each value"
 
-const MOST_PROBLEMS_SHOWN = 20
+const LARGEST_FILE = 128 * 1024 * 1024
+export const MOST_PROBLEMS_SHOWN = 20
 const SCIENTIFIC = /^-?\d([.,]\d+)?E[+-]\d+$/i
-const WITH_DECIMALS = /^\d+[.,]0+$|^\d{1,3}(,\d{3})+$/
+export const WITH_DECIMALS = /^\d+[.,]0+$|^\d{1,3}(,\d{3})+$/
 const NUMBER_OR_DATE = /^[\d\s.,:/-]+$|^\d+-[a-z]{3}(-\d+)?$|^[a-z]{3}-\d\d$/i
-/** A spreadsheet keeps so many digits of a number, and turns the others into zeros. */
-const KEPT_DIGITS = 15
+/** A spreadsheet keeps 15 digits of a number, and turns the others into zeros. */
+export const LONG_NUMBER = /^\d{16,}$/
+export const ROUNDED = /^\d{15}0+$/
+export const IS_ROUNDED = 'has only zeros after its 15th digit, as when a spreadsheet has rounded it'
 
-export function readVerdicts(file: string, tenant: string | undefined): KeyFile<Ruling> {
+export function readVerdicts(file: string, tenant: string | undefined): Promise<KeyFile<Ruling>> {
   return readKeyFile(file, tenant, ['outcome'], (row) => {
     const verdict = verdictIn(row)
     const [step, attemptId] = [textIn(row.cell('step')) || undefined, textIn(row.cell('attemptid')) || undefined]
@@ -49,7 +54,7 @@ export function readVerdicts(file: string, tenant: string | undefined): KeyFile<
 }
 
 /** No record can show that one of these keys was rewritten, so any sign of that is refused. */
-export function readForgottenKeys(file: string, tenant: string | undefined): KeyFile<KeyId> {
+export function readForgottenKeys(file: string, tenant: string | undefined): Promise<KeyFile<KeyId>> {
   return readKeyFile(file, tenant, [], (row) => {
     const damaged = ['tenant', 'key'].find((column) => WITH_DECIMALS.test(row.cell(column)))
     if (damaged) throw new RangeError(`The ${damaged} ${row.cell(damaged)} is written as an amount. ${KEEP_AS_TEXT}`)
@@ -58,17 +63,18 @@ export function readForgottenKeys(file: string, tenant: string | undefined): Key
 }
 
 /** Throws with every line that is wrong, so that nothing is changed from a file that is misread in part. */
-function readKeyFile<Item extends KeyId>(
+async function readKeyFile<Item extends KeyId>(
   file: string,
   tenant: string | undefined,
   columns: readonly string[],
   itemIn: (row: SheetRow) => Item | undefined,
-): KeyFile<Item> {
-  const sheet = readSheet(file, [...(tenant === undefined ? ['tenant'] : []), 'key', ...columns])
+): Promise<KeyFile<Item>> {
+  const stats = statSync(file, { throwIfNoEntry: false })
+  if (stats && stats.size > LARGEST_FILE) throw new Error(`${file} is larger than 128 MiB, so split it`)
   const found = new Map<string, FileRow<Item> & { readonly row: SheetRow }>()
   const problems: string[] = []
   let undecided = 0
-  for (const row of sheet.rows) {
+  await readSheet(file, [...(tenant === undefined ? ['tenant'] : []), 'key', ...columns], (row) => {
     const place = `${file}, line ${row.line}`
     try {
       const item = itemIn(row)
@@ -82,20 +88,20 @@ function readKeyFile<Item extends KeyId>(
     } catch (error) {
       problems.push(`${place}: ${messageOf(error)}`)
     }
-  }
+  })
   const rows = [...found.values()]
   for (const column of ['tenant', 'key']) {
-    const long = rows.filter(({ row }) => /^\d+$/.test(row.cell(column)) && row.cell(column).length > KEPT_DIGITS)
-    if (!long.every(({ row }) => /^0+$/.test(row.cell(column).slice(KEPT_DIGITS)))) continue
-    const cause = `has only zeros after its 15th digit, as when a spreadsheet has rounded it. ${KEEP_AS_TEXT}`
+    const long = rows.filter(({ row }) => LONG_NUMBER.test(row.cell(column)))
+    if (!long.every(({ row }) => ROUNDED.test(row.cell(column)))) continue
+    const cause = `${IS_ROUNDED}. ${KEEP_AS_TEXT}`
     for (const { place, row } of long) problems.push(`${place}: The ${column} ${row.cell(column)} ${cause}`)
   }
   if (problems.length > 0) throw fileError(problems)
-  return { rows, undecided, savedAt: sheet.savedAt }
+  return { rows, undecided, savedAt: stats?.isFile() ? stats.mtimeMs : undefined }
 }
 
-export function fileError(problems: readonly string[]): Error {
-  const more = problems.length - MOST_PROBLEMS_SHOWN
+export function fileError(problems: readonly string[], count = problems.length): Error {
+  const more = count - MOST_PROBLEMS_SHOWN
   const rest = more > 0 ? [`…and ${more} more.`] : []
   return new Error([...problems.slice(0, MOST_PROBLEMS_SHOWN), ...rest, 'Nothing was changed.'].join('\n'))
 }
@@ -110,7 +116,7 @@ function idIn(row: SheetRow, onlyTenant: string | undefined): KeyId {
   return id
 }
 
-function textAt(row: SheetRow, column: string): string {
+export function textAt(row: SheetRow, column: string): string {
   const cell = row.cell(column)
   if (!SCIENTIFIC.test(cell)) return textIn(cell)
   throw new RangeError(`The ${column} ${cell} is a number that a spreadsheet has rounded. ${KEEP_AS_TEXT}`)

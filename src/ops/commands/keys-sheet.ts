@@ -1,6 +1,8 @@
-/** Reads a CSV file as spreadsheets save it, and writes cells that come back from one as they went in. */
-import { readFileSync, statSync } from 'node:fs'
-import { CsvError, type Options, parse } from 'csv-parse/sync'
+/** Reads a CSV file as providers write it and spreadsheets save it, and writes cells that come back from one as they went in. */
+import { createReadStream } from 'node:fs'
+import { pipeline } from 'node:stream/promises'
+import { CsvError, type Options, parse } from 'csv-parse'
+import { parse as parseText } from 'csv-parse/sync'
 import { messageOf } from '../../engine/events.js'
 import { printable } from './terminal.js'
 
@@ -9,123 +11,195 @@ export interface SheetRow {
   readonly line: number
   /** By column name, trimmed. Blank for a column that the file lacks. Throws if the cell is damaged. */
   cell(column: string): string
-}
-
-interface Sheet {
-  readonly rows: readonly SheetRow[]
-  /** Undefined for a pipe. */
-  readonly savedAt: number | undefined
+  /** The same, whatever it holds. */
+  text(column: string): string
+  /** Of a row that is wider than its header, each cell that may be this column's. Undefined for any other row. */
+  candidates(column: string): readonly string[] | undefined
 }
 
 interface Header {
   /** Of its line, from 0. */
   readonly index: number
   readonly delimiter: string
-  readonly columns: readonly string[]
 }
 
-const LARGEST_FILE = 128 * 1024 * 1024
 const DELIMITERS = [',', ';', '\t', '|']
 /** A `sep=` line, a title and blank rows may come before the header. */
-const LATEST_HEADER_LINE = 20
+const LATEST_HEADER_LINE = 100
+const MOST_COLUMNS_SHOWN = 100
 const ENCODING_BY_BOM: Record<string, string> = { fffe: 'utf-16le', feff: 'utf-16be' }
 const FAILED_FORMULA = /^#(N\/A|NAME\?|(REF|VALUE|NUM|NULL|DIV\/0|SPILL|ERROR)!|#{2,})$/
-const SAVE_AS = 'save the file as "CSV UTF-8"'
+export const SAVE_AS = 'save the file as "CSV UTF-8"'
+const QUOTING = 'Put the whole cell in double quotes, and write each quote inside it twice.'
 
-/** `needed` are the columns that the header must have, in lower case and without spaces. */
-export function readSheet(file: string, needed: readonly string[]): Sheet {
-  const { text, savedAt } = load(file)
-  const lines = text.split('\n', LATEST_HEADER_LINE)
-  const { index, delimiter, columns } = findHeader(file, lines, needed)
-  const body = text.slice(lines.slice(0, index + 1).join('\n').length + 1)
-  const rows: SheetRow[] = []
-  let nextLine = index + 2
-  const addRow = (cells: string[]): null => {
+export const TOO_MANY_CELLS = `The row has more cells than the header, as when a cell has commas. ${QUOTING}`
+
+/** Gives each row to `take`, and keeps none. `needed` are the columns that the header must have. */
+export async function readSheet(file: string, needed: readonly string[], take: (row: SheetRow) => void): Promise<void> {
+  const pieces = textOf(file)
+  let start = ''
+  while (start.split('\n', LATEST_HEADER_LINE + 1).length <= LATEST_HEADER_LINE) {
+    const { value, done } = await pieces.next()
+    if (done) break
+    start += value
+  }
+  const lines = start.split('\n')
+  const { index, delimiter } = findHeader(file, lines.slice(0, LATEST_HEADER_LINE), needed)
+  async function* fromHeader(): AsyncGenerator<string> {
+    yield lines.slice(index).join('\n')
+    yield* pieces
+  }
+
+  const names = needed.map(columnName)
+  let columns: Columns | undefined
+  let nextLine = index + 1
+  const badQuotes = (): Error => new Error(`${file}, line ${nextLine}: a cell's quotes do not match. ${QUOTING}`)
+  const takeRecord = (cells: string[]): null => {
     const line = nextLine
-    nextLine += cells.join('').split('\n').length
-    const isHeaderAgain = needed.every((name) => columnName(cells[columns.indexOf(name)] ?? '') === name)
-    if (cells.some((cell) => cell.trim()) && !isHeaderAgain) rows.push(rowOf(line, cells, columns))
+    const long = cells.filter((cell) => cell.includes('\n'))
+    // A stray quote has swallowed the rows up to the next one.
+    if (long.some((cell) => cell.startsWith('"'))) throw badQuotes()
+    nextLine += long.join('').split('\n').length
+    if (!columns || columns.isHeaderAgain(cells, names)) columns = new Columns(cells)
+    else if (cells.some((cell) => cell.trim())) take(new Row(line, cells, columns))
     return null
   }
   try {
-    parse(body, { ...lenient(delimiter), on_record: addRow })
+    await pipeline(fromHeader, parse({ ...lenient(delimiter), on_record: takeRecord }).resume())
   } catch (error) {
-    if (!(error instanceof CsvError)) throw error
-    throw new Error(`${file}, line ${nextLine}: a cell's quotes do not match. ${QUOTING}`)
+    throw error instanceof CsvError ? badQuotes() : error
   }
-  return { rows, savedAt }
 }
-
-const QUOTING = 'Put the whole cell in double quotes, and write each quote inside it twice.'
 
 /** A quote inside a cell that does not start with one is text, as in a typed `{"id":1}`. */
 function lenient(delimiter: string): Options {
   return { delimiter, record_delimiter: '\n', relax_column_count: true, relax_quotes: true, trim: true }
 }
 
-function load(file: string): { text: string; savedAt: number | undefined } {
-  let bytes: Buffer
-  let savedAt: number | undefined
+/** In pieces, with `\n` for every kind of line ending. */
+async function* textOf(file: string): AsyncGenerator<string> {
+  let decoder: InstanceType<typeof TextDecoder> | undefined
+  let held = ''
+  for await (const bytes of bytesOf(file)) {
+    decoder ??= new TextDecoder(ENCODING_BY_BOM[bytes.toString('hex', 0, 2)])
+    const text = held + decoder.decode(bytes, { stream: true })
+    if (text.includes('\0'))
+      throw new Error(`${file}, line 1: this is a workbook, or other than UTF-8 text: ${SAVE_AS}`)
+    // The next piece may start with the rest of this line ending.
+    let end = text.length
+    while (text[end - 1] === '\r') end--
+    held = text.slice(end)
+    yield text.slice(0, end).replace(/\r+\n|\r/g, '\n')
+  }
+  yield decoder?.decode() ?? ''
+}
+
+async function* bytesOf(file: string): AsyncGenerator<Buffer> {
   try {
-    const stats = statSync(file)
-    if (stats.size > LARGEST_FILE) throw new Error('it is larger than 128 MiB, so split it')
-    savedAt = stats.isFile() ? stats.mtimeMs : undefined
-    bytes = readFileSync(file)
+    yield* createReadStream(file)
   } catch (error) {
     throw new Error(`${file} cannot be read: ${messageOf(error)}`)
   }
-  const text = new TextDecoder(ENCODING_BY_BOM[bytes.toString('hex', 0, 2)]).decode(bytes)
-  if (text.includes('\0')) throw new Error(`${file}, line 1: this is a workbook, or other than UTF-8 text: ${SAVE_AS}`)
-  return { text: text.replace(/\r+\n|\r/g, '\n'), savedAt }
 }
 
 function findHeader(file: string, lines: readonly string[], needed: readonly string[]): Header {
-  const readings = lines.flatMap((line, index) =>
-    DELIMITERS.map((delimiter) => {
-      const columns = cellsOrNone(line, delimiter).map(columnName)
-      return { index, delimiter, columns, missing: needed.filter((name) => !columns.includes(name)) }
-    }),
-  )
-  const [best] = readings.sort((a, b) => a.missing.length - b.missing.length)
-  const where = `${file}, line ${(best?.index ?? 0) + 1}`
-  if (!best || best.missing.length > 0) {
-    const missing = (best?.missing ?? needed).join(', ')
-    throw new Error(
-      `${where}: no column is named ${missing}. Start the file with a header that has ${needed.join(', ')}.`,
-    )
+  let best = { index: 0, cells: [] as string[], missing: needed }
+  for (const [index, line] of lines.entries()) {
+    for (const delimiter of DELIMITERS) {
+      const cells = cellsOrNone(line, delimiter).filter(Boolean)
+      const names = cells.map(columnName)
+      const missing = needed.filter((name) => !names.includes(columnName(name)))
+      if (missing.length === 0) return { index, delimiter }
+      // With none of the names to go by, the header is the first of the widest lines.
+      if ((best.missing.length - missing.length || cells.length - best.cells.length) > 0)
+        best = { index, cells, missing }
+    }
   }
-  return best
+  const { index, cells, missing } = best
+  const found = cells.length > 0 ? `Its columns are: ${cells.slice(0, MOST_COLUMNS_SHOWN).join(', ')}.` : 'It is empty.'
+  const advice = cells.some((cell) => cell.includes('\ufffd'))
+    ? `It is not UTF-8: ${SAVE_AS}.`
+    : `The file needs a header that has ${needed.join(', ')}.`
+  throw new Error(`${file}, line ${index + 1}: no column is named ${missing.join(', ')}. ${found} ${advice}`)
 }
 
 function cellsOrNone(line: string, delimiter: string): string[] {
   try {
-    return parse(line, lenient(delimiter))[0] ?? []
+    return parseText(line, lenient(delimiter))[0] ?? []
   } catch {
     return []
   }
 }
 
+/** Case, spaces and punctuation make no difference, unless they are all that a name has. */
 function columnName(cell: string): string {
-  const name = cell.toLowerCase().replace(/[^a-z\d.]/g, '')
-  return name === 'idempotencykey' ? 'key' : name
+  const name = cell
+    .normalize('NFKC')
+    .toLowerCase()
+    .replace(/[^\p{L}\p{M}\p{N}.]/gu, '')
+  return name === 'idempotencykey' ? 'key' : name || cell.trim()
 }
 
-function rowOf(line: number, cells: readonly string[], columns: readonly string[]): SheetRow {
-  const isTooLong = cells.slice(columns.findLastIndex(Boolean) + 1).some((cell) => cell.trim())
-  return {
-    line,
-    cell(column) {
-      if (isTooLong)
-        throw new RangeError(`The row has more cells than the header, as when a body has commas. ${QUOTING}`)
-      const at = columns.indexOf(column)
-      if (at !== columns.lastIndexOf(column))
-        throw new RangeError(`The header has two columns named ${column}: remove one`)
-      const text = cells[at]?.trim() ?? ''
-      if (text.includes('\ufffd'))
-        throw new RangeError(`The ${column} is not UTF-8, as in a Windows-1252 file: ${SAVE_AS}`)
-      if (FAILED_FORMULA.test(text)) throw new RangeError(`The ${column} is ${text}, from a formula that failed`)
-      return text
-    },
+class Columns {
+  readonly names: readonly string[]
+  /** Up to the last one that has a name. */
+  readonly named: number
+  private readonly places = new Map<string, number>()
+
+  constructor(header: readonly string[]) {
+    this.names = header.map(columnName)
+    this.named = this.names.findLastIndex(Boolean) + 1
+  }
+
+  /** -1 for a column that the file lacks. */
+  placeOf(column: string): number {
+    let at = this.places.get(column)
+    if (at !== undefined) return at
+    at = this.names.indexOf(columnName(column))
+    if (at !== this.names.lastIndexOf(columnName(column))) {
+      throw new RangeError(`The header has two columns named ${column}: remove one`)
+    }
+    this.places.set(column, at)
+    return at
+  }
+
+  /** Files that were joined may have their columns in another order. One name alone counts only in its own place. */
+  isHeaderAgain(cells: readonly string[], needed: readonly string[]): boolean {
+    const [first = '', second] = needed
+    const among = second === undefined ? [cells[this.names.indexOf(first)] ?? ''] : cells
+    return needed.every((name) => among.some((cell) => cell.length >= name.length && columnName(cell) === name))
+  }
+}
+
+class Row implements SheetRow {
+  constructor(
+    readonly line: number,
+    private readonly cells: readonly string[],
+    private readonly columns: Columns,
+  ) {}
+
+  cell(column: string): string {
+    if (this.isTooLong()) throw new RangeError(TOO_MANY_CELLS)
+    const text = this.text(column)
+    if (text.includes('\ufffd'))
+      throw new RangeError(`The ${column} is not UTF-8, as in a Windows-1252 file: ${SAVE_AS}`)
+    if (FAILED_FORMULA.test(text)) throw new RangeError(`The ${column} is ${text}, from a formula that failed`)
+    return text
+  }
+
+  text(column: string): string {
+    return this.cells[this.columns.placeOf(column)]?.trim() ?? ''
+  }
+
+  candidates(column: string): readonly string[] | undefined {
+    const excess = this.cells.length - (this.isTooLong() ? this.columns.named : this.columns.names.length)
+    if (excess <= 0) return undefined
+    const at = this.columns.placeOf(column)
+    return this.cells.slice(at, at + excess + 1)
+  }
+
+  private isTooLong(): boolean {
+    return this.cells.some((cell, at) => at >= this.columns.named && cell.trim())
   }
 }
 

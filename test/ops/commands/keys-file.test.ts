@@ -8,9 +8,9 @@ import { readForgottenKeys, readVerdicts, worksheetOf } from '../../../src/ops/c
 const file = join(scratchFolder(), 'verdicts.csv')
 afterAll(cleanUp)
 
-function read(content, reader = readVerdicts, tenant?) {
+async function read(content, reader = readVerdicts, tenant?) {
   writeFileSync(file, content)
-  return reader(file, tenant).rows.map(({ item }) => item)
+  return (await reader(file, tenant)).rows.map(({ item }) => item)
 }
 
 const HEADER = 'tenant,key,outcome,status,body'
@@ -59,8 +59,8 @@ test.each(
     'with other columns, in another order': `note,body,key,status,outcome,tenant,\n5" disk,"{""id"":1,\n""to"":""Zoë; Ana""}",a-1,201,executed,café,\n,,a-2,,not-executed,café\n,42,a-3,,executed,shop`,
     'with a row twice, and one undecided': `${CLEAN}${ROWS[1]}\nshop,a-4,,,\n`,
   }),
-)('a file reads the same %s', (_how, content) => {
-  expect(read(content)).toEqual(EXPECTED)
+)('a file reads the same %s', async (_how, content) => {
+  expect(await read(content)).toEqual(EXPECTED)
 })
 
 test.each([
@@ -75,29 +75,30 @@ test.each([
   ['shop,b,executed,201,paid, thanks', /line 6: The row has more cells than the header/],
   ['shop,b,executed,201,"{"a":1}"', /line 6: a cell's quotes do not match/],
   ['shop,b,executed,201,"paid\nshop,c,not-executed,,', /line 6: a cell's quotes do not match/],
+  ['shop,b,executed,201,"paid\nshop,c,executed,201,"paid"', /line 6: a cell's quotes do not match/],
   ['shop,b,not-executed,201,{}', /line 6: The row has a status or a body/],
   [',b,not-executed,,', /line 6: The tenant is blank/],
   ['café,a-2,executed,201,{}', /line 6: Line 4 has the same key, with another verdict/],
-])('%j is refused, by its line and its cause', (row, message) => {
-  expect(() => read(`${CLEAN}${row}\n`.replaceAll('\n', '\r\n'))).toThrow(message)
+])('%j is refused, by its line and its cause', async (row, message) => {
+  await expect(read(`${CLEAN}${row}\n`.replaceAll('\n', '\r\n'))).rejects.toThrow(message)
 })
 
-test('a file in another encoding, a workbook and a header that lacks a column are refused', () => {
-  expect(() => read(Buffer.from(CLEAN, 'latin1'))).toThrow(
+test('a file in another encoding, a workbook and a header that lacks a column are refused', async () => {
+  await expect(read(Buffer.from(CLEAN, 'latin1'))).rejects.toThrow(
     /line 2: The body is not UTF-8.*"CSV UTF-8"\n.*line 4: The tenant/,
   )
-  expect(() => read('PK\x03\x04\x14\0')).toThrow(/this is a workbook/)
-  expect(() => read('\ntenant;key;result\n')).toThrow(/line 2: no column is named outcome/)
-  expect(() => read('tenant,key,outcome,Key\na,b,not-executed,c')).toThrow(/two columns named key/)
+  await expect(read('PK\x03\x04\x14\0')).rejects.toThrow(/this is a workbook/)
+  await expect(read('\ntenant;key;result\n')).rejects.toThrow(/line 2: no column is named outcome/)
+  await expect(read('tenant,key,outcome,Key\na,b,not-executed,c')).rejects.toThrow(/two columns named key/)
 })
 
-test('forgotten keys can be one column, and none may be written as an amount', () => {
-  expect(read('Key\nk1\n1042\n', readForgottenKeys, 'shop')).toEqual([
+test('forgotten keys can be one column, and none may be written as an amount', async () => {
+  expect(await read('Key\nk1\n1042\n', readForgottenKeys, 'shop')).toEqual([
     { tenant: 'shop', key: 'k1' },
     { tenant: 'shop', key: '1042' },
   ])
-  expect(() => read('tenant,key\nshop,1042.0\n', readForgottenKeys)).toThrow(/line 2: The key 1042.0/)
-  expect(() => read('tenant,key\nother,k\n', readForgottenKeys, 'shop')).toThrow(/line 2: The tenant is other/)
+  await expect(read('tenant,key\nshop,1042.0\n', readForgottenKeys)).rejects.toThrow(/line 2: The key 1042.0/)
+  await expect(read('tenant,key\nother,k\n', readForgottenKeys, 'shop')).rejects.toThrow(/line 2: The tenant is other/)
 })
 
 const worksheet = (tenant, key) => [...worksheetOf([{ tenant, key, steps: [], labels: { note: key } }])].join('')
@@ -115,12 +116,12 @@ test('a worksheet has no cell that a spreadsheet would compute or convert', () =
   ])
 })
 
-test('any tenant and key come back from a worksheet as they were', () => {
+test('any tenant and key come back from a worksheet as they were', async () => {
   const piece = fc.constantFrom(...`'"\\,;\t\r\n =+-@0E.é\u00a0\ufeff\ufffd\u202e|a`, 'u0041', '1.2E+15', '😀')
   const name = fc.array(piece, { minLength: 1, maxLength: 6 }).map((pieces) => pieces.join(''))
-  fc.assert(
-    fc.property(name, name, (tenant, key) => {
-      expect(read(worksheet(tenant, key), readForgottenKeys)).toEqual([{ tenant, key }])
+  await fc.assert(
+    fc.asyncProperty(name, name, async (tenant, key) => {
+      expect(await read(worksheet(tenant, key), readForgottenKeys)).toEqual([{ tenant, key }])
     }),
     { seed: 16, numRuns: 300 },
   )
