@@ -1,5 +1,6 @@
 export type { RunDueOptions, RunDueResult } from './engine/background/sweeper.js'
 export type { Logger, UnavezEvent } from './engine/events.js'
+export type { FoundKey } from './engine/find.js'
 export type { KeyInfo, StepInfo } from './engine/key-info.js'
 export type { DefineOptions } from './engine/once/define.js'
 export { OnceError } from './engine/once/errors.js'

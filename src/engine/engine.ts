@@ -10,6 +10,7 @@ import { Namings } from './claiming/namings.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './claiming/request.js'
 import { Service } from './claiming/service.js'
 import type { Events } from './events.js'
+import { type FoundKey, findKey } from './find.js'
 import { createParts, type Parts } from './parts.js'
 import { Attempt, type Recorder } from './running/attempt.js'
 import { within } from './runtime.js'
@@ -140,6 +141,10 @@ export class Engine<Client = unknown> {
       return decision.kind === 'run' ? decision.attempt : undefined
     }
     return new Resumer(this.sweeper, settings.sweepIntervalMs, { queues, mostForATenant: concurrency, claim, run })
+  }
+
+  find(id: string): Promise<FoundKey | undefined> {
+    return findKey(this.parts.records, this.service, id)
   }
 
   runDue(options: RunDueOptions): Promise<RunDueResult> {

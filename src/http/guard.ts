@@ -2,6 +2,7 @@ import type { RunDueOptions, RunDueResult } from '../engine/background/sweeper.j
 import type { HeaderOf } from '../engine/claiming/tenant-names.js'
 import { Engine } from '../engine/engine.js'
 import type { Listener, UnavezEvent } from '../engine/events.js'
+import type { FoundKey } from '../engine/find.js'
 import { infoOf, type KeyInfo } from '../engine/key-info.js'
 import { Calls } from '../engine/once/calls.js'
 import { type DefineOptions, Definitions } from '../engine/once/define.js'
@@ -156,6 +157,14 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
     const pairs = typeof headers.entries === 'function' ? [...headers.entries()] : Object.entries(headers)
     const values = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value?.toString()]))
     return this.stateFor({ tenant }, key, (name) => values.get(name))
+  }
+
+  /**
+   * The key of this service that has used an operation id, a step's id or a reference, in any state. It rejects if
+   * several keys have that reference.
+   */
+  find(id: string): Promise<FoundKey | undefined> {
+    return this.#engine.find(id)
   }
 
   /** Resumes, reconciles and purges until nothing is due or the time is up. With `background: false`, nothing else does. */

@@ -28,7 +28,7 @@ import {
   WHOLE,
   wakeTime,
 } from './record.js'
-import { addHistory, hold, OPEN_LIFETIME, raiseDoubt, release, traced } from './states.js'
+import { addHistory, DAY, hold, OPEN_LIFETIME, raiseDoubt, release, shorten, traced } from './states.js'
 
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
 const MOST_EARLIER_REQUESTS = 16
@@ -191,13 +191,16 @@ export function claim(
     labels: request.labels,
     request: request.methodAndPath,
     history: previous?.history ?? [],
-    isEventful: previous?.isEventful ?? false,
+    // An earlier run that was to be kept for long must not be cut short by how this one ends.
+    isEventful: previous !== undefined && (previous.isEventful || previous.expiresAt > previous.writtenAt + DAY),
     revision: 0,
     claimedAt,
     writtenAt: now,
     expiresAt: claimedAt + OPEN_LIFETIME,
   }
-  return record.isEventful ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id }) : record
+  return record.history.length > 0
+    ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id })
+    : record
 }
 
 /** A provider may know the id of a run that was released, and a statement may yet say that it was paid. */
@@ -310,13 +313,13 @@ export function recordUntrackedRun(record: KeyRecord, now: number): KeyRecord | 
 export function withdraw(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
   if (record.attempt?.id !== attemptId) return undefined
   const owner = { attemptId, operationId: record.operationId, resumable: record.attempt.terms.resumable }
-  return finish(record, owner, { outcome: 'not-executed' }, now)
+  return finish(record, owner, { outcome: 'not-executed', keptMs: DAY }, now)
 }
 
 /** The same, but it drops a defined operation's input, which nobody has seen or which is kept under another name. */
 export function discard(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
   if (record.attempt?.id !== attemptId || !isUnstarted(record)) return withdraw(record, attemptId, now)
-  return release({ ...record, attempt: { ...record.attempt, ended: true } }, now)
+  return shorten(release({ ...record, attempt: { ...record.attempt, ended: true } }, now), DAY, now)
 }
 
 function releasedRequests(record: KeyRecord): readonly EarlierRequest[] {

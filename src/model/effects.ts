@@ -42,6 +42,8 @@ export type Result =
       readonly pins?: boolean | undefined
       /** The handler has called `startOver`: nothing remains of its steps. */
       readonly startsOver?: boolean | undefined
+      /** The work never ran, or its caller is nobody that we know. */
+      readonly keptMs?: number | undefined
     }
   | {
       readonly outcome: 'unknown'

@@ -1,7 +1,7 @@
 /** What the end of a run does to its key. For plain work, that is the result of its one effect. */
 import { interrupt, type Result, recordResult } from './effects.js'
 import { type Cause, isUnsettled, type KeyRecord, type Owner, type Reason, WHOLE } from './record.js'
-import { addHistory, backOff, complete, endRun, hold, pause, release } from './states.js'
+import { addHistory, backOff, complete, endRun, hold, pause, release, shorten } from './states.js'
 
 /** A late result of an operation that drops off this list holds the key for a person. */
 const MOST_STARTS_OVER = 16
@@ -24,13 +24,15 @@ export function finish(record: KeyRecord, owner: Owner, ending: Result, now: num
 
 function withOptions(record: KeyRecord, ending: Result, now: number): KeyRecord {
   if (ending.outcome === 'not-executed') {
+    if (record.state !== 'released') return record
+    // A step that has started has given its id to a provider, whatever the caller is told.
+    const kept = record.trail.some(({ name }) => name !== WHOLE) ? record : shorten(record, ending.keptMs, now)
     // A verdict's pin keeps the operation id.
-    return ending.spendsId && record.state === 'released' ? { ...record, keepsId: record.pinned } : record
+    return ending.spendsId ? { ...kept, keepsId: record.pinned } : kept
   }
   if (ending.outcome === 'unknown') return record
   if (ending.hadEffect) return { ...record, hadEffect: true }
-  if (ending.keptMs === undefined || record.pinned || record.isEventful) return record
-  return { ...record, expiresAt: Math.min(record.expiresAt, now + ending.keptMs) }
+  return shorten(record, ending.keptMs, now)
 }
 
 /** The steps hold the facts, so a run that stops short says nothing of the key. */

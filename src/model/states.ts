@@ -128,8 +128,6 @@ export function release(record: KeyRecord, now: number): KeyRecord {
   // This attempt had no effect, but an earlier one has reported that it had.
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   if (record.cancel) return close(record, now)
-  // Callers who fail to log in must not fill the store, so a key that nothing ever happened to lasts only a day.
-  const longest = record.pinned || record.isEventful ? Infinity : now + DAY
   return {
     // A signal that came before any operation is still kept for one.
     ...withTrail(record),
@@ -143,8 +141,14 @@ export function release(record: KeyRecord, now: number): KeyRecord {
     lostRun: undefined,
     input: undefined,
     payload: undefined,
-    expiresAt: Math.min(closingExpiry(record, now), longest),
+    expiresAt: closingExpiry(record, now),
   }
+}
+
+/** Callers who fail to log in must not fill the store. But an id that a provider may know must stay findable. */
+export function shorten(record: KeyRecord, keptMs: number | undefined, now: number): KeyRecord {
+  if (keptMs === undefined || isOpen(record) || record.pinned || record.isEventful) return record
+  return { ...record, expiresAt: Math.min(record.expiresAt, now + keptMs) }
 }
 
 export function pause(record: KeyRecord, { cause, error }: Reason, now: number): KeyRecord {

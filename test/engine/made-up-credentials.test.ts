@@ -74,3 +74,14 @@ test('once any process has seen the credential accepted, its refusals are stored
   first.clock.ahead = 89 * DAY
   expect(await send('k', 201, 1)).toBe(404)
 })
+
+test('a key that is released lasts a day for a credential never accepted, and its retention for any other', async () => {
+  const { send, store, clock, storedBytes } = byCredential()
+  await send('before', 403, 10)
+  await send('paid', 201, 10)
+  await send('after', 403, 10)
+  clock.ahead = 2 * DAY
+  await storedBytes()
+  const { rows } = await store.list({ limit: 1000 })
+  expect(rows.filter(({ tenant }) => tenant === 'key-1').map(({ key }) => key)).toEqual(['after', 'paid'])
+})

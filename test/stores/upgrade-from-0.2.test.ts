@@ -11,6 +11,8 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { CLI, cleanUp, Process, ROOT, scratchFolder, until } from '../../harness/processes.js'
 import { releasedVersion } from '../../harness/released.js'
 import { ALL_STORE_KINDS, isInstalled, startServers } from '../../harness/stores.js'
+import { matchesFor } from '../../src/engine/find.js'
+import { createParts } from '../../src/engine/parts.js'
 import { createKeys, openStore } from '../../src/index.js'
 import { listenOn, post, run, silent } from '../support/http.js'
 import { quickOn } from '../support/long.js'
@@ -206,6 +208,17 @@ for (const kind of ALL_STORE_KINDS.filter((each) => each !== 'sharded')) {
         await store?.close()
         provider?.close()
         cleanUp()
+      })
+
+      test('each key is found by its operation id, and an open one by the ids of its steps', async () => {
+        const { records } = createParts({ store, logger: silent })
+        const find = async (id) => (await matchesFor(records, id)).map(({ record, ids }) => [record.key, ids[0].step])
+        for (const each of CASES) {
+          const { operationId, steps } = await keys.get(each)
+          expect(await find(operationId.replaceAll('-', ''))).toEqual([[each.key, undefined]])
+          if (each.hasSteps && each.state === 'unknown') expect(steps.length).toBeGreaterThan(0)
+          for (const { id, name } of steps) expect(await find(id)).toEqual([[each.key, name]])
+        }
       })
 
       /** What the handler returns, given what the provider has paid. */

@@ -1,6 +1,7 @@
 import type { RunDueOptions, RunDueResult } from '../background/sweeper.js'
 import { Engine } from '../engine.js'
 import type { Listener } from '../events.js'
+import type { FoundKey } from '../find.js'
 import { infoOf, type KeyInfo } from '../key-info.js'
 import type { Duration, LabelsInput } from '../options.js'
 import { checkFunction, checkOptionNames } from '../options.js'
@@ -64,6 +65,11 @@ export interface Once<Client = unknown, Usual = PlainOperation<Client>> {
     handler: Definition<Client, Input, Value>,
     options?: DefineOptions,
   ): DefinedOperation<Input, Value>
+  /**
+   * The key of this service that has used an operation id, a step's id or a reference, in any state. It rejects if
+   * several keys have that reference.
+   */
+  find(id: string): Promise<FoundKey | undefined>
   /** Resumes, reconciles and purges until nothing is due or the time is up. With `background: false`, nothing else does. */
   runDue(options: RunDueOptions): Promise<RunDueResult>
   subscribe(listener: Listener): () => void
@@ -123,6 +129,7 @@ export function createOnce<Client>(options: OnceOptions<Client>): Once<Client> {
 
   return Object.assign(once, {
     define: definitions.define.bind(definitions),
+    find: (id: string) => engine.find(id),
     runDue: (limit: RunDueOptions) => engine.runDue(limit),
     subscribe: (listener: Listener) => engine.events.subscribe(listener),
     close: () => engine.close(),

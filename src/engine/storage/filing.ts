@@ -1,8 +1,10 @@
 /** Where a store files a record, so that it is found without reading the others. */
 import { crc32 } from 'node:zlib'
+import { uuidOf } from '../../model/bytes.js'
 import { dueAt, queueOf } from '../../model/follow-up.js'
-import { hasUnhandledContradiction, type KeyRecord } from '../../model/record.js'
+import { hasUnhandledContradiction, type KeyRecord, WHOLE } from '../../model/record.js'
 import { tallyOf } from '../standing.js'
+import { idsOf, plainId, type UsedId } from '../trail.js'
 import { decodeRecord } from './codec.js'
 import { isNoteTenant } from './notes.js'
 import type { Due, Row, RowWrite } from './store.js'
@@ -17,6 +19,21 @@ export function lookupOf(text: string): number {
   return Number.parseInt(text.slice(9, 13) + text.slice(15, 17) + text.slice(-2), 16) >>> 1
 }
 
+/** For an operation id, a step's id or a reference, in either case, and with or without hyphens. */
+export function lookupOfId(id: string): number {
+  const plain = plainId(id)
+  return lookupOf(/^[\da-f]{32}$/.test(plain) ? uuidOf(plain) : plain)
+}
+
+export function lookupsOfIds(ids: readonly UsedId[]): number[] {
+  const lookups: number[] = []
+  for (const { id, reference } of ids) {
+    lookups.push(lookupOf(id))
+    if (reference) lookups.push(lookupOfId(reference))
+  }
+  return lookups
+}
+
 export const CONTRADICTED = lookupOf('\0contradicted')
 export const HAS_PARTS = lookupOf('\0has parts')
 
@@ -25,10 +42,15 @@ export function lookupOfItems(batchId: string): number {
   return lookupOf(`\0items ${batchId}`)
 }
 
-/** A running key has none, which spares each claim a write. Few keys are running, so a search reads them all. */
+/**
+ * A key has none in its first run, until it comes to a step. That spares each claim a write, and few keys are running,
+ * so a search reads them all. Once it is filed it stays so, or a search could miss it as it moves.
+ */
 export function lookupsOf(record: KeyRecord): number[] | undefined {
-  if (record.state === 'running') return undefined
-  const lookups = [record.operationId, ...Object.values(record.labels)].map(lookupOf)
+  const hasSteps = record.trail.length > 0 || record.effects.some(({ name }) => name !== WHOLE)
+  if (record.state === 'running' && !hasSteps && record.attempt?.startedAt === record.claimedAt) return undefined
+  const lookups = hasSteps ? lookupsOfIds(idsOf(record)) : [lookupOf(record.operationId)]
+  for (const label of Object.values(record.labels)) lookups.push(lookupOf(label))
   for (const { id } of record.batches) lookups.push(lookupOfItems(id))
   if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
   if (needsRenewal(record)) lookups.push(HAS_PARTS)

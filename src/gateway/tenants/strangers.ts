@@ -27,7 +27,10 @@ export class Strangers {
   /** A key that may have paid stays taken, whatever becomes of its answer. */
   async seal(claimed: KeyRecord, ending: Result, reception: Reception): ReturnType<Sealer> {
     if (reception === 'accepted') return void this.accept(claimed.tenant)
-    if (ending.outcome === 'not-executed') return undefined
+    if (ending.outcome === 'not-executed') {
+      const isKnown = ending.keptMs === undefined && (await this.wasAccepted(claimed.tenant))
+      return isKnown ? undefined : { ending: { ...ending, keptMs: BRIEFLY_MS } }
+    }
     const { payload } = ending
     const isRejection = reception === 'rejected' && ending.outcome === 'executed'
     const isShort = !payload || payload.length <= KEPT_BYTES

@@ -5,6 +5,7 @@ import { kindOf } from '../../engine/events.js'
 import type { Work } from '../../engine/work/work.js'
 import type { Result } from '../../model/effects.js'
 import { type Cause, isOutcome, type Outcome } from '../../model/record.js'
+import { DAY } from '../../model/states.js'
 import { redirectMarks } from '../claim/redirects.js'
 import type { Exchange } from '../exchange.js'
 import { isRespelling } from '../path-key.js'
@@ -119,7 +120,7 @@ export function endingOf(exchange: Exchange, work: Work, response: StoredRespons
   if (outcome === 'not-executed') {
     const spendsId = isHandlers && isFinalRejection(profile, response.status)
     const pins = response.headers['idempotency-paused'] !== undefined
-    return { ...work.endingOfNoEffect(reason), spendsId, pins }
+    return { ...work.endingOfNoEffect(reason), spendsId, pins, keptMs: response.status === 401 ? DAY : undefined }
   }
   // A saved 429 that was made of a throw, or that hides a doubt, would tell a retry that nothing had happened.
   const saysUnknown = outcomeOfStatus(profile, response.status) === 'unknown'

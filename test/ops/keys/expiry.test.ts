@@ -83,6 +83,9 @@ test('a run that died before its first step leaves no row for good', async () =>
   await until('it is claimed', async () => (await store.get(id)).row)
   clock.ahead = 10 * DAY
   await sweep(store)
+  expect((await store.get(id)).row.open).toBe(false)
+  clock.ahead = 91 * DAY
+  await sweep(store)
   expect((await store.get(id)).row).toBeUndefined()
 })
 
