@@ -231,12 +231,25 @@ export interface EarlierRequest {
   readonly claimedAt: number
 }
 
+/** A provider's statement says that an effect of this run was paid twice, or that it was paid though the key says not. */
+export interface StatementFinding {
+  readonly result: 'paid-twice' | 'contradicts'
+  readonly operationId: string
+  readonly by: string
+  readonly reason: string
+}
+
 /** History is for people. No transition reads a fact back out of it. */
 export type HistoryEntry = { readonly at: number; readonly attemptId?: string; readonly step?: string } & (
   | ({ readonly type: 'unknown' | 'paused' } & Reason)
   | { readonly type: 'late-result'; readonly outcome: Outcome }
   /** With `problem`, `step` names a signal. */
-  | { readonly type: 'contradiction'; readonly outcome: Outcome; readonly problem?: SignalProblem }
+  | {
+      readonly type: 'contradiction'
+      readonly outcome: Outcome
+      readonly problem?: SignalProblem
+      readonly statement?: StatementFinding
+    }
   | ({ readonly type: 'cancel' } & Cancel)
   | {
       readonly type: 'verdict'

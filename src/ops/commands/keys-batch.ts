@@ -6,7 +6,6 @@ import { failureWarning } from '../console/settle.js'
 import type { Keys, KeyVerdict } from '../keys/keys.js'
 import { inParallel } from '../keys/parallel.js'
 import { fileError, KEEP_AS_TEXT } from './keys-file.js'
-import type { Flags } from './keys-flags.js'
 import { confirm, counted, Progress, printable, printableJson, table } from './terminal.js'
 
 export interface Entry {
@@ -24,21 +23,30 @@ interface Checked extends Entry, Result {}
 
 const MOST_KEYS_SHOWN = 20
 
-export async function runBatch(keys: Keys, entries: readonly Entry[], flags: Flags): Promise<void> {
+interface BatchFlags {
+  readonly json?: true | undefined
+  readonly dryRun?: true | undefined
+  readonly yes?: true | undefined
+  /** Where its words go. Default: standard output. */
+  readonly print?: (text: string) => void
+}
+
+export async function runBatch(keys: Keys, entries: readonly Entry[], flags: BatchFlags): Promise<void> {
+  const { print = console.log } = flags
   const planned = await carryOutAll(keys, entries, true)
   refuseUnsoundPlan(planned)
   const chosen = planned.filter(({ result }) => result === 'done')
   if (flags.dryRun || chosen.length === 0) return report(planned, flags, 'would be')
 
   // With --json, standard output is for the results alone.
-  const show = flags.json ? console.error : console.log
+  const show = flags.json ? console.error : print
   show(await reportText(planned, 'will be', MOST_KEYS_SHOWN))
   await confirm(`Change ${counted(chosen.length)}? It cannot be undone.`, flags.yes)
   const changed = await carryOutAll(keys, chosen, false)
   const results = new Map(changed.map((entry) => [entry.action, entry]))
   const all = planned.map((entry) => results.get(entry.action) ?? entry)
   if (flags.json) return report(all, flags, 'were')
-  console.log(`\n${[...problemLines(changed, Infinity), ...countLines(all, 'were')].map(printable).join('\n')}`)
+  print(`\n${[...problemLines(changed, Infinity), ...countLines(all, 'were')].map(printable).join('\n')}`)
   setExitCode(all)
 }
 
@@ -75,9 +83,10 @@ function refuseUnsoundPlan(planned: readonly Checked[]): void {
   if (problems.length > 0) throw fileError(problems)
 }
 
-async function report(entries: readonly Checked[], { json, dryRun }: Flags, tense: Tense): Promise<void> {
+async function report(entries: readonly Checked[], flags: BatchFlags, tense: Tense): Promise<void> {
+  const { json, dryRun, print = console.log } = flags
   if (json) console.log(`[${entries.map((entry) => `\n${printableJson(resultJson(entry))}`).join(',')}\n]`)
-  else console.log(`${await reportText(entries, tense, dryRun ? Infinity : MOST_KEYS_SHOWN)}\nNothing was changed.`)
+  else print(`${await reportText(entries, tense, dryRun ? Infinity : MOST_KEYS_SHOWN)}\nNothing was changed.`)
   setExitCode(entries)
 }
 

@@ -7,6 +7,7 @@ import { addConsole } from './console.js'
 import { addGateway } from './gateway.js'
 import { addKeys } from './keys.js'
 import { requireStore } from './options.js'
+import { addReconcile } from './reconcile.js'
 import { addReport } from './report.js'
 import { addStore } from './store.js'
 import { printable } from './terminal.js'
@@ -23,6 +24,7 @@ const program = new Command('unavez')
 addGateway(program)
 addStore(program)
 addKeys(program)
+addReconcile(program)
 addReport(program)
 addConsole(program)
 addCheck(program)

@@ -199,7 +199,7 @@ function storyOf(key: KeyInfo | undefined): string {
   return [state, operationId, attempt?.id, stepInDoubt, history.length, history.at(-1)?.at].join(' ')
 }
 
-function resultOf(change: KeyChange, spelling: Spelling, verdict?: KeyVerdict): Result {
+export function resultOf(change: KeyChange, spelling: Spelling, verdict?: KeyVerdict): Result {
   return change.done ? { result: 'done' } : refused(change.refusal, refusalText(change, spelling, verdict))
 }
 
