@@ -19,6 +19,7 @@ import type { Verdict } from './rounds.js'
 import { settleFromFile } from './settle.js'
 import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
+import { costOfUnique } from './unique.js'
 import { manyUnknown } from './unknown.js'
 
 const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
@@ -49,6 +50,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   released: () => besideRelease(timing),
   path: pathOfOneKey,
   commit: async () => [...(await groupCommit(timing)), ...(await besidePostgres(timing))],
+  unique: () => costOfUnique(timing),
   gateway: () => gateway(timing),
   full: () => fullStore(timing, Number(values.stored)),
   unknown: () => manyUnknown(Number(values.unknown)),

@@ -20,6 +20,7 @@ test('the first hundred seeds pass, and between them meet every kind of fault', 
     'verdicts',
     'expiries',
     'observed runs',
+    'duplicate orders',
   ]
   expect([...met]).toEqual(expect.arrayContaining(kinds))
 })

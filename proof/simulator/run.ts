@@ -3,6 +3,7 @@ import { type Asked, audit, auditRollout, type Job } from './auditor.js'
 import { Callers, STRAGGLERS_END } from './callers.js'
 import { isSameKey, PAST_RETENTION, untilQuiet } from './expiry.js'
 import { operate } from './operator.js'
+import { hasOrders, simulateOrders } from './orders.js'
 import { Server } from './server.js'
 import { SILENT, setUp } from './setup.js'
 import { FAULTS_END, Machine, TIMING, World } from './world.js'
@@ -19,6 +20,7 @@ const LONGEST_BACK_OFF = 3_600_000
 /** One run. Pass `trace` to have it filled; it changes nothing else. */
 export async function simulate(seed: number, trace?: string[]): Promise<Result> {
   const world = new World(seed, trace)
+  if (hasOrders(world, seed)) return { faults: await simulateOrders(world), counts: world.counts }
   const { clock, random } = world
   const setup = setUp(world)
   const servers = Array.from(

@@ -9,6 +9,7 @@ import { Decider, type Decision, traceClaim } from './claiming/decider.js'
 import { Namings } from './claiming/namings.js'
 import type { AliasesUnder, Defined, WorkRequest, WorkTerms } from './claiming/request.js'
 import { Service } from './claiming/service.js'
+import type { StatusIn } from './claiming/unique.js'
 import type { Events } from './events.js'
 import { type FoundKey, findKey } from './find.js'
 import { createParts, type Parts } from './parts.js'
@@ -24,6 +25,7 @@ interface EngineSetup {
   readonly reconcile: Reconcile | undefined
   /** The namings that every request looks under anyway, so that they need no note. */
   readonly usualNamings: readonly string[]
+  readonly statusIn?: StatusIn | undefined
 }
 
 /** One service's engine: what the flows ask of the state machine, and its background work. */
@@ -108,6 +110,12 @@ export class Engine<Client = unknown> {
   /** The key as it stands. Undefined if there is none. Rejects if the store fails. */
   peek(id: KeyId): Promise<KeyRecord | undefined> {
     return this.parts.records.read(id).then(current)
+  }
+
+  /** The record that answers this key's request. It is another key's if that holds the request's unique value. */
+  async answering(record: KeyRecord): Promise<KeyRecord> {
+    const original = await this.decider.values.originalOf(record)
+    return (original && current(original.seen)) ?? record
   }
 
   /** Calls the user's `lookup`, within its time. */

@@ -1,6 +1,7 @@
 /** One field of a body, by JSON pointer. In a form, `/a/b` is the field `a[b]`. */
+import { checkJson } from './canonical.js'
 import { stepsOf } from './ignored.js'
-import { findSource, textOf } from './json-text.js'
+import { findSource, parseJson, textOf } from './json-text.js'
 import { type Paced, STRETCH } from './paced.js'
 import { type Body, FORM, mediaTypeOf } from './request.js'
 
@@ -17,6 +18,21 @@ export function* fieldIn(
   const text = typeof content === 'string' ? content : (textOf(content) ?? new TextDecoder().decode(content))
   if (/^\s*[{[]/.test(text)) return yield* inJson(text, pointer)
   return mediaTypeOf(contentType) === FORM ? yield* inForm(text, pointer) : undefined
+}
+
+/** The body's object, or an empty one. `read` is as for `parseJson`. */
+export function* jsonIn(
+  body: Body,
+  maxDepth: number,
+  read?: (token: string) => unknown,
+): Paced<Record<string, unknown>> {
+  let value: unknown
+  if (body instanceof Uint8Array) {
+    if (body.length > STRETCH.characters) yield
+    const text = textOf(body) ?? ''
+    value = (yield* checkJson(text, maxDepth)) && (yield* parseJson(text, read))
+  } else value = body.parsed
+  return typeof value === 'object' && value !== null ? (value as Record<string, unknown>) : {}
 }
 
 /** The value is taken from the text, so that a long number is not rounded. */

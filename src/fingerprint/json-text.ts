@@ -74,8 +74,8 @@ export function* findSource(json: string, pointer: string): Paced<string | undef
   return source
 }
 
-/** What `JSON.parse` gives for valid JSON. */
-export function* parseJson(json: string): Paced<unknown> {
+/** What `JSON.parse` gives for valid JSON. `read` is given the text of each name, and of each value that has no members. */
+export function* parseJson(json: string, read: (token: string) => unknown = JSON.parse): Paced<unknown> {
   const root: unknown[] = []
   const open: (unknown[] | Record<string, unknown>)[] = [root]
   const tokens = /[{}[\]"]|[\w.+-]+/g
@@ -88,16 +88,16 @@ export function* parseJson(json: string): Paced<unknown> {
       continue
     }
     if (first === '"') tokens.lastIndex = endOfString(json, token.index)
-    const value = first === '{' ? {} : first === '[' ? [] : JSON.parse(json.slice(token.index, tokens.lastIndex))
+    const value = first === '{' ? {} : first === '[' ? [] : read(json.slice(token.index, tokens.lastIndex))
     const parent = open.at(-1)
     if (Array.isArray(parent)) parent.push(value)
-    else if (name === undefined) name = value
+    else if (name === undefined) name = value as string
     else {
       // An assignment to `__proto__` would set the prototype.
       Object.defineProperty(parent, name, { value, enumerable: true, writable: true, configurable: true })
       name = undefined
     }
-    if (first === '{' || first === '[') open.push(value)
+    if (first === '{' || first === '[') open.push(value as unknown[])
   }
   return root[0]
 }

@@ -1,6 +1,9 @@
 /** Long work that stops every few milliseconds, so that whoever drives it can let other requests go first. */
 export type Paced<Result> = Generator<void, Result, void>
 
+/** Runs work on a body, in turns with other requests if it is long. */
+export type Pace = <Result>(work: Paced<Result>) => Result | Promise<Result>
+
 /** How many characters, and how many members or fields, are dealt with between two stops. */
 export const STRETCH = { characters: 16_384, items: 1024 } as const
 

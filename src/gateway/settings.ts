@@ -112,6 +112,7 @@ const routeSection = section({
   mode: mode.optional(),
   tenantModes: tenantModes.optional(),
   keyFromPath: yesOrNo.optional(),
+  unique: oneField('/order_id').optional(),
   classify: list(bodyRule).optional(),
   ...policy,
 }).superRefine(({ route, keyFromPath, keyField }, context) => {

@@ -28,7 +28,7 @@ import {
 } from './policy.js'
 import { Reporter } from './report/reporter.js'
 import { type Caller, REQUEST_KEY, type RequestKey, type TenantName } from './request.js'
-import { packResponse, type ResponseInput, toResponse } from './response.js'
+import { packResponse, type ResponseInput, statusIn, toResponse } from './response.js'
 import { Route } from './route.js'
 
 /** Undefined, or `unknown`, is "can't tell": the key stays held, and is asked about again later. */
@@ -91,6 +91,7 @@ export class Guard<Client = unknown, Usual = PlainOperation<Client>> {
       {
         kind: 'http',
         usualNamings: USUAL_NAMINGS,
+        statusIn,
         reconcile: reconcile && (async (record) => findingOf(await reconcile(infoOf(record)), payloadOf)),
       },
       options,

@@ -8,7 +8,7 @@ import { isStorableName, type KeyId } from '../engine/storage/store.js'
 import { NestingError } from '../fingerprint/canonical.js'
 import { fieldIn } from '../fingerprint/fields.js'
 import { hasSameFields } from '../fingerprint/ignored.js'
-import { atOnce, type Paced } from '../fingerprint/paced.js'
+import { atOnce, type Pace, type Paced } from '../fingerprint/paced.js'
 import { type Body, fingerprinter, type HashedRequest, headersText } from '../fingerprint/request.js'
 import type { Rules } from '../model/record.js'
 import { bodyUnder, ignoredUnder } from '../upgrade/fingerprints.js'
@@ -20,9 +20,9 @@ import { keyOfPath, respelled } from './path-key.js'
 import type { RoutePolicy } from './policy.js'
 import type { Profile } from './profiles.js'
 import { type BodyReading, namesOf } from './request.js'
+import { uniqueOf } from './unique-value.js'
 
-/** Runs work on the body, in turns with other requests if it is long. */
-export type Pace = <Result>(work: Paced<Result>) => Result | Promise<Result>
+export type { Pace }
 
 export type Labeller = (body: Body, pace: Pace) => LabelsInput | undefined | Promise<LabelsInput | undefined>
 
@@ -109,6 +109,9 @@ export async function parse(exchange: Exchange, labels: Labeller | undefined): P
     return { refusal: REFUSALS.tooDeep(jsonDepth), finding: 'tooLarge', id: { tenant, key } }
   }
 
+  const unique = policy.unique === undefined ? undefined : await uniqueOf(exchange, body, pace)
+  if (typeof unique === 'object') return badKey(unique)
+
   let former: FormerFingerprints | undefined
   const formerUnder = (others: Rules | undefined): Paced<string[]> => {
     former ??= new FormerFingerprints(exchange, hashed, sent)
@@ -120,6 +123,7 @@ export async function parse(exchange: Exchange, labels: Labeller | undefined): P
     size,
     fingerprint: exchange.fingerprintAt(url),
     rules,
+    unique,
     fingerprintsUnder: (others) => atOnce(formerUnder(others)),
     prepareFor: size < SMALL_BYTES ? undefined : async (others) => void (await pace(formerUnder(others))),
     aliasesUnder: (namings) =>

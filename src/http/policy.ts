@@ -36,13 +36,17 @@ export const POLICY_NAMES = [
   'compareHeaders',
 ] as const
 
+/** A function that gives a string or a whole number, or the JSON pointer of the body's field that has it. */
+export type Unique<Request> = string | ((request: Request, json: Record<string, unknown>) => unknown)
+
 /** With the options that make sense for one route alone. */
 export interface OwnPolicy extends Policy {
   /** The key is the method and the path, which holds the caller's own id. A clear rejection releases it. */
   readonly keyFromPath?: boolean | undefined
+  readonly unique?: Unique<never> | undefined
 }
 
-export const OWN_POLICY_NAMES = [...POLICY_NAMES, 'keyFromPath'] as const
+export const OWN_POLICY_NAMES = [...POLICY_NAMES, 'keyFromPath', 'unique'] as const
 
 export interface RoutePolicy extends ResolvedPolicy {
   readonly profile: Profile
@@ -51,6 +55,7 @@ export interface RoutePolicy extends ResolvedPolicy {
   /** The profile's header, in lower case. */
   readonly keyHeader: string
   readonly keyField: string | undefined
+  readonly unique: Unique<never> | undefined
   readonly rules: Rules
   readonly naming: string
   /** The namings that this route would have with another built-in profile, or with no account headers. */
@@ -78,13 +83,23 @@ export function resolveRoutePolicy(
     throw new TypeError("tenantHeaders is not a list of headers' names: write tenantHeaders: ['host']")
   }
   const withEachProfile = [headers, [...headers, ...STRIPE_HEADERS]].map((names) => namingOf(undefined, names))
-  const resolved = resolvePolicy(shared, own, hasTransactions)
   const naming = namingOf(namespace, [...(profile.tenantHeaders ?? []), ...headers])
   const compared = comparedHeaders(own.compareHeaders ?? shared.compareHeaders ?? [])
   const keyField = own.keyField ?? (keyFromPath ? undefined : shared.keyField)
   if (keyFromPath && keyField !== undefined)
     throw new TypeError('keyFromPath and keyField cannot both be set: keep one')
   if (keyField !== undefined) checkKeyField(keyField)
+  const { unique } = own
+  if (unique !== undefined && typeof unique !== 'function' && !isOneField(unique)) {
+    throw new TypeError(
+      `unique is ${JSON.stringify(unique)}: write (request, json) => json.orderId, or a JSON pointer such as /order/id`,
+    )
+  }
+  let resolved = resolvePolicy(shared, own, hasTransactions)
+  // The same request under another key must compare as the same.
+  if (unique !== undefined && keyField !== undefined && !resolved.ignore.includes(keyField)) {
+    resolved = resolvePolicy(shared, { ...own, ignore: [...resolved.ignore, keyField] }, hasTransactions)
+  }
   return {
     ...resolved,
     profile,
@@ -92,6 +107,7 @@ export function resolveRoutePolicy(
     modes: new Modes(shared, own),
     keyHeader: profile.header.toLowerCase(),
     keyField,
+    unique,
     rules: { naming, ignore: resolved.ignore, ...(compared.length > 0 && { headers: compared }) },
     naming,
     nearNamings: [...new Set([...USUAL_NAMINGS, ...withEachProfile])],
@@ -112,9 +128,13 @@ export function comparedHeaders(given: readonly string[]): string[] {
   throw new RangeError(`${changing} cannot be compared: a true retry may carry another value, and would be refused`)
 }
 
-export function checkKeyField(field: string): void {
+function isOneField(field: unknown): boolean {
   // A name with a dot or a slash in it is likely to be meant as a path.
-  if (typeof field === 'string' && /^((\/[^/*\s][^/*]*)+|[^/.*\s]+)$/.test(field) && field === field.trim()) return
+  return typeof field === 'string' && /^((\/[^/*\s][^/*]*)+|[^/.*\s]+)$/.test(field) && field === field.trim()
+}
+
+export function checkKeyField(field: string): void {
+  if (isOneField(field)) return
   throw new RangeError(
     `keyField is ${JSON.stringify(field)}: write one field's name, or a JSON pointer such as /payment/idempotency_key`,
   )

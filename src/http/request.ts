@@ -51,6 +51,11 @@ export interface GuardedRequest {
    * @internal
    */
   speller?: Speller | undefined
+  /**
+   * Set on a route whose `unique` is a function.
+   * @internal
+   */
+  askUnique?: AskUnique | undefined
   /** By lower-case name. Repeated values are joined by ", ". */
   header(name: string): string | undefined
   /**
@@ -59,6 +64,8 @@ export interface GuardedRequest {
    */
   body(limit: number, makeRoom: MakeRoom, runsAnyway: boolean): BodyReading | Promise<BodyReading>
 }
+
+export type AskUnique = (json: Record<string, unknown>) => unknown
 
 export type TenantName = string | number | bigint | null | undefined
 
@@ -84,7 +91,7 @@ interface Unnamed {
 export type Tenant<Request> = string | ((request: Request) => TenantName | Promise<TenantName>)
 
 /** What a template string makes of a missing value. All such callers would share one key space. */
-const ACCIDENTS = new Set(['undefined', 'null', 'NaN', '[object Object]', '[object Promise]'])
+export const ACCIDENTS = new Set(['undefined', 'null', 'NaN', '[object Object]', '[object Promise]'])
 
 export function tenantResolver<Request>(
   tenant: Tenant<Request>,

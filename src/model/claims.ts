@@ -51,6 +51,7 @@ interface Claim extends KeyId, Plan {
   readonly rules: Rules | undefined
   readonly labels: Labels
   readonly methodAndPath?: string | undefined
+  readonly unique?: string | undefined
 }
 
 /** How a request stands to the record that it found. */
@@ -143,6 +144,7 @@ export function claim(
       ...previous,
       state: 'running',
       service: request.service,
+      unique: previous.unique ?? request.unique,
       operationId: hasStartedOver(previous) ? ids.operationId : previous.operationId,
       trail: hasStartedOver(previous) ? withFormerRun(previous) : previous.trail,
       definition: previous.definition ?? request.definition,
@@ -166,6 +168,7 @@ export function claim(
     // What was sealed for a late result is bound to the fingerprint, so a pinned key keeps the one that it has.
     fingerprint: previous?.pinned ? previous.fingerprint : request.fingerprint,
     rules: previous?.pinned ? previous.rules : request.rules,
+    unique: (previous?.pinned ? previous.unique : undefined) ?? request.unique,
     operationId,
     keepsId: true,
     earlierRequests: released.filter((earlier) => earlier !== own),

@@ -27,6 +27,8 @@ export type Result =
       readonly isRejection?: boolean | undefined
       /** The work itself says that it had an effect, though its answer is an error. */
       readonly hadEffect?: true | undefined
+      /** Its answer is a decline, by its status alone. */
+      readonly isDecline?: boolean | undefined
       /** A key that nothing else has happened to is kept no longer than this. */
       readonly keptMs?: number | undefined
       /** The provider's own id for a step. */

@@ -31,7 +31,11 @@ function withOptions(record: KeyRecord, ending: Result, now: number): KeyRecord 
     return ending.spendsId ? { ...kept, keepsId: record.pinned } : kept
   }
   if (ending.outcome === 'unknown') return record
-  if (ending.hadEffect) return { ...record, hadEffect: true }
+  if (ending.hadEffect) {
+    // A transaction may commit its record of a decline. That key stays taken, but its order may have another card.
+    const freesValue = ending.isDecline && record.state === 'completed' && !record.hadEffect
+    return { ...record, hadEffect: true, unique: freesValue ? undefined : record.unique }
+  }
   return shorten(record, ending.keptMs, now)
 }
 

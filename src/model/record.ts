@@ -282,6 +282,8 @@ export interface KeyRecord extends KeyId {
   readonly fingerprint: string
   /** Undefined for a request that version 0.1.0 hashed. */
   readonly rules: Rules | undefined
+  /** The hash of the route and the value that its `unique` names, if it has one. */
+  readonly unique: string | undefined
   readonly operationId: string
   /** Whether the same request gets this operation id again after a release. */
   readonly keepsId: boolean

@@ -43,6 +43,26 @@ test('every spelling of a path is one key', async () => {
   expect(upstream.calls.length).toBe(4)
 })
 
+test('an order is paid once on its route, in JSON or a form', async () => {
+  const routes = '- { route: POST /pay, unique: /order_id }\n- { route: POST /refund, unique: order_id }'
+  const { url, upstream } = await gatewayWith(routes)
+  const form = { 'content-type': 'application/x-www-form-urlencoded' }
+  expect([
+    await post(`${url}/pay`, 'a', '{"order_id":7}'),
+    await post(`${url}/pay`, 'b', '{ "order_id": 7 }'),
+    await post(`${url}/PAY/`, 'c', 'order_id=7', form),
+    await post(`${url}/pay`, 'd', '{}'),
+    await post(`${url}/refund`, 'e', '{"order_id":7}'),
+  ]).toMatchObject([
+    { status: 201, replayed: false },
+    { status: 201, replayed: true },
+    { status: 409, code: 'IDEMPOTENCY_DUPLICATE' },
+    { status: 400, text: expect.stringContaining('/order_id') },
+    { status: 201, replayed: false },
+  ])
+  expect(upstream.calls).toHaveLength(2)
+})
+
 const RULES = `
 - route: POST /pay
   classify:

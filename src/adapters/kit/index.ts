@@ -3,6 +3,7 @@
 export type { InTransaction } from '../../engine/work/operation.js'
 export type { Guard } from '../../http/guard.js'
 export { Collector, chunkPacer } from '../../http/memory/collector.js'
+export { segmentsIn } from '../../http/path-key.js'
 export type { StoredResponse } from '../../http/response.js'
 export type { BodyReading, GuardedRequest } from '../../http/route.js'
 export { type Author, deliberateStatusOf, HANDLER } from '../../http/run/outcome.js'

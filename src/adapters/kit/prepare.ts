@@ -2,14 +2,12 @@
 
 import { isDeepStrictEqual } from 'node:util'
 import type { LabelsInput } from '../../engine/options.js'
-import { checkJson } from '../../fingerprint/canonical.js'
-import { parseJson, textOf } from '../../fingerprint/json-text.js'
-import { type Paced, STRETCH } from '../../fingerprint/paced.js'
-import type { Body } from '../../fingerprint/request.js'
+import { jsonIn } from '../../fingerprint/fields.js'
 import { type Guard, OPERATION } from '../../http/guard.js'
 import { spellerFor } from '../../http/path-key.js'
-import type { OwnPolicy } from '../../http/policy.js'
+import type { OwnPolicy, Unique } from '../../http/policy.js'
 import {
+  type AskUnique,
   type Caller,
   REQUEST_KEY,
   type Tenant,
@@ -27,6 +25,13 @@ export interface RouteOptions<Request> extends OwnPolicy {
   readonly labels?:
     | ((request: Request, json: Record<string, unknown>) => LabelsInput | undefined | Promise<LabelsInput | undefined>)
     | undefined
+  /**
+   * What may be paid once, whatever key it comes with. It holds within one tenant and one route.
+   *
+   * @example
+   * unique: (request, json) => json.orderId
+   */
+  readonly unique?: Unique<Request> | undefined
   /** Names the route in metrics and to operators. Default: the method and the framework's path pattern. */
   readonly route?: string | undefined
 }
@@ -53,6 +58,8 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
   const tenantOf = tenantResolver(options?.tenant)
   const { tenant: _tenant, labels, route: name, ...policy } = options
   const route = guard.route(policy)
+  const { unique } = options
+  const isGuarding = route.modes.usual === 'enforce' || route.modes.usual === 'optional'
   const wrapping: Wrapping<Request> = { guard, policy, tenantOf }
 
   /** Outside `enforce`, a request may run although its tenant cannot be told. */
@@ -76,6 +83,13 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
     }
     if (policy.keyFromPath)
       translated.speller = spellerFor(translated.method, pattern === '*' ? patternIn(name) : pattern)
+    if (unique !== undefined && name === undefined && pattern === '*' && isGuarding) {
+      checkOnlyUnnamed(guard, translated.method, wrapping)
+    }
+    if (typeof unique === 'function') {
+      const askUnique: AskUnique = (json) => unique(request, json)
+      translated.askUnique = askUnique
+    }
     const begun = await route.begin(
       translated,
       route.modes.usual === 'enforce' ? { tenant: await tenantOf(request) } : await leniently(request),
@@ -90,8 +104,22 @@ export function prepare<Request>(guard: Guard, options: RouteOptions<Request>): 
 }
 
 /** Whether a route's keys depend on its pattern, which must then be its own and whole, with the paths of its mounts. */
-export function needsWholePattern({ keyFromPath }: OwnPolicy): boolean {
-  return keyFromPath === true
+export function needsWholePattern({ keyFromPath, unique }: OwnPolicy): boolean {
+  return keyFromPath === true || unique !== undefined
+}
+
+/** By guard and method, the wrapper with `unique` whose route has neither a pattern nor a name. */
+const unnamed = new WeakMap<Guard, Map<string, object>>()
+
+/** Two such routes would be taken for one, so that a refund was the duplicate of its payment. */
+function checkOnlyUnnamed(guard: Guard, method: string, wrapping: object): void {
+  const byMethod = unnamed.get(guard) ?? new Map<string, object>()
+  unnamed.set(guard, byMethod)
+  if (!byMethod.has(method)) byMethod.set(method, wrapping)
+  if (byMethod.get(method) === wrapping) return
+  throw new Error(
+    "unavez cannot tell this route from another that has unique, because neither has a pattern. Name each, as in route: 'POST /refunds'",
+  )
 }
 
 /** Where the framework has no patterns, a route's name may be one. */
@@ -114,16 +142,6 @@ export function isSafeMethod(method: string | undefined): boolean {
 
 export function unseenBody(advice: string): Error {
   return new Error(`unavez cannot compare this request, because its body was consumed first: ${advice}`)
-}
-
-function* jsonIn(body: Body, maxDepth: number): Paced<Record<string, unknown>> {
-  let value: unknown
-  if (body instanceof Uint8Array) {
-    if (body.length > STRETCH.characters) yield
-    const text = textOf(body) ?? ''
-    value = (yield* checkJson(text, maxDepth)) && (yield* parseJson(text))
-  } else value = body.parsed
-  return typeof value === 'object' && value !== null ? (value as Record<string, unknown>) : {}
 }
 
 /** As `guard.operationOf`, for code that has no guard at hand. Undefined if no wrapper has let the request run. */

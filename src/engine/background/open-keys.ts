@@ -1,14 +1,15 @@
 /**
- * A kept key never expires, but the rows that it depends on have lifetimes of their own: its marker, the chunks of its
- * payloads, and the key that leads to it. They are written to outlast it by a margin. So only a key that has such rows,
- * and has been kept for days, needs any care. A walk renews those each day, and no process purges before it has ended.
+ * A kept key never expires, but the rows that it depends on have lifetimes of their own: its marker, the note of its
+ * unique value, the chunks of its payloads, and the key that leads to it. They are written to outlast it by a margin. So
+ * only a key that has such rows, and has been kept for days, needs any care. A walk renews those each day, and no
+ * process purges before it has ended.
  */
 import { current } from '../../model/claims.js'
 import { isKept, isOpen, type KeyRecord } from '../../model/record.js'
 import { DAY, PARTS_MARGIN_MS } from '../../model/states.js'
 import type { Parts } from '../parts.js'
 import { HAS_PARTS } from '../storage/filing.js'
-import { markerOf, sentKeyOf } from '../storage/markers.js'
+import { markerOf, sentKeyOf, valueNoteOf } from '../storage/markers.js'
 import { noteTenant } from '../storage/notes.js'
 import type { KeyId, Row } from '../storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize, UnreadableRecordError } from '../storage/store.js'
@@ -71,6 +72,7 @@ async function renew({ records, payloads }: Tools, row: Row, now: number): Promi
   // Were the key to end now, it would last until then.
   const end = Math.max(now + (record.attempt?.terms.retentionMs ?? 0), isOpen(record) ? 0 : record.expiresAt)
   const keep = (id: KeyId): Promise<void> => records.extend(id, end + LEAST_MARGIN_MS, end + RENEWED_MARGIN_MS)
+  if (record.unique) await keep(valueNoteOf(record.tenant, record.unique))
   for (const id of [...rowsLeadingTo(record), ...payloads.chunksOf(record)]) await keep(id)
 }
 

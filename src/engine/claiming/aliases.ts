@@ -1,11 +1,12 @@
 import { current } from '../../model/claims.js'
 import { isUnstarted, type KeyRecord, type Snapshot } from '../../model/record.js'
+import { sentKeyOf } from '../storage/markers.js'
 import type { Records } from '../storage/records.js'
 import type { KeyId } from '../storage/store.js'
 import { type Alias, isSameRequest, preparation, type WorkRequest } from './request.js'
 import type { Service } from './service.js'
 
-/** The request's key, as it was found under another of its tenant's names. */
+/** The key that answers a request: its own under another of its tenant's names, or one that holds its unique value. */
 export interface Twin {
   readonly kind: 'twin'
   readonly alias: Alias
@@ -107,10 +108,12 @@ export async function readFenced(records: Records, id: KeyId): Promise<Snapshot>
 }
 
 /** The request, sent to where its twin is. The name that it came with is now one of its aliases. */
-export function redirect(request: WorkRequest, { tenant, naming }: Alias): WorkRequest {
+export function redirect(request: WorkRequest, { alias: { tenant, naming }, seen }: Twin): WorkRequest {
+  const key = seen.record?.key ?? request.key
   const own: Alias = { tenant: request.tenant, naming: request.rules?.naming ?? '', isSameAccount: true }
   return {
     ...request,
+    ...(key !== request.key && { key, sentKey: sentKeyOf(key) }),
     tenant,
     rules: { ignore: [], ...request.rules, naming },
     aliasesUnder: (namings) =>

@@ -127,7 +127,7 @@ export class Claimant {
     now: number,
   ): Draft | Unclaimed | undefined {
     const { runtime, backlog } = this.parts
-    const { tenant, key, fingerprint, rules, labels, methodAndPath, observed, defined } = request
+    const { tenant, key, fingerprint, rules, labels, methodAndPath, unique, observed, defined } = request
     const sameRequest = previous !== undefined && isSameRequest(request, previous)
     const obstacle =
       previous &&
@@ -143,7 +143,19 @@ export class Claimant {
 
     const { terms, effect, definition } = plan
     const service = this.service.name
-    const wanted = { tenant, key, service, fingerprint, rules, labels, methodAndPath, terms, effect, definition }
+    const wanted = {
+      tenant,
+      key,
+      service,
+      fingerprint,
+      rules,
+      labels,
+      methodAndPath,
+      unique,
+      terms,
+      effect,
+      definition,
+    }
     const operationId =
       observed?.operationId ??
       (sameRequest && hasStartedOver(previous)

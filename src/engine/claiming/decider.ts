@@ -12,14 +12,17 @@ import { Claimant, type Claimed, type Unclaimed } from './claimant.js'
 import type { Namings } from './namings.js'
 import type { Clearance, WorkRequest } from './request.js'
 import type { Service } from './service.js'
+import { type StatusIn, type Taking, UniqueValues } from './unique.js'
 import { Waiters } from './waiters.js'
 
 export type Decision<Client = unknown> =
-  /** `isTaken`: observe mode lets it run, although it would otherwise be `other-credential`. */
+  /** `isTaken`: observe mode lets it run, although it would otherwise be `other-credential`, or its value is held. */
   | { readonly kind: 'run'; readonly attempt: Attempt<Client>; readonly isTaken: boolean }
   | { readonly kind: Obstacle; readonly record: KeyRecord }
   /** `other-credential`: a tenant that may be this caller's earlier credential has the same key and request. */
   | { readonly kind: 'running' | 'other-credential' | 'unavailable' | 'unreadable'; readonly record?: undefined }
+  /** Another key holds the request's unique value, for a different request. */
+  | { readonly kind: 'duplicate'; readonly record?: undefined }
   /** The key is running, and the request may not wait for it. */
   | { readonly kind: 'too-many-waiters'; readonly record?: undefined }
 
@@ -28,6 +31,7 @@ interface DeciderSetup {
   readonly usualNamings: readonly string[]
   /** Where the service's reconciler looks for keys, if it has one. */
   readonly reconcilerQueue: string | undefined
+  readonly statusIn?: StatusIn | undefined
 }
 
 /** Two requests that race under two names can each give way to the other. They then hear that the key is running. */
@@ -35,6 +39,7 @@ const MOST_REDIRECTS = 2
 
 export class Decider<Client = unknown> {
   readonly waiters: Waiters
+  readonly values: UniqueValues
   /** Claims that are being written, and attempts that are running. */
   busy = 0
   private readonly claimant: Claimant
@@ -50,6 +55,7 @@ export class Decider<Client = unknown> {
     private readonly setup: DeciderSetup,
   ) {
     this.claimant = new Claimant(parts, service)
+    this.values = new UniqueValues(parts, service, namings, setup.statusIn)
     this.waiters = new Waiters(parts, (name) => this.running.has(name))
   }
 
@@ -84,10 +90,12 @@ export class Decider<Client = unknown> {
 
       if (decision.kind === 'twin') {
         if (++redirects > MOST_REDIRECTS) return { kind: 'running' }
-        request = redirect(request, decision.alias)
+        request = redirect(request, decision)
         seen = decision.seen
         continue
       }
+      // The key that held the value has been freed, and used for another request, since it was read.
+      if (decision.kind === 'different-request' && request.key !== given.key) return { kind: 'running' }
       if (decision.kind !== 'running' || !request.wait) return decision
 
       const awaited = await this.waiters.wait(request, waitUntil - runtime.now())
@@ -107,8 +115,10 @@ export class Decider<Client = unknown> {
   private async start(request: WorkRequest, { record, fence, sentAt }: Claimed): Promise<Decision<Client> | Twin> {
     const { records, events, runtime } = this.parts
     let clearance: Clearance = {}
+    let taking: Taking | undefined
     const attempt = this.own(record, request.wait, (saved) => {
       if (clearance.onSaved) void this.sweeper.track(clearance.onSaved(saved))
+      if (taking?.onSaved) void this.sweeper.track(taking.onSaved(saved))
     })
     try {
       // A step that has started proves that an earlier attempt has made these checks.
@@ -129,6 +139,19 @@ export class Decider<Client = unknown> {
           await attempt.withdraw()
           return { kind: 'other-credential' }
         }
+
+        if (record.unique !== undefined && request.unique !== undefined) {
+          taking = await this.values.take(request, record, record.unique)
+          if (taking.rival && !request.observed) {
+            await attempt.withdraw()
+            // A key that was held already must not hear that it has had no effect.
+            return taking.rival.kind === 'duplicate' && record.attempt?.continues
+              ? { kind: 'unknown', record }
+              : taking.rival
+          }
+        } else if (record.unique !== undefined && request.defined?.takesOver) {
+          await this.values.outlast(record, record.unique)
+        }
       }
       if (request.terms.transactional) await attempt.beginTransaction()
     } catch (error) {
@@ -144,7 +167,7 @@ export class Decider<Client = unknown> {
     const { tenant, key, operationId } = record
     const continues = record.attempt?.continues ?? false
     events.emit({ type: 'claimed', tenant, key, operationId, route: request.route, continues })
-    return { kind: 'run', attempt, isTaken: clearance.isTaken ?? false }
+    return { kind: 'run', attempt, isTaken: clearance.isTaken === true || taking?.rival !== undefined }
   }
 
   private namingToNote({ rules, aliasesUnder }: WorkRequest): string | undefined {
@@ -152,12 +175,14 @@ export class Decider<Client = unknown> {
     return aliasesUnder && !this.setup.usualNamings.includes(naming) ? naming : undefined
   }
 
-  /** The claim's own answer stands unless this very request is found under another of its tenant's names. */
+  /** The claim's own answer stands unless this very request is found under another key, or another of its tenant's names. */
   private async lookElsewhere(request: WorkRequest, unclaimed: Unclaimed): Promise<Decision<Client> | Twin> {
     try {
+      if (unclaimed.kind === 'unknown') return (await this.values.originalOf(unclaimed.record)) ?? unclaimed
       const aliases = request.aliasesUnder?.((await this.namings.at(unclaimed.fence)).namings) ?? []
       return (await findOriginal(this.parts.records, this.service, request, aliases)) ?? unclaimed
     } catch (error) {
+      if (unclaimed.kind === 'unknown') return unclaimed
       return { kind: error instanceof UnreadableRecordError ? 'unreadable' : 'unavailable' }
     }
   }
@@ -211,7 +236,9 @@ export class Decider<Client = unknown> {
 }
 
 /** A different request under its own name may be about to give way. And with no claim, nothing has looked yet. */
-function mayBeElsewhere({ mayClaim }: WorkRequest, { kind }: Unclaimed): boolean {
+function mayBeElsewhere({ mayClaim, unique }: WorkRequest, { kind }: Unclaimed): boolean {
+  // A process may have died before its claim could give way to the key that holds its value.
+  if (kind === 'unknown') return unique !== undefined
   return kind === 'different-request' || (kind === 'unavailable' && mayClaim === false)
 }
 

@@ -31,6 +31,8 @@ export interface WorkRequest extends KeyId {
   readonly prepareFor?: ((rules: Rules | undefined) => Promise<void>) | undefined
   readonly aliasesUnder?: AliasesUnder
   readonly afterClaim?: AfterClaim | undefined
+  /** The hash of a value that only one key may hold at a time. */
+  readonly unique?: string | undefined
   /** The key as the caller sent it, if the request is stored under another. */
   readonly sentKey?: string
   readonly labels: Labels

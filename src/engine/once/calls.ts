@@ -234,7 +234,7 @@ export class Calls<Client> {
       return (isWhole && lookup && (await engine.lookUp(record, ask))) || new OnceError(kind, key, { maySettle })
     }
     if (kind === 'cancelled') return new OnceError(kind, key, { message: cancelledMessage(record) })
-    if (kind === 'handed-over') return new OnceError('different-request', key)
+    if (kind === 'handed-over' || kind === 'duplicate') return new OnceError('different-request', key)
     if (kind === 'other-version') {
       const { name, version } = record.definition as Definition
       const message = `This key began under version ${version} of "${name}", which this process does not define. It waits for one that does`

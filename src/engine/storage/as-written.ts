@@ -14,6 +14,7 @@ export function asWritten(record: KeyRecord, row: RowWrite, isClaim: boolean, no
     service: record.service,
     fingerprint: record.fingerprint,
     rules: record.rules,
+    unique: record.unique,
     operationId: record.operationId,
     keepsId: record.keepsId,
     earlierRequests: record.earlierRequests,

@@ -170,6 +170,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     service,
     fingerprint: body.toString('hex', AT.fingerprint, AT.operationId),
     rules: method === METHOD.withRules ? (details.rules ?? PLAIN_RULES) : undefined,
+    unique: details.unique,
     operationId,
     keepsId: details.keepsId ?? true,
     earlierRequests: details.earlierRequests ?? [],
@@ -208,6 +209,7 @@ function detailsText(record: KeyRecord): string {
   const { rules, earlierRequests, verdicts, trail, signals, labels, history } = record
   const details: { -readonly [Name in keyof Details]: Details[Name] } = {}
   if (rules && (rules.naming || rules.ignore.length > 0 || rules.headers)) details.rules = rules
+  if (record.unique) details.unique = record.unique
   if (!record.keepsId) details.keepsId = false
   if (earlierRequests.length > 0) details.earlierRequests = earlierRequests
   if (record.startedOver.length > 0) details.startedOver = record.startedOver

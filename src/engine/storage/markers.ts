@@ -1,10 +1,11 @@
 /**
- * Where the gateway keeps its notes on tenants that are API keys. Any process must be able to find them from a record
- * alone, to renew an open key's marker or to erase a tenant.
+ * Where the notes on unique values are, and the gateway's on tenants that are API keys. Any process must be able to find
+ * them from a record alone, to renew those of an open key or to erase a tenant.
  */
 import { hash } from 'node:crypto'
 import { uuidOf } from '../../model/bytes.js'
-import type { KeyRecord } from '../../model/record.js'
+import { isOpen, type KeyRecord } from '../../model/record.js'
+import { PARTS_MARGIN_MS } from '../../model/states.js'
 import { noteTenant } from './notes.js'
 import type { KeyId } from './store.js'
 
@@ -24,6 +25,18 @@ function accountIn({ tenant, rules }: KeyRecord): string {
   if (rules?.naming === '') return ''
   const parts = tenant.replace(/^[^|]*(\|@[^|]*)?/, '')
   return parts.replace(/(\|host=[^|]+?)\.?(:443|:80|:)?(?=\||$)/, '$1')
+}
+
+/** The note that lists the keys which have taken this value. */
+export function valueNoteOf(tenant: string, unique: string): KeyId {
+  return { tenant: noteTenant('unique'), key: uuidOf(hash('sha256', `${unique} ${tenant}`).slice(0, 32)) }
+}
+
+/** For a note that leads to this key, and is written after it. */
+export function lifetimeBeside(record: KeyRecord): number {
+  return isOpen(record)
+    ? (record.attempt?.terms.retentionMs ?? 0) + PARTS_MARGIN_MS
+    : record.expiresAt - record.writtenAt
 }
 
 /** The note that says that the work has accepted this tenant. */

@@ -5,9 +5,10 @@ import { extentOf } from './chunks.js'
 import { DERIVED } from './markers.js'
 import { payloadsOf } from './slots.js'
 
-/** Whether the key may depend on rows that expire: chunks, a marker, or the key that leads to it. */
+/** Whether the key may depend on rows that expire: chunks, a marker, the note of its value, or the key that leads to it. */
 export function needsRenewal(record: KeyRecord): boolean {
   if (!isKept(record)) return false
+  if (record.unique !== undefined) return true
   const isFromRoute = record.attempt?.terms.kind === 'http'
   const isRedirected = record.definition?.isHandedOver && record.key.includes(DERIVED)
   return isFromRoute || isRedirected || payloadsOf(record).some(([, stored]) => extentOf(stored))

@@ -8,12 +8,11 @@ import type { Namings } from '../../engine/claiming/namings.js'
 import { type Alias, type Clearance, isSameRequest, type WrittenClaim } from '../../engine/claiming/request.js'
 import { accountOf, type HeaderOf } from '../../engine/claiming/tenant-names.js'
 import type { Engine } from '../../engine/engine.js'
-import { markerId, markerOf } from '../../engine/storage/markers.js'
+import { lifetimeBeside, markerId, markerOf } from '../../engine/storage/markers.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
-import { isOpen, type KeyRecord } from '../../model/record.js'
-import { PARTS_MARGIN_MS } from '../../model/states.js'
+import type { KeyRecord } from '../../model/record.js'
 import type { Settings } from '../settings.js'
 import { Strangers } from './strangers.js'
 
@@ -118,7 +117,7 @@ export class Markers {
     let expected: number | undefined
     for (;;) {
       // Even our own marker is written again, so that a rival who saw our key released cannot take it over.
-      const seen = await this.records.writeNote(id, marker, markerLife(own), expected)
+      const seen = await this.records.writeNote(id, marker, lifetimeBeside(own), expected)
       if (seen.written) return { marker, revision: seen.revision, fence: seen.fence }
       if (seen.value?.isCrowded) return 'taken'
       const rivals = (await this.rivalsIn(seen.value, claim)).filter(
@@ -137,7 +136,7 @@ export class Markers {
     let seen = await this.records.readNote<Marker>(id)
     for (;;) {
       const marker = seen.value ? withHolder(seen.value, holder) : holder
-      const result = await this.records.writeNote<Marker>(id, marker, markerLife(claim.own), seen.revision)
+      const result = await this.records.writeNote<Marker>(id, marker, lifetimeBeside(claim.own), seen.revision)
       if (result.written) return
       seen = result
     }
@@ -188,8 +187,8 @@ export class Markers {
 
   /** A marker is written to outlast its key's retention. Once the key is to expire much sooner, it need not. */
   private async shorten(id: KeyId, { marker, revision }: Mark, claimed: KeyRecord, saved: KeyRecord): Promise<void> {
-    const lifetime = markerLife(saved)
-    if (!marker.beside && lifetime < markerLife(claimed) / 2)
+    const lifetime = lifetimeBeside(saved)
+    if (!marker.beside && lifetime < lifetimeBeside(claimed) / 2)
       await this.records.writeNote(id, marker, lifetime, revision)
   }
 }
@@ -212,10 +211,6 @@ function isCallersOwn(holder: Holder, { own, sentKey, aliases }: Claim): boolean
 
 function areTwoCallers(claim: Claim, holder: Holder): boolean {
   return claim.isLasting && holder.isLasting
-}
-
-function markerLife(own: KeyRecord): number {
-  return isOpen(own) ? (own.attempt?.terms.retentionMs ?? 0) + PARTS_MARGIN_MS : own.expiresAt - own.writtenAt
 }
 
 /** A marking as an entry of its service's note. */

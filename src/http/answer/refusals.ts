@@ -41,6 +41,17 @@ export const REFUSALS = {
     code: 'IDEMPOTENCY_KEY_INVALID',
     message: `The ${header} header and the body's field ${field} give two keys. Send one, or the same in both.`,
   }),
+  uniqueRequired: (field: string | undefined): Refusal => ({
+    status: 400,
+    code: 'IDEMPOTENCY_UNIQUE_REQUIRED',
+    message: `The field ${field ?? 'that says what is being paid'} is required, as a string or a whole number. Send a number of over 15 digits as a string.`,
+  }),
+  duplicate: {
+    status: 409,
+    code: 'IDEMPOTENCY_DUPLICATE',
+    message:
+      'A different request, under another key, has paid for this already or may be paying for it. This one did not run. Look that payment up.',
+  },
   tooLarge: (limit: number): Refusal => ({
     status: 413,
     code: 'IDEMPOTENCY_REQUEST_TOO_LARGE',
@@ -100,7 +111,8 @@ export const REFUSALS = {
   cancelled: {
     status: 409,
     code: 'IDEMPOTENCY_CANCELLED',
-    message: 'The request with this key was cancelled, and nothing runs under this key again. Look it up before you send it under a new key.',
+    message:
+      'The request with this key was cancelled, and nothing runs under this key again. Look it up before you send it under a new key.',
   },
   'other-credential': {
     status: 409,

@@ -54,5 +54,5 @@ export async function stateOf(
     .sort((one, other) => WEIGHT.indexOf(other.state) - WEIGHT.indexOf(one.state))
   if (!record) return undefined
   if (!service.owns(record)) throw new OtherServiceError(otherServiceAdvice(record, service.name))
-  return (await lastAfterRedirects(engine, record)).state
+  return (await lastAfterRedirects(engine, await engine.answering(record))).state
 }

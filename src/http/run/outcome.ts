@@ -6,6 +6,7 @@ import type { Work } from '../../engine/work/work.js'
 import type { Result } from '../../model/effects.js'
 import { type Cause, isOutcome, type Outcome } from '../../model/record.js'
 import { DAY } from '../../model/states.js'
+import { isDecline } from '../../model/unique.js'
 import { redirectMarks } from '../claim/redirects.js'
 import type { Exchange } from '../exchange.js'
 import { isRespelling } from '../path-key.js'
@@ -114,7 +115,14 @@ export function endingOf(exchange: Exchange, work: Work, response: StoredRespons
   if (outcome === 'executed') {
     const payload = isHandlers ? payloadOf(exchange, response) : undefined
     const isRejection = isHandlers && response.status >= 400
-    return { outcome, payload, isRejection, hadEffect: (isRejection && cause === 'declared') || undefined }
+    const hadEffect = (isRejection && cause === 'declared') || undefined
+    return {
+      outcome,
+      payload,
+      isRejection,
+      hadEffect,
+      isDecline: isRejection && !hadEffect && isDecline(response.status),
+    }
   }
   const reason = { cause, error: thrown && kindOf(thrown.error) }
   if (outcome === 'not-executed') {

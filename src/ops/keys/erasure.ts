@@ -6,9 +6,11 @@ import { acceptanceOf } from '../../engine/storage/markers.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
 import { FIRST_PAGE_SIZE, isStorableName, type KeyId, nextPageSize, type Row } from '../../engine/storage/store.js'
+import { statusIn } from '../../http/response.js'
 import { current } from '../../model/claims.js'
 import { erase, type Signature } from '../../model/overrides.js'
 import { isOpen, type KeyRecord } from '../../model/record.js'
+import { awaitsLateResult, holdsValue } from '../../model/unique.js'
 import { type ChangeOptions, changeKey, checkSignature, type KeyChange, type KeyParts } from './changes.js'
 import { inParallel } from './parallel.js'
 import { eraseFromReport } from './report.js'
@@ -47,11 +49,20 @@ export async function eraseKey({ records, payloads }: KeyParts, id: KeyId, optio
   let before: KeyRecord | undefined
   const change = await changeKey(records, await records.read(id), options, (record, now) => {
     before = record
-    return record?.state === 'running' ? 'running' : record && erase(record, signature, now)
+    return record?.state === 'running'
+      ? 'running'
+      : record && erase(withoutFreedValue(payloads, record), signature, now)
   })
   // Nobody can read the chunks any more. If they cannot be dropped now, they go when they expire.
   if (change.done && !options.dryRun && before) await payloads.discardResult(before).catch(() => {})
   return change
+}
+
+/** Only its response tells that a key was declined, so without this its order could never be paid. */
+function withoutFreedValue(payloads: KeyParts['payloads'], record: KeyRecord): KeyRecord {
+  const beginning = record.unique ? payloads.beginningOf(record) : undefined
+  const isFreed = beginning && !holdsValue(record, statusIn(beginning)) && !awaitsLateResult(record)
+  return isFreed ? { ...record, unique: undefined } : record
 }
 
 /** It reads every key of the store, since a tenant can have many stored names. */
