@@ -1,5 +1,5 @@
 // npm run bench -- [--rounds 5] [--seconds 3] [--sized 200000] [--stored 10000000] [--unknown 1000000] [--times 1] [--outage 60]
-//   [--copied 1000000] [--settled 10000] [--load NAME]… [--chart FILE] [PART…]
+//   [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--load NAME]… [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
@@ -21,6 +21,7 @@ import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
 import { costOfUnique } from './unique.js'
 import { manyUnknown } from './unknown.js'
+import { killedBatch, manyWaiting } from './waiting.js'
 
 const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
 const options = {
@@ -32,6 +33,8 @@ const options = {
   copied: number(1_000_000),
   outage: number(60),
   settled: number(10_000),
+  waiting: number(1_000_000),
+  batch: number(10_000),
   times: number(1),
   load: { type: 'string', multiple: true },
   chart: { type: 'string' },
@@ -54,6 +57,8 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   gateway: () => gateway(timing),
   full: () => fullStore(timing, Number(values.stored)),
   unknown: () => manyUnknown(Number(values.unknown)),
+  waiting: () => manyWaiting(Number(values.waiting)),
+  batch: () => killedBatch(Number(values.batch)),
   size: bytesPerKey,
   sizing: () => bytesOnOtherServers(Number(values.sized)),
   memory: gatewayMemory,

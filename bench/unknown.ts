@@ -90,7 +90,7 @@ export async function manyUnknown(count: number): Promise<Verdict[]> {
     }
     const { sweep, close } = sweptByHand(store)
     const { cpuMs } = await costOf(sweep)
-    console.log(`\n${name}: a new reconciler's first sweep, which reads each open key once, took ${cpuMs} ms of CPU.`)
+    console.log(`\n${name}: the first sweep, which has the daily walk, took ${cpuMs} ms of CPU.`)
     const keys = `${name} with ${count.toLocaleString('en')} unknown keys`
     verdicts.push(
       await costliest(`${keys}, a scrape`, scrape),

@@ -4,10 +4,11 @@
  * only a key that has such rows, and has been kept for days, needs any care. A walk renews those each day, and no
  * process purges before it has ended.
  */
-import { current } from '../../model/claims.js'
+import { current, leaveBatch } from '../../model/claims.js'
 import { isKept, isOpen, type KeyRecord } from '../../model/record.js'
 import { DAY, PARTS_MARGIN_MS } from '../../model/states.js'
 import type { Parts } from '../parts.js'
+import { stepIdOf } from '../step-id.js'
 import { HAS_PARTS } from '../storage/filing.js'
 import { markerOf, sentKeyOf, valueNoteOf } from '../storage/markers.js'
 import { noteTenant } from '../storage/notes.js'
@@ -63,9 +64,11 @@ export async function* renewOpenKeys(tools: Tools): AsyncGenerator<void, number 
 async function renew({ records, payloads }: Tools, row: Row, now: number): Promise<void> {
   const listed = records.decode(row)
   if (isOpen(listed) && row.claimedAt >= now - (PARTS_MARGIN_MS - LEAST_MARGIN_MS)) return
+  const gone = await batchesThatAreOver(records, listed)
   // A lapse that frees its key must be written down, or the row would stay open for good.
   const { record } = await records.update({ now, record: listed }, (seen) => {
     const latest = current(seen)
+    if (latest && gone.length > 0) return gone.reduce((item, id) => leaveBatch(item, id) ?? item, latest)
     return seen.record?.state === 'running' && latest && !isOpen(latest) ? latest : undefined
   })
   if (!record || !isKept(record)) return
@@ -74,6 +77,19 @@ async function renew({ records, payloads }: Tools, row: Row, now: number): Promi
   const keep = (id: KeyId): Promise<void> => records.extend(id, end + LEAST_MARGIN_MS, end + RENEWED_MARGIN_MS)
   if (record.unique) await keep(valueNoteOf(record.tenant, record.unique))
   for (const id of [...rowsLeadingTo(record), ...payloads.chunksOf(record)]) await keep(id)
+}
+
+/** A batch lets an item go once it has saved its end, unless it dies between the two, or is cancelled first. */
+async function batchesThatAreOver(records: Tools['records'], item: KeyRecord): Promise<string[]> {
+  const over: string[] = []
+  for (const { key, id } of isOpen(item) ? [] : item.batches) {
+    const batch = current(await records.read({ tenant: item.tenant, key }))
+    const isPassed = batch?.effects.some(
+      ({ name, state }) => state === 'done' && stepIdOf(batch.operationId, name) === id,
+    )
+    if (!batch || !isOpen(batch) || isPassed) over.push(id)
+  }
+  return over
 }
 
 function rowsLeadingTo(record: KeyRecord): KeyId[] {

@@ -1,14 +1,17 @@
 /** The few kept keys that background work must find, although they are in no queue of their own. */
-import { isKept, type KeyRecord, mayBeLookedUp } from '../../model/record.js'
+import { isKept, isOpen, type KeyRecord, mayBeLookedUp } from '../../model/record.js'
 import { isOfNoService } from '../claiming/service.js'
 import { extentOf } from './chunks.js'
 import { DERIVED } from './markers.js'
 import { payloadsOf } from './slots.js'
 
-/** Whether the key may depend on rows that expire: chunks, a marker, the note of its value, or the key that leads to it. */
+/**
+ * Whether the key may depend on rows that expire: chunks, a marker, the note of its value, or the key that leads to it.
+ * An item that has ended needs a look too, since its batch may never let it go.
+ */
 export function needsRenewal(record: KeyRecord): boolean {
   if (!isKept(record)) return false
-  if (record.unique !== undefined) return true
+  if (record.unique !== undefined || (!isOpen(record) && record.batches.length > 0)) return true
   const isFromRoute = record.attempt?.terms.kind === 'http'
   const isRedirected = record.definition?.isHandedOver && record.key.includes(DERIVED)
   return isFromRoute || isRedirected || payloadsOf(record).some(([, stored]) => extentOf(stored))

@@ -1,8 +1,14 @@
 /** The daily walk reads only the keys that need it, and one process does it for all. */
-import { expect, test } from 'vitest'
+import { afterAll, expect, test } from 'vitest'
+import { cleanUp, scratchFolder } from '../../../harness/processes.js'
+import { releasedVersion } from '../../../harness/released.js'
 import { isNoteTenant } from '../../../src/engine/storage/notes.js'
-import { latch } from '../../support/http.js'
+import { guarded, intercepted } from '../../support/guarded.js'
+import { latch, silent } from '../../support/http.js'
 import { failing, onceWith, settled } from '../../support/once.js'
+import { opened } from '../../support/stores.js'
+
+afterAll(cleanUp)
 
 const DAY = 86_400_000
 const LARGE = 'x'.repeat(50_000)
@@ -80,4 +86,61 @@ test('a large signal outlasts the retention, for as long as it is kept', async (
   await processOn(store).runDue()
   await once.runDue({ within: '1m' })
   expect(await late.get('k')).toEqual({ state: 'completed', value: LARGE })
+})
+
+test('an item whose batch died before letting it go expires after all, but not while that batch still waits', async () => {
+  const { store, clock } = onceWith({ background: false })
+  const keepsItems = intercepted(store, (call, perform, { key, open }) =>
+    call === 'swap' && key !== 'k' && !open ? failing()() : perform(),
+  )
+  const { once, info } = onceWith({ store: keepsItems, background: false })
+  const pay = once.define('pay', (delay, { sleep }) => sleep('due', delay))
+  const items = Object.entries({ quick: 0, slow: '200d' }).map(([key, input]) => ({ key, input }))
+  await once.define('payroll', (_input, { each }) => each('all', pay, items)).start('k', {})
+  const seen = []
+  for (const days of [0, 100, 201, 202, 400]) {
+    clock.ahead = days * DAY
+    await processOn(store).runDue()
+    await once.runDue({ within: '1m' })
+    seen.push([(await info())?.state, (await info('quick'))?.state])
+  }
+  expect([seen[1], seen[3][0], seen[4]]).toEqual([['waiting', 'completed'], 'completed', [undefined, undefined]])
+})
+
+test("the redirect that leads to a handed-over key stays, so a retry to its target doesn't run", async () => {
+  const { guard, send, store, clock } = guarded(
+    { resumable: true, background: false },
+    async (operation, _runs, { url }) =>
+      url.endsWith('/old')
+        ? Response.redirect('http://api.test/pay', 307)
+        : Response.json(await operation.handOver(job, '')),
+  )
+  const job = guard.define('job', waiting)
+  await send('k', '{}', {}, '/old')
+  await send('k', '{}')
+  clock.ahead = 400 * DAY
+  await processOn(store).runDue()
+  expect((await send('k', '{}')).json).toEqual({ state: 'waiting', started: false })
+})
+
+test('the open keys that 0.2.0 stored are found by the walk, and by a new reconciler', async () => {
+  const released = await import(`${await releasedVersion('0.2.0')}/dist/index.js`)
+  const url = `sqlite:${scratchFolder()}/keys.db`
+  const oldStore = await released.openStore(url, { create: true, logger: silent })
+  const old = released.createOnce({ store: oldStore, name: 'shop', tenant: 'shop', logger: silent })
+  const route = released.createGuard({ store: oldStore, logger: silent })
+  const { idempotent } = await import(`${await releasedVersion('0.2.0')}/dist/adapters/fetch.js`)
+  const request = new Request('http://api.test/pay', { method: 'POST', headers: { 'idempotency-key': 'routed' } })
+  await idempotent(route, { tenant: 'shop' }, () => new Response(null, { status: 502 }))(request)
+  await settled(old('orphan', {}, failing()))
+  await Promise.all([old.close(), route.close()])
+  await oldStore.close()
+
+  const { listed, runDue } = processOn(await opened(url), {
+    reconcile: async () => ({ outcome: 'executed', value: 1 }),
+  })
+  expect({ ...(await runDue()), listed: new Set(listed) }).toMatchObject({
+    reconciled: 1,
+    listed: new Set(['routed', 'orphan']),
+  })
 })
