@@ -4,10 +4,12 @@ groups:
     rules:
       - alert: UnavezKeyUnknown
         # A reconciler needs the timeout and the grace period, 7 minutes by default, before it can free a key.
-        expr: max by (job) (unavez_oldest_unknown_key_age_seconds >= 0) > 900
+        # An age counts from the first request, which may be days ago, so `for` gives an old key that time too.
+        expr: max by (job) (unavez_oldest_unknown_key_age_seconds >= 0) > 480
+        for: 8m
         labels: { severity: page }
         annotations:
-          summary: A payment has been unknown for more than 15 minutes
+          summary: A payment is unknown, and has not been settled in the time that a reconciler needs
       - alert: UnavezKeyPaused
         # Only its caller's retry resumes such a key. `for` leaves time for that retry after a verdict on an old key.
         expr: max by (job) (unavez_oldest_paused_key_age_seconds{resumed_by="retry"} >= 0) > 900
@@ -16,15 +18,20 @@ groups:
         annotations:
           summary: An operation has been half done for more than 30 minutes, and its caller has not finished it
       - alert: UnavezResumeOverdue
-        expr: max by (job) (unavez_resume_delay_seconds >= 0) > 900
+        expr: max by (job, operation, version) (unavez_operation_delay_seconds) > 900
         labels: { severity: ticket }
         annotations:
-          summary: A defined operation has been due for more than 15 minutes, and no process has resumed it
+          summary: A key of {{ $labels.operation }}, version {{ $labels.version }}, has been due for 15 minutes, and no process has resumed it
       - alert: UnavezOperationKeepsFailing
         expr: max by (job) (unavez_held_keys{cause="keeps-failing"}) > 0
         labels: { severity: page }
         annotations:
           summary: A defined operation has failed so often that the background has stopped trying
+      - alert: UnavezNotCancellable
+        expr: max by (job) (unavez_held_keys{cause="not-cancellable"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: An operation cancelled itself past its point of no return, and nothing was undone
       - alert: UnavezStepsChanged
         # The counter tells at once, and the gauge for as long as a key is held.
         expr: >-
@@ -47,7 +54,14 @@ groups:
         expr: increase(unavez_contradictions_total[15m]) > 0
         labels: { severity: page }
         annotations:
-          summary: A late result contradicts a verdict, so money may have moved twice
+          summary: A late result contradicts a verdict, or a signal has reached no wait, so money may be unaccounted for
+      - alert: UnavezContradictionUnhandled
+        # The counter misses what a command finds, or a process that ends before its next scrape.
+        expr: max by (job) (unavez_contradicted_keys >= 0) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: A key has a contradiction that nobody has marked as handled
       - alert: UnavezStoreStopped
         expr: max by (job) (unavez_store_stopped == 1)
         labels: { severity: page }

@@ -1,6 +1,7 @@
-/** What an operator's counts need to know of an open key. A store counts keys by it, as their tally. */
+/** What an operator's counts need to know of a key that does not expire. A store counts keys by it, as their tally. */
 
-import { isKept, type KeyRecord, type State } from '../model/record.js'
+import { queueOf } from '../model/follow-up.js'
+import { hasUnhandledContradiction, isKept, type KeyRecord, type State } from '../model/record.js'
 import { infoOf } from './key-info.js'
 import type { KeyId } from './storage/store.js'
 
@@ -11,31 +12,33 @@ const WORD = /[^-_ .:/]+/g
 export interface Standing {
   readonly state: State
   readonly cause: string
-  /** Where a defined operation is resumed from. Empty for any other key. */
+  /** Where a defined operation is resumed from, or a signal waits for one. Empty for any other key. */
   readonly queue: string
   /** The step in doubt, with no ids in its name, and its route. Empty if there is none. */
   readonly step: string
   readonly route: string
+  /** It has a contradiction that nobody has handled. */
+  readonly isContradicted: boolean
 }
 
 export function standingOf(record: KeyRecord): Standing {
   const { state, cause = '', stepInDoubt, attempt } = infoOf(record)
-  const queue = (attempt?.isDefined && record.attempt?.terms.queue) || ''
-  if (stepInDoubt === undefined) return { state, cause, queue, step: '', route: '' }
-  return { state, cause, queue, step: withoutIds(stepInDoubt, record), route: attempt?.route ?? '' }
+  const queue = attempt?.isDefined || state === 'released' ? queueOf(record) : ''
+  const [step, route] = stepInDoubt === undefined ? ['', ''] : [withoutIds(stepInDoubt, record), attempt?.route ?? '']
+  return { state, cause, queue, step, route, isContradicted: hasUnhandledContradiction(record) }
 }
 
 /** A running key has no tally, because its lease can lapse without a write. Keys with none are read one by one. */
 export function tallyOf(record: KeyRecord): string | undefined {
   if (record.state === 'running' || !isKept(record)) return undefined
-  const { state, cause, queue, step, route } = standingOf(record)
-  const tally = JSON.stringify([state, cause, queue, step, route])
+  const { state, cause, queue, step, route, isContradicted } = standingOf(record)
+  const tally = JSON.stringify([state, cause, queue, step, route, ...(isContradicted ? [true] : [])])
   return Buffer.byteLength(tally) <= LONGEST_TALLY ? tally : undefined
 }
 
 export function standingIn(tally: string): Standing {
-  const [state, cause, queue, step, route] = JSON.parse(tally)
-  return { state, cause, queue, step, route }
+  const [state, cause, queue, step, route, isContradicted = false] = JSON.parse(tally)
+  return { state, cause, queue, step, route, isContradicted }
 }
 
 /** `transfer-17` and `transfer-18` are both `transfer-*`. */

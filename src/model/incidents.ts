@@ -1,6 +1,6 @@
 /** How an open record counts after something has happened to its store: a leap of the clock, a loss of writes, or a pause. */
 import { replaceEffect } from './effects.js'
-import { graceEndOf, type KeyRecord, openWait } from './record.js'
+import { graceEndOf, isOpen, type KeyRecord, openWait } from './record.js'
 
 /** The clock went from `from` to `to`, and nobody can tell whether that much time has passed. */
 export interface ClockLeap {
@@ -29,7 +29,7 @@ export function afterLeap(record: KeyRecord, { from, to }: ClockLeap): KeyRecord
 /** The record as it counts once a person has accepted, at `acceptedAt`, that later writes to it may be lost. */
 export function afterLoss(record: KeyRecord, acceptedAt: number): KeyRecord {
   const { attempt, doubt, lostRun, writtenAt } = record
-  if (!attempt?.terms.resumable || lostRun?.until === acceptedAt) return record
+  if (!isOpen(record) || !attempt?.terms.resumable || lostRun?.until === acceptedAt) return record
   // A run that the store has forgotten may have had a request under way until the store stopped.
   const restarted = { ...attempt, startedAt: acceptedAt }
   return {

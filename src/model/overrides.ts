@@ -7,6 +7,7 @@ import {
   type KeyId,
   type KeyRecord,
   NO_FINGERPRINT,
+  openWait,
 } from './record.js'
 import { addHistory, DAY, endRun, release } from './states.js'
 
@@ -85,13 +86,37 @@ export function markTaken(record: KeyRecord | undefined, taking: Taking, now: nu
   return addHistory(taken, { type: 'marked-taken', at: now, by, reason })
 }
 
-/** Removes the payload, the labels and the path. The key stays as taken as it was, and can still be resumed. */
+/** Stands for the reason of a cancel, once that is erased. */
+const ERASED = '(erased)'
+
+/** Removes what the key holds for its callers, its labels and its path. It stays as taken as it was, and can still be resumed. */
 export function erase(record: KeyRecord, { by, reason }: Signature, now: number): KeyRecord {
-  const attempt = record.state === 'completed' ? undefined : record.attempt
-  return addHistory(
-    { ...record, attempt, labels: {}, request: undefined, payload: undefined, answer: undefined },
-    { type: 'erased', at: now, by, reason },
-  )
+  return addHistory(erased(record), { type: 'erased', at: now, by, reason })
+}
+
+export function erased(record: KeyRecord): KeyRecord {
+  const { state, attempt, cancel, effects, history } = record
+  const wait = openWait(record)
+  return {
+    ...record,
+    attempt: state === 'completed' ? undefined : attempt,
+    labels: {},
+    request: undefined,
+    payload: undefined,
+    answer: undefined,
+    effects: wait?.kind === 'signal' ? effects.with(-1, { ...wait, value: undefined }) : effects,
+    // A cancel's reason is written for the caller, and may quote the request or the provider.
+    cancel: cancel && { ...cancel, reason: ERASED },
+    history: history.map((entry) => (entry.type === 'cancel' ? { ...entry, reason: ERASED } : entry)),
+  }
+}
+
+/** Whether `erased` would change it. A completed key with no response has an attempt, by which a verdict could give it one. */
+export function holdsData(record: KeyRecord): boolean {
+  const { state, attempt, payload, answer, labels, request, cancel } = record
+  const wait = openWait(record)
+  const isTold = payload || answer || (wait?.kind === 'signal' && wait.value) || (cancel && cancel.reason !== ERASED)
+  return Boolean(isTold || request || Object.keys(labels).length > 0 || (state === 'completed' && attempt))
 }
 
 /** A late result went against a verdict or a rejection, so the work may have run twice. */

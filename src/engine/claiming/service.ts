@@ -57,6 +57,12 @@ export function isOfNoService({ service, rules }: KeyRecord): boolean {
   return rules !== undefined && DEFAULT_NAMES.includes(service)
 }
 
+/** The defined operation whose queue this is, if it is one's. */
+export function definitionIn(queue: string): Pick<Definition, 'name' | 'version'> | undefined {
+  const [, name, version = 1] = /\nresume ([^\n]+)(?:\nversion (\d+))?$/.exec(queue) ?? []
+  return name === undefined ? undefined : { name, version: Number(version) }
+}
+
 /** Says whose key this is, and how to mend the set-up. It is for the developer who meets it. */
 export function otherServiceAdvice({ service }: KeyRecord, own: string): string {
   return (

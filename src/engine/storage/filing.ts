@@ -35,6 +35,7 @@ export function lookupsOfIds(ids: readonly UsedId[]): number[] {
 }
 
 export const CONTRADICTED = lookupOf('\0contradicted')
+export const UNKNOWN = lookupOf('\0unknown')
 export const HAS_PARTS = lookupOf('\0has parts')
 
 /** The items whose end this batch has yet to note. */
@@ -53,6 +54,7 @@ export function lookupsOf(record: KeyRecord): number[] | undefined {
   for (const label of Object.values(record.labels)) lookups.push(lookupOf(label))
   for (const { id } of record.batches) lookups.push(lookupOfItems(id))
   if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
+  if (record.state === 'unknown') lookups.push(UNKNOWN)
   if (needsRenewal(record)) lookups.push(HAS_PARTS)
   return lookups.length === 1 ? lookups : [...new Set(lookups)]
 }

@@ -6,6 +6,7 @@ import { messageOf } from '../../engine/events.js'
 import type { KeyInfo } from '../../engine/key-info.js'
 import { toMilliseconds } from '../../engine/options.js'
 import { nameOf } from '../../engine/storage/store.js'
+import { isOpen } from '../../model/record.js'
 import { freeingAction, markingAction, type Ruling, verdictAction } from '../console/actions.js'
 import { iso, resultLine } from '../console/present.js'
 import { failureWarning, type Spelling, settleKey, whatFollows, whatFollowsCancel } from '../console/settle.js'
@@ -194,9 +195,11 @@ const MOST_NAMES_SHOWN = 20
 
 export async function erase(keys: Keys, flags: Flags, key = ''): Promise<void> {
   const change = await keys.erase(await idOf(keys, flags, key), signatureOf(flags))
-  reportChange(change, flags, ({ state, steps, attempt }) => {
+  reportChange(change, flags, ({ state, steps, attempt, signals }) => {
     const erased = 'Erased the response and the labels. The key keeps its state.'
-    if (state === 'released' || (steps.length === 0 && !attempt?.isDefined)) return erased
+    if (signals.some(({ fate }) => fate === 'kept') && state === 'released')
+      return `${erased} Its signal stays for a day, in case its operation comes.`
+    if (!isOpen({ state }) || (steps.length === 0 && !attempt?.isDefined)) return erased
     const kept = attempt?.isDefined ? "input and its steps' values" : "steps' values"
     return `${erased} Its ${kept} stay until it completes, because it needs them to resume.`
   })
@@ -231,7 +234,8 @@ function erasureText({ names, erased, empty, running, resumable, unreadable }: T
     `${counted(erased)} ${fate}, under ${names.slice(0, MOST_NAMES_SHOWN).join(', ')}${others}. Each stays taken.`,
     empty > 0 && `${counted(empty)} with nothing to erase.`,
     running > 0 && `${counted(running)} still running: run this again once that work has ended.`,
-    resumable > 0 && `${counted(resumable)} half done, with steps' values or an input: run this again once finished.`,
+    resumable > 0 &&
+      `${counted(resumable)} half done, with steps' values, a signal or an input: run this again once finished.`,
     unreadable > 0 && `${counted(unreadable)} damaged, and left untouched.`,
   ]
   return lines

@@ -38,7 +38,7 @@ export async function list(keys: Keys, flags: ListFlags): Promise<void> {
   else if (csv || worksheet) for (const line of (csv ? keysCsv : worksheetOf)(found)) await write(line)
   else console.log(count === 0 ? 'No keys match.' : keysTable(found, contradicted))
   if (count === 0 && operationId !== undefined && !/^[\da-f-]{32,}$/i.test(operationId.trim()))
-    console.error("--operation takes an id. For a defined operation's keys, write --definition NAME.")
+    console.error("--operation takes an id or a reference. For a defined operation's keys, write --definition NAME.")
   if (after !== undefined) console.error(`There may be more. Add: --after ${after}`)
 }
 

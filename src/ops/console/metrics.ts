@@ -15,7 +15,7 @@ export interface Watched {
 
 export interface MetricsOptions {
   readonly watch: readonly Watched[]
-  /** Read at each scrape, for the number and age of unknown and paused keys. */
+  /** Read at each scrape, for the number and age of open keys. */
   readonly keys: Keys
   /** Default: a new one. */
   readonly registry?: Registry | undefined
@@ -49,7 +49,12 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
   )
   const limited = counter('limit_refusals', 'Requests turned away at a limit', 'limit')
   const verdicts = counter('verdicts', 'Unknown keys and steps settled', 'outcome', 'by')
-  const contradictions = counter('contradictions', 'Late results that contradicted a verdict')
+  const contradictions = counter(
+    'contradictions',
+    'Late results that contradicted a verdict, and signals that reached no wait',
+  )
+  const signals = counter('signals', 'Signals sent to defined operations, by receipt', 'route', 'receipt')
+  const cancels = counter('cancels', 'Cancels from outside that were stored', 'undo')
   const faults = counter('faults', 'Failures of the store, a record, a hook or the code around steps', 'source')
   const upstreamDown = new Gauge({
     name: 'unavez_upstream_down',
@@ -76,6 +81,8 @@ export function createMetrics({ watch, keys, registry = new Registry() }: Metric
     else if (event.type === 'limited') limited.inc({ limit: event.limit })
     else if (event.type === 'upstream') upstreamDown.set(Number(event.isDown))
     else if (event.type === 'contradiction') contradictions.inc()
+    else if (event.type === 'signal') signals.inc({ route: event.route, receipt: event.receipt })
+    else if (event.type === 'cancel') cancels.inc({ undo: `${event.undoes}` })
     else if (event.type === 'fault') faults.inc({ source: event.source })
     else if (event.type === 'verdict')
       verdicts.inc({ outcome: event.outcome, by: event.by === 'reconciler' ? event.by : 'operator' })
@@ -139,6 +146,25 @@ function addGauges(registry: Registry, keys: Keys, stepLabels: StepLabels): void
   )
   gauge('resume_delay_seconds', 'The longest that a defined operation has been due', [], (metric, summary) =>
     metric.set(seconds(summary?.overdueMs)),
+  )
+  gauge('waiting_keys', 'Keys that wait for a signal, a time or a batch', [], (metric, summary) =>
+    metric.set(summary?.waiting ?? Number.NaN),
+  )
+  gauge('contradicted_keys', 'Keys with a contradiction that nobody has handled', [], (metric, summary) =>
+    metric.set(summary?.contradicted ?? Number.NaN),
+  )
+  const byVersion = ['operation', 'version']
+  gauge('operation_open_keys', 'Open keys of each version of a defined operation', byVersion, (metric, summary) => {
+    for (const { name, version, open } of summary?.operations ?? []) metric.set({ operation: name, version }, open)
+  })
+  gauge(
+    'operation_delay_seconds',
+    'The longest that a key of this version has been due',
+    byVersion,
+    (metric, summary) => {
+      for (const { name, version, overdueMs } of summary?.operations ?? [])
+        metric.set({ operation: name, version }, seconds(overdueMs))
+    },
   )
   gauge('held_keys', 'Unknown and paused keys, by cause', ['state', 'cause'], (metric, summary) => {
     for (const { state, cause, count } of summary?.causes ?? []) metric.set({ state, cause }, count)

@@ -1,8 +1,11 @@
 /** The figures of a whole store, for the console and the gauges: its open keys, and its health. */
 
+import { definitionIn } from '../../engine/claiming/service.js'
 import type { KeyInfo } from '../../engine/key-info.js'
 import { withoutIds } from '../../engine/standing.js'
 import { type KeyId, type StopCause, StoreStoppedError } from '../../engine/storage/store.js'
+import { isOpen } from '../../model/record.js'
+import type { Census } from '../keys/census.js'
 import type { Keys } from '../keys/keys.js'
 
 /** What resumes a paused key: its caller's retry, or for a defined operation the background. */
@@ -16,12 +19,26 @@ export interface Counts {
   /** Each counts the unknown keys from its age up to the next one's. */
   readonly ages: readonly { readonly label: string; readonly fromMs: number; readonly count: number }[]
   readonly paused: Readonly<Record<Resumer, { readonly count: number; readonly oldestMs: number }>>
+  readonly waiting: number
+  /** Keys in any state with a contradiction that nobody has handled. */
+  readonly contradicted: number
+  /** Each version of a defined operation that has an open key, or one that is due. */
+  readonly operations: readonly OperationCounts[]
   /** The longest that a defined operation has been due without being resumed. */
   readonly overdueMs: number
   /** Of the unknown and paused keys. */
   readonly causes: readonly Counted<{ state: string; cause: string }>[]
   readonly stepsInDoubt: readonly Counted<{ route: string; step: string }>[]
   readonly unreadable: number
+}
+
+interface OperationCounts {
+  readonly name: string
+  readonly version: number
+  open: number
+  waiting: number
+  /** It grows while no process defines this version. */
+  overdueMs: number
 }
 
 export interface Summary extends Counts {
@@ -57,11 +74,12 @@ export async function countKeys(keys: Keys, stepLabels: StepLabels): Promise<Cou
   const causes = new CountsByGroup<{ state: string; cause: string }>()
   const steps = new CountsByGroup<{ route: string; step: string }>()
 
-  const { groups, overdueMs, unreadable } = await keys.census(AGES.slice(1).map(([, fromMs]) => fromMs))
+  const census = await keys.census(AGES.slice(1).map(([, fromMs]) => fromMs))
+  const { groups, overdueMs, unreadable } = census
   for (const { state, cause, queue, route, step, count, oldestMs, reached } of groups) {
     // A step stays in doubt while a new run is on its way to it.
     if (step) steps.add({ route, step: stepLabels.admit(route, step) }, count)
-    if (state === 'running') continue
+    if (state !== 'unknown' && state !== 'paused') continue
 
     const total = state === 'unknown' ? unknown : paused[queue ? 'background' : 'retry']
     total.count += count
@@ -75,11 +93,34 @@ export async function countKeys(keys: Keys, stepLabels: StepLabels): Promise<Cou
     oldestMs: unknown.oldestMs,
     ages,
     paused,
-    overdueMs,
+    waiting: sumOf(groups.filter(({ state }) => state === 'waiting')),
+    contradicted: sumOf(groups.filter(({ isContradicted }) => isContradicted)),
+    operations: operationsIn(census),
+    overdueMs: Math.max(0, ...overdueMs.values()),
     causes: causes.all(),
     stepsInDoubt: steps.all(),
     unreadable,
   }
+}
+
+function sumOf(groups: Census['groups']): number {
+  return groups.reduce((sum, { count }) => sum + count, 0)
+}
+
+function operationsIn({ groups, overdueMs }: Census): OperationCounts[] {
+  const found = new Map<string, OperationCounts>()
+  for (const group of groups) {
+    const definition = definitionIn(group.queue)
+    if (!definition) continue
+    const counts = found.get(JSON.stringify(definition)) ?? { ...definition, open: 0, waiting: 0, overdueMs: 0 }
+    if (isOpen(group)) counts.open += group.count
+    if (group.state === 'waiting') counts.waiting += group.count
+    counts.overdueMs = Math.max(counts.overdueMs, overdueMs.get(group.queue) ?? 0)
+    found.set(JSON.stringify(definition), counts)
+  }
+  return [...found.values()]
+    .filter((counts) => counts.open > 0 || counts.overdueMs > 0)
+    .sort((a, b) => a.name.localeCompare(b.name) || a.version - b.version)
 }
 
 class CountsByGroup<Group extends object> {

@@ -1,12 +1,12 @@
-import { infoOf } from '../../engine/key-info.js'
 import { type Standing, standingIn, standingOf } from '../../engine/standing.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { Row } from '../../engine/storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
-import { isOpen, type KeyRecord } from '../../model/record.js'
+import { dueAt } from '../../model/follow-up.js'
+import { isKept, type KeyRecord } from '../../model/record.js'
 
-/** Some open keys that stand alike. */
+/** Some keys that stand alike. They may have ended, and be kept for a contradiction, a signal or a batch. */
 interface Group extends Standing {
   readonly count: number
   /** Since the earliest claim among them. */
@@ -17,25 +17,32 @@ interface Group extends Standing {
 
 export interface Census {
   readonly groups: readonly Group[]
-  /** The longest that a defined operation has been due without being resumed. */
-  readonly overdueMs: number
+  /** For each defined operation's queue, the longest that a key has been due without being resumed. */
+  readonly overdueMs: ReadonlyMap<string, number>
   /** Among the keys that were read. */
   readonly unreadable: number
 }
 
-/** The store counts the keys that were written as unknown or paused. Only the other open keys are read. */
+/** The store counts the keys that were not running when they were written. Only the others are read. */
 export async function takeCensus(records: Records, agesMs: readonly number[]): Promise<Census> {
   const groups = new Map<string, Group>()
-  let [overdueMs, unreadable] = [0, 0]
+  const overdueMs = new Map<string, number>()
+  let unreadable = 0
 
   function read(row: Row, now: number): KeyRecord | undefined {
     try {
       const record = current({ now, record: records.decode(row) })
-      overdueMs = Math.max(overdueMs, now - ((record && infoOf(record).resumesAt) ?? now))
+      if (record && record.state !== 'running') noteDelay(record, now)
       return record
     } catch {
       return void unreadable++
     }
+  }
+
+  function noteDelay(record: KeyRecord, now: number): void {
+    const { queue } = standingOf(record)
+    const due = Math.max(dueAt(record, record.writtenAt) ?? now, record.writtenAt)
+    if (queue) overdueMs.set(queue, Math.max(overdueMs.get(queue) ?? 0, now - due))
   }
 
   function add(standing: Standing, count: number, oldestMs: number, reached: readonly number[]): void {
@@ -64,7 +71,7 @@ export async function takeCensus(records: Records, agesMs: readonly number[]): P
     for (const row of page.rows) {
       const record = read(row, page.now)
       const ageMs = page.now - row.claimedAt
-      if (record && isOpen(record))
+      if (record && isKept(record))
         add(
           standingOf(record),
           1,

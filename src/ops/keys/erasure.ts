@@ -8,8 +8,8 @@ import type { Records } from '../../engine/storage/records.js'
 import { FIRST_PAGE_SIZE, isStorableName, type KeyId, nextPageSize, type Row } from '../../engine/storage/store.js'
 import { statusIn } from '../../http/response.js'
 import { current } from '../../model/claims.js'
-import { erase, type Signature } from '../../model/overrides.js'
-import { isOpen, type KeyRecord } from '../../model/record.js'
+import { erase, erased, holdsData, type Signature } from '../../model/overrides.js'
+import type { KeyRecord } from '../../model/record.js'
 import { awaitsLateResult, holdsValue } from '../../model/unique.js'
 import { type ChangeOptions, changeKey, checkSignature, type KeyChange, type KeyParts } from './changes.js'
 import { inParallel } from './parallel.js'
@@ -32,7 +32,7 @@ export interface TenantErasure {
   readonly empty: number
   /** Keys that were left, because their work is under way. Erase the tenant again once it has ended. */
   readonly running: number
-  /** Open keys that keep their steps' values or their input, which they need to resume. */
+  /** Keys that keep their input, their steps' values or a signal, which they need to go on. */
   readonly resumable: number
   /** Keys that were left, because their records are damaged. */
   readonly unreadable: number
@@ -54,7 +54,7 @@ export async function eraseKey({ records, payloads }: KeyParts, id: KeyId, optio
       : record && erase(withoutFreedValue(payloads, record), signature, now)
   })
   // Nobody can read the chunks any more. If they cannot be dropped now, they go when they expire.
-  if (change.done && !options.dryRun && before) await payloads.discardResult(before).catch(() => {})
+  if (change.done && !options.dryRun && before) await payloads.discard(before, erased(before)).catch(() => {})
   return change
 }
 
@@ -91,11 +91,11 @@ export async function eraseTenant(
     const record = current({ now, record: stored })
     if (!record) return
     if (record.state === 'running') return void counts.running++
-    if (isOpen(record) && (record.input || record.effects.some(({ value }) => value))) counts.resumable++
+    if (needsValues(record)) counts.resumable++
     if (!holdsData(record)) return void counts.empty++
     if (options.dryRun) return void counts.erased++
     // The chunks go first, because only the record can lead a second run to them.
-    await parts.payloads.discardResult(record)
+    await parts.payloads.discard(record, erased(record))
     const change = await eraseKey(parts, row, signature)
     if (change.done) counts.erased++
     else if (change.refusal === 'running') counts.running++
@@ -123,9 +123,8 @@ export async function eraseTenant(
   return soFar()
 }
 
-/** A completed key whose response was never stored has an attempt, by which a verdict could still give it one. */
-function holdsData({ state, attempt, payload, labels, request }: KeyRecord): boolean {
-  return Boolean(payload || request || Object.keys(labels).length > 0 || (state === 'completed' && attempt))
+function needsValues({ input, effects, signals }: KeyRecord): boolean {
+  return input !== undefined || [...effects, ...signals].some(({ value }) => value)
 }
 
 function decodedOrNot(records: Records, row: Row): KeyRecord | undefined {

@@ -112,7 +112,7 @@ export class Keys {
     return listKeys(this.#parts.records, filter)
   }
 
-  /** @internal Counts the open keys, and how many have reached each of these ages. */
+  /** @internal Counts the keys that do not expire, and how many have reached each of these ages. */
   census(agesMs: readonly number[]): Promise<Census> {
     return takeCensus(this.#parts.records, agesMs)
   }

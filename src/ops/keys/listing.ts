@@ -1,5 +1,6 @@
 /** Finds the keys that a filter matches, a page at a time. */
 
+import { matchIn } from '../../engine/find.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
 import { type Duration, toMilliseconds } from '../../engine/options.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
@@ -10,6 +11,7 @@ import { idsOf } from '../../engine/trail.js'
 import { current } from '../../model/claims.js'
 import { hasUnhandledContradiction, isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
 import { type Source, sourcesFor } from './sources.js'
+import { UNKNOWN_SOURCE, unknownKeys } from './unknown-keys.js'
 
 export interface KeyFilter extends Circumstances {
   /** `open` is `running`, `unknown`, `paused` and `waiting` together. These come from an index, oldest first. */
@@ -22,8 +24,9 @@ export interface KeyFilter extends Circumstances {
   readonly version?: number | undefined
   /** Labels that a key must have, all of them. This and the next three come from an index too. */
   readonly labels?: Labels | undefined
+  /** Any id that the key has used: an operation id, a step's id or a reference. */
   readonly operationId?: string | undefined
-  /** The whole key; or, in any case, the whole operation id, a label's value, or a label as `name=value`. */
+  /** The whole key; or, in any case, the whole of such an id, a label's value, or a label as `name=value`. */
   readonly exact?: string | undefined
   /** Only the keys with a contradiction that nobody has handled: work that may have run twice, or a signal that reached no wait. */
   readonly contradicted?: boolean | undefined
@@ -48,20 +51,42 @@ export interface KeyPage {
   readonly next: string | undefined
 }
 
+const DEFAULT_LIMIT = 100
 const MOST_READ_FOR_A_PAGE = 50_000
+/** If so many open keys do not fill the first page of the unknown ones, those may lie far apart. */
+const MOST_READ_AT_FIRST = 3000
+const MOST_SORTED = 5000
 
 export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
-  const { limit = 100 } = filter
+  const { state, after } = filter
+  const sources = sourcesFor(filter)
+  const isSorted = after?.startsWith(`${UNKNOWN_SOURCE}.`)
+  if (state === 'unknown' && sources.length === 1 && (after === undefined || isSorted)) {
+    const first = isSorted ? undefined : await readPage(records, filter, sources, MOST_READ_AT_FIRST)
+    if (first && (first.next === undefined || first.keys.length === (filter.limit ?? DEFAULT_LIMIT))) return first
+    const sorted = await unknownKeys(records, isSorted ? Infinity : MOST_SORTED)
+    if (sorted) return readPage(records, filter, [sorted], Infinity)
+  }
+  return readPage(records, filter, sources, MOST_READ_FOR_A_PAGE)
+}
+
+async function readPage(
+  records: Records,
+  filter: KeyFilter,
+  sources: readonly Source[],
+  mostRead: number,
+): Promise<KeyPage> {
+  const { limit = DEFAULT_LIMIT } = filter
   if (!Number.isInteger(limit) || limit < 1) throw new RangeError(`limit is ${limit}: write a whole number from 1`)
   const matches = matcherFor(filter)
-  const sources = sourcesFor(filter)
   const keys: KeyInfo[] = []
   const unreadable: KeyId[] = []
   let place = placeIn(filter.after, sources)
   let size = Math.min(limit + 1, FIRST_PAGE_SIZE)
   for (let read = size; ; read += size) {
     const { source } = place
-    const { now, rows, next } = await records.list({ ...source.query, after: place.after, limit: size })
+    const { now, rows, next } = await (source.list?.(place.after) ??
+      records.list({ ...source.query, after: place.after, limit: size }))
     for (const row of rows) {
       let record: KeyRecord | undefined
       try {
@@ -79,7 +104,7 @@ export async function listKeys(records: Records, filter: KeyFilter): Promise<Key
     const following = next === undefined ? sources[sources.indexOf(source) + 1] : source
     if (!following) return { now, keys, unreadable, next: undefined }
     place = { source: following, after: next }
-    if (read >= MOST_READ_FOR_A_PAGE) return { now, keys, unreadable, next: cursorFor(place) }
+    if (read >= mostRead) return { now, keys, unreadable, next: cursorFor(place) }
     size = next === undefined ? FIRST_PAGE_SIZE : nextPageSize(size, rows)
   }
 }
@@ -109,8 +134,7 @@ function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => bool
   const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
   const wanted = Object.entries(filter.labels ?? {})
   const search = filter.search?.trim().toLowerCase()
-  const operationId = filter.operationId?.trim().toLowerCase()
-  const { definition, version } = filter
+  const { operationId, definition, version } = filter
   if (version !== undefined && !(Number.isInteger(version) && version >= 1)) {
     throw new RangeError(`version is ${JSON.stringify(version)}: write a whole number from 1`)
   }
@@ -118,7 +142,8 @@ function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => bool
   return (record, now) =>
     isIn(filter.state, record) &&
     record.tenant === (filter.tenant ?? record.tenant) &&
-    record.operationId === (operationId ?? record.operationId) &&
+    record.key === (filter.key ?? record.key) &&
+    (operationId === undefined || hasId(operationId, record)) &&
     (definition === undefined || record.definition?.name === definition.trim()) &&
     (version === undefined || record.definition?.version === version) &&
     now - record.claimedAt >= least &&
@@ -130,12 +155,16 @@ function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => bool
     (!search || mentions(search, record))
 }
 
-function isExactly(text: string, { key, operationId, labels }: KeyRecord): boolean {
+function hasId(text: string, record: KeyRecord): boolean {
+  return matchIn(record, idsOf(record), text) !== undefined
+}
+
+function isExactly(text: string, record: KeyRecord): boolean {
   const wanted = text.toLowerCase()
   const asPair = wanted.replace(/\s*=\s*/, '=')
   const isLabel = ([name, value]: [string, string]): boolean =>
     value.toLowerCase() === wanted || `${name}=${value}`.toLowerCase() === asPair
-  return key === text || operationId === wanted || Object.entries(labels).some(isLabel)
+  return record.key === text || hasId(text, record) || Object.entries(record.labels).some(isLabel)
 }
 
 function mentions(search: string, record: KeyRecord): boolean {

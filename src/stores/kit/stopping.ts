@@ -9,7 +9,7 @@ import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
 import { type RowQuery, remedyFor, UnreadableRecordError } from '../../engine/storage/store.js'
 import { current } from '../../model/claims.js'
-import type { KeyRecord, Snapshot } from '../../model/record.js'
+import { isOpen, type KeyRecord, type Snapshot } from '../../model/record.js'
 import { holdAfter, leapAtStart, localTime, TimeNote } from './clock.js'
 import type { Driver } from './driver.js'
 import { BEAT_MS } from './heartbeat.js'
@@ -177,7 +177,8 @@ export function unfinishedOperations(count: number): string {
 
 async function countUnfinished(records: Records): Promise<number> {
   let count = 0
-  for await (const { record } of openKeys(records)) if (record?.attempt?.terms.resumable) count++
+  for await (const { record } of openKeys(records))
+    if (record && isOpen(record) && record.attempt?.terms.resumable) count++
   return count
 }
 
@@ -198,7 +199,7 @@ function notALoss({ cause, detail }: Stop): Error {
 
 const PAGE = 200
 
-/** The open keys. A damaged one is left out, since nothing runs on it. */
+/** The keys that do not expire, some of which have ended. A damaged one is left out, since nothing runs on it. */
 async function* openKeys(records: Records, filter: Pick<RowQuery, 'untallied'> = {}): AsyncGenerator<Snapshot> {
   let after: string | undefined
   do {

@@ -25,6 +25,9 @@ test.each([
   await settled(once('in-doubt', {}, inDoubt, { resumable: true }))
   await settled(once('paused', {}, afterHold(failing()), { resumable: true }))
   await settled(once.define('pay', (_input, operation) => afterHold(failing())(operation))('overdue', {}))
+  const nap = once.define('nap', (_input, { sleep }) => sleep('nap', '1d'))
+  await settled(nap('waiting', {}))
+  for (const conflicting of [1, 2]) await settled(nap.signal('waiting', 'result', conflicting))
   await once.close()
   clock.now += 60_000
 
