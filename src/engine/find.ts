@@ -2,7 +2,7 @@
 import { current } from '../model/claims.js'
 import type { KeyRecord } from '../model/record.js'
 import type { Service } from './claiming/service.js'
-import { givenTenant } from './claiming/tenant-names.js'
+import { callableTenant } from './claiming/tenant-names.js'
 import { lookupOfId } from './storage/filing.js'
 import { isNoteTenant } from './storage/notes.js'
 import type { Records } from './storage/records.js'
@@ -44,7 +44,7 @@ export async function findKey(records: Records, service: Service, id: string): P
   }
   const { tenant, key, rules } = match.record
   const [step, ...otherSteps] = new Set(match.ids.map((used) => used.step))
-  return { tenant: givenTenant(tenant, rules?.naming ?? ''), key, step: otherSteps.length === 0 ? step : undefined }
+  return { tenant: callableTenant(tenant, rules?.naming ?? ''), key, step: otherSteps.length === 0 ? step : undefined }
 }
 
 /** Every key that has the id, in any state. It rejects if there is none, and a record that might have it is damaged. */

@@ -140,3 +140,12 @@ test('in observe mode, or with no key, each request runs the operation under its
     for (const id of runs) expect((await checkout.get(id, { tenant })).state).toBe('waiting')
   }
 })
+
+test('a key under an account header is signalled through the tenant that find gives, and through no other', async () => {
+  const { send, guard, checkout, ids } = checkoutRoute({ profile: 'stripe' })
+  await send('k', undefined, { 'stripe-account': 'acct_1' })
+  const found = await guard.find(ids.charge)
+  expect(await checkout.get('k', { tenant: 'shop|stripe-account=acct_1' })).toBeUndefined()
+  expect(await checkout.signal(found.key, 'result', 'paid', { tenant: found.tenant, id: ids.charge })).toBe('delivered')
+  await until('it is paid', async () => (await checkout.get('k', { tenant: found.tenant })).state === 'completed')
+})

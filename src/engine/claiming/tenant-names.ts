@@ -26,6 +26,21 @@ export function givenTenant(stored: string, naming: string): string {
   return naming ? decodeURIComponent(stored.replace(/\|.*/s, '')) : stored
 }
 
+/** No tenant's own name starts with this, so none can pass for another's stored name. */
+const WHOLE_NAME = '\x01'
+
+/** How a call with no headers can name a stored tenant: by its own name, unless account headers are part of it. */
+export function callableTenant(stored: string, naming: string): string {
+  const given = givenTenant(stored, naming)
+  return storedTenant(given, naming, () => undefined) === stored ? given : WHOLE_NAME + stored
+}
+
+/** The stored name, if `callableTenant` had to give it whole. */
+export function wholeNameIn(callable: string | undefined): string | undefined {
+  const stored = typeof callable === 'string' && callable.startsWith(WHOLE_NAME) ? callable.slice(1) : ''
+  return stored.includes('|') && !isNoteTenant(stored) ? stored : undefined
+}
+
 /** The part of a stored name that the account headers give, in one spelling. */
 export function accountOf(naming: string, header: HeaderOf): string {
   return naming && suffixOf(naming, withHost(header, hostSpellings(header('host'))[0]), false)

@@ -123,25 +123,19 @@ export class Calls<Client> {
     }
   }
 
-  /**
-   * The request's key, under whichever of its tenant's names has it. `given` is the tenant as `find` gives it, which for
-   * a route with account headers is the stored name. Rejects if the store fails.
-   */
-  async read(request: WorkRequest, given?: string): Promise<Snapshot> {
+  /** The request's key, under whichever of its tenant's names has it. Rejects if the store fails. */
+  async read(request: WorkRequest): Promise<Snapshot> {
     const { service, namings, tools } = this.engine
     const isTaken = (record: KeyRecord | undefined): record is KeyRecord =>
       record !== undefined && record.state !== 'released'
     const own = await tools.records.read(request)
     if (isTaken(current(own))) return own
     const aliases = request.aliasesUnder?.((await namings.at(own.fence)).namings) ?? []
-    const others =
-      given?.includes('|') && given !== request.tenant ? [...aliases, { tenant: given, naming: undefined }] : aliases
     let free: Snapshot = own
-    for (const { tenant, naming } of others) {
+    for (const { tenant, naming } of aliases) {
       const seen = await tools.records.read({ tenant, key: request.key })
       const record = current(seen)
-      if (!record || service.disowns(record)) continue
-      if (naming === undefined ? !record.rules?.naming : record.rules && record.rules.naming !== naming) continue
+      if (!record || service.disowns(record) || (record.rules && record.rules.naming !== naming)) continue
       if (isTaken(record)) return seen
       if (!current(free)) free = seen
     }

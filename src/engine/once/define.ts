@@ -4,6 +4,7 @@ import type { KeyRecord, Snapshot } from '../../model/record.js'
 import type { Resumer } from '../background/resumer.js'
 import type { Decision } from '../claiming/decider.js'
 import type { Defined, WorkRequest } from '../claiming/request.js'
+import { wholeNameIn } from '../claiming/tenant-names.js'
 import type { Engine } from '../engine.js'
 import { type Events, messageOf } from '../events.js'
 import { checkName, checkOptionNames, type Duration, toFlag, toLimit, toMilliseconds } from '../options.js'
@@ -320,7 +321,10 @@ class Operation<Client> implements Host<Client> {
 
   private targetOf(key: string, options: TenantOption): Target {
     const { engine, calls, name } = this
-    const request = this.requestFor(key, undefined, { tenant: this.tenantOf(options) }, false)
+    const given = this.tenantOf(options)
+    const whole = wholeNameIn(given)
+    const named = this.requestFor(key, undefined, { tenant: whole === undefined ? given : name }, false)
+    const request = whole === undefined ? named : { ...named, tenant: whole, aliasesUnder: () => [] }
     const { tenant, rules } = request
     const blank = {
       tenant,
@@ -330,7 +334,7 @@ class Operation<Client> implements Host<Client> {
       operationId: engine.tools.runtime.uuid(),
       terms: engine.planFor(request).terms,
     }
-    return { name, blank, read: () => calls.read(request, this.tenantOf(options)) }
+    return { name, blank, read: () => calls.read(request) }
   }
 
   /** A call that names its tenant and has none must not fall back to a shared one. */
