@@ -84,15 +84,15 @@ export function idempotent<E extends Env = any>(guard: Guard, options: Idempoten
 
 /**
  * The later functions that must run before any replay: all up to the last of the next route, or up to a declared one.
- * None if the guard is in that route itself, which says where it starts.
+ * None if the guard is in that route itself, which says where it starts. With no route, the last middleware answers.
  */
 function checksAmong(own: Matched, later: readonly Matched[]): object[] {
   const route = later.find(({ method }) => method !== 'ALL')
-  const isOfRoute = ({ method, path }: Matched): boolean => method === route?.method && path === route.path
-  if (isOfRoute(own) && !isDeclared(own.handler)) return []
+  const isOfRoute = ({ method, path }: Matched): boolean => !route || (method === route.method && path === route.path)
+  if (route && isOfRoute(own) && !isDeclared(own.handler)) return []
   const wrapper = later.findIndex((one) => isOfRoute(one) && isWrapper(one.handler))
   const last = wrapper < 0 ? later.findLastIndex(isOfRoute) : wrapper
-  const functions = later.slice(0, route ? last + 1 : undefined).map(({ handler }) => handler)
+  const functions = later.slice(0, last + 1).map(({ handler }) => handler)
   return functions.slice(0, Math.max(last, functions.findLastIndex(isDeclared) + 1))
 }
 

@@ -190,6 +190,23 @@ test.each([
 })
 
 test.each([
+  ['undeclared', (check) => check, [500, 500, 500], 0],
+  ['declared', hono.beforeReplay, [201, 403, 201], 1],
+])('where Hono middleware answers, no replay passes by a check that is %s', async (_name, declare, statuses, runs) => {
+  for (const guardedPath of ['*', '/trpc/*']) {
+    const check = declare(async (c, next) => (c.req.header('role') === 'admin' ? next() : c.text('no', 403)))
+    const answer = vi.fn((c) => c.text('secret', 201))
+    const app = new Hono().use(guardedPath, hono.idempotent(watchedGuard().guard, { tenant }))
+    app.use('/trpc/*', check).use('/trpc/*', answer)
+    app.onError((error, c) => c.text(error.message, error.message.includes('refuses POST /trpc/*') ? 500 : 502))
+    const send = async (role) =>
+      (await app.request('/trpc/refund', { method: 'POST', headers: { 'idempotency-key': 'k', role } })).status
+    expect([await send('admin'), await send('viewer'), await send('admin')]).toEqual(statuses)
+    expect(answer).toHaveBeenCalledTimes(runs)
+  }
+})
+
+test.each([
   ['inside other middleware', Hono, (guarded) => except('/login', guarded)],
   ['on Hono 4.0', OldestHono, (guarded) => guarded],
 ])("Hono's app.use refuses a route whose checks it cannot run first: %s", async (_where, App, place) => {
