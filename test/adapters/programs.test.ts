@@ -3,7 +3,7 @@ import 'reflect-metadata'
 import { AsyncResource } from 'node:async_hooks'
 import { randomUUID } from 'node:crypto'
 import { readFileSync } from 'node:fs'
-import { Readable } from 'node:stream'
+import { PassThrough, pipeline, Readable } from 'node:stream'
 import { types } from 'node:util'
 import { gunzipSync } from 'node:zlib'
 import serverlessExpress from '@codegenie/serverless-express'
@@ -80,6 +80,28 @@ describe.each([
     ['with a pipe', [], [(_req, res) => query(() => Readable.from(['{"id"', ':1}']).pipe(res.status(201)))]],
     ['and then calls next', [], [(req, res, next) => next(void pay(req, res))]],
   ])('a handler that answers %s', async (_how, outer, inner) => expectReplayed(await start(outer, ...inner)))
+
+  const PIPES = {
+    pipe: (source, res) => source.pipe(res),
+    pipeline: (source, res) => pipeline(source, res, () => {}),
+  }
+  for (const [name, pipe] of Object.entries(PIPES)) {
+    test.each(['before', 'after'])(`a handler hears no hang-up %s its ${name} into req.res begins`, async (when) => {
+      const [key, started, closed, source] = [randomUUID(), latch(), latch(), new PassThrough()]
+      const watch = middleware((res) => res.on('close', closed.open))
+      const url = await start([watch], async (req) => {
+        started.open()
+        if (when === 'before') await closed
+        pipe(source, req.res)
+        await closed
+        setImmediate(() => source.end(PAID.text))
+      })
+      const first = post(url, key)
+      await started
+      first.hangUp()
+      await expect.poll(() => post(url, key), { timeout: 5000 }).toMatchObject({ text: PAID.text, replayed: true })
+    })
+  }
 
   test("the handler's response is a plain one, behind a parser too", async () => {
     const handler = (_req, res) => res.status(201).json({ isProxy: types.isProxy(res), isApps: res.app !== undefined })

@@ -96,7 +96,8 @@ class MethodSlots implements Keeper {
   ) {}
 
   read(name: PropertyKey): unknown {
-    const replaced = (this.inDraft || this.inReal) && (this.isDraft() ? this.inDraft : this.inReal)
+    // It asks even if no method is replaced, since to look at one is to use the object: `pipeline` reads its state next.
+    const replaced = this.isDraft() ? this.inDraft : this.inReal
     return replaced?.has(name) ? replaced.get(name) : this.methods[name]
   }
 

@@ -8,11 +8,11 @@ type Method = (...args: unknown[]) => unknown
 type Methods = Record<string, Method>
 
 const SENDING = ['writeHead', 'flushHeaders', 'write', 'end']
-/** Any answer starts with one of these, or with a status. */
-const WRITING = [...SENDING, 'setHeader', 'appendHeader', 'removeHeader', 'getHeader']
+/** Any answer starts with one of these, or with a status. A pipe starts by listening. */
+const WRITING = [...SENDING, 'setHeader', 'appendHeader', 'removeHeader', 'getHeader', 'on']
 const OTHER_METHODS = [
   ...['addTrailers', 'destroy', 'cork', 'uncork', 'getHeaders', 'getHeaderNames', 'getRawHeaderNames', 'hasHeader'],
-  ...['on', 'once', 'addListener', 'prependListener', 'off', 'removeListener', 'listenerCount', 'emit'],
+  ...['once', 'addListener', 'prependListener', 'off', 'removeListener', 'listenerCount', 'emit'],
 ]
 /** Only Node writes these, and it means the real response. */
 const STATE = ['writableEnded', 'writableFinished', 'destroyed', 'closed', '_closed', 'socket', 'stream']
