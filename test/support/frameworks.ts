@@ -182,6 +182,8 @@ const onFastify = (isWhole) => ({
 })
 
 const onKoa = (isWhole) => ({
+  // Koa's own error handler does that, guarded or not.
+  clearsHeadersOnError: true,
   replaysLateAnswers: false,
   rawBytes: true,
   httpError: createError,
