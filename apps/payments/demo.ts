@@ -12,6 +12,7 @@ import { createKeys, openStore } from 'unavez'
 import { keyFor } from 'unavez/client'
 import { PaymentsClient } from './client.js'
 import { type Credentials, credentialsFile, readCredentials } from './credentials.js'
+import { reconcileStatement } from './demo-statement.js'
 import { PATHS } from './paths.js'
 import { startSandbox } from './sandbox/server.js'
 import type { PaymentView } from './views.js'
@@ -183,6 +184,7 @@ try {
   await charges()
   await retryingClient()
   await killedHalfWay()
+  await reconcileStatement(sandbox.url, DATA_DIR)
 } finally {
   await killApi()
   await sandbox.close()
