@@ -1,5 +1,5 @@
 // npm run bench -- [--rounds 5] [--seconds 3] [--sized 200000] [--stored 10000000] [--unknown 1000000] [--times 1] [--outage 60]
-//   [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--load NAME]… [--chart FILE] [PART…]
+//   [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--lines 1000000] [--load NAME]… [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
@@ -17,6 +17,7 @@ import { besideRelease, pathOfOneKey } from './released.js'
 import { restarts } from './restarts.js'
 import type { Verdict } from './rounds.js'
 import { settleFromFile } from './settle.js'
+import { reconcileStatement } from './statement.js'
 import { besideDbos, resumingAfterKill } from './steps.js'
 import { groupCommit } from './stores.js'
 import { costOfUnique } from './unique.js'
@@ -35,6 +36,7 @@ const options = {
   settled: number(10_000),
   waiting: number(1_000_000),
   batch: number(10_000),
+  lines: number(1_000_000),
   times: number(1),
   load: { type: 'string', multiple: true },
   chart: { type: 'string' },
@@ -66,6 +68,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   copy: () => copyOfStore(Number(values.copied)),
   outage: () => outage(Number(values.outage)),
   settle: () => settleFromFile(Number(values.settled)),
+  statement: () => reconcileStatement(Number(values.lines)),
   restarts: () => restarts(timing),
 }
 

@@ -3,7 +3,7 @@ import { current } from '../model/claims.js'
 import type { KeyRecord } from '../model/record.js'
 import type { Service } from './claiming/service.js'
 import { callableTenant } from './claiming/tenant-names.js'
-import { lookupOfId } from './storage/filing.js'
+import { canonicalId, lookupOfId } from './storage/filing.js'
 import { isNoteTenant } from './storage/notes.js'
 import type { Records } from './storage/records.js'
 import { FIRST_PAGE_SIZE, type KeyId, nameOf, nextPageSize, type Row, type RowQuery } from './storage/store.js'
@@ -78,9 +78,9 @@ export async function matchesFor(
 
 /** `ids` are the record's. A step's own id or reference says more than the id of its operation. */
 export function matchIn(record: KeyRecord, ids: readonly UsedId[], text: string): Match | undefined {
-  const plain = plainId(text)
+  const canonical = canonicalId(text)
   const likenessTo = ({ id, reference }: UsedId): Likeness =>
-    plainId(id) === plain ? LIKENESS.same : reference ? likenessOf(reference, text) : LIKENESS.none
+    id === canonical ? LIKENESS.same : reference ? likenessOf(reference, text) : LIKENESS.none
   const likenesses = ids.map(likenessTo)
   const likeness = Math.max(...likenesses) as Likeness
   if (likeness === LIKENESS.none) return undefined
@@ -92,8 +92,8 @@ export function matchIn(record: KeyRecord, ids: readonly UsedId[], text: string)
 /** Hyphens may be left out, but not moved: `1-23` is not `12-3`. */
 function likenessOf(reference: string, text: string): Likeness {
   const [one, other] = [reference.trim(), text.trim()]
+  if (one === other && one !== '') return LIKENESS.same
   if (plainId(one) !== plainId(other) || plainId(one) === '') return LIKENESS.none
-  if (one === other) return LIKENESS.same
   const isAlike = !one.includes('-') || !other.includes('-') || one.toLowerCase() === other.toLowerCase()
   return isAlike ? LIKENESS.alike : LIKENESS.none
 }

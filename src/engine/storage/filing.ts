@@ -19,10 +19,15 @@ export function lookupOf(text: string): number {
   return Number.parseInt(text.slice(9, 13) + text.slice(15, 17) + text.slice(-2), 16) >>> 1
 }
 
-/** For an operation id, a step's id or a reference, in either case, and with or without hyphens. */
-export function lookupOfId(id: string): number {
+/** One spelling for an id in either case, with or without hyphens. A UUID gets the one that our own ids have. */
+export function canonicalId(id: string): string {
   const plain = plainId(id)
-  return lookupOf(/^[\da-f]{32}$/.test(plain) ? uuidOf(plain) : plain)
+  return /^[\da-f]{32}$/.test(plain) ? uuidOf(plain) : plain
+}
+
+/** For an operation id, a step's id or a reference. */
+export function lookupOfId(id: string): number {
+  return lookupOf(canonicalId(id))
 }
 
 export function lookupsOfIds(ids: readonly UsedId[]): number[] {

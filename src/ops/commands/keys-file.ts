@@ -38,7 +38,7 @@ export const KEEP_AS_TEXT = "Start again from the original, with the column form
 const LARGEST_FILE = 128 * 1024 * 1024
 export const MOST_PROBLEMS_SHOWN = 20
 const SCIENTIFIC = /^-?\d([.,]\d+)?E[+-]\d+$/i
-export const WITH_DECIMALS = /^\d+[.,]0+$|^\d{1,3}(,\d{3})+$/
+const WITH_DECIMALS = /^\d+[.,]0+$|^\d{1,3}(,\d{3})+$/
 const NUMBER_OR_DATE = /^[\d\s.,:/-]+$|^\d+-[a-z]{3}(-\d+)?$|^[a-z]{3}-\d\d$/i
 /** A spreadsheet keeps 15 digits of a number, and turns the others into zeros. */
 export const LONG_NUMBER = /^\d{16,}$/

@@ -26,6 +26,7 @@ interface Header {
 const DELIMITERS = [',', ';', '\t', '|']
 /** A `sep=` line, a title and blank rows may come before the header. */
 const LATEST_HEADER_LINE = 100
+const DIGIT = /\d/
 const MOST_COLUMNS_SHOWN = 100
 const ENCODING_BY_BOM: Record<string, string> = { fffe: 'utf-16le', feff: 'utf-16be' }
 const FAILED_FORMULA = /^#(N\/A|NAME\?|(REF|VALUE|NUM|NULL|DIV\/0|SPILL|ERROR)!|#{2,})$/
@@ -167,7 +168,10 @@ class Columns {
   isHeaderAgain(cells: readonly string[], needed: readonly string[]): boolean {
     const [first = '', second] = needed
     const among = second === undefined ? [cells[this.names.indexOf(first)] ?? ''] : cells
-    return needed.every((name) => among.some((cell) => cell.length >= name.length && columnName(cell) === name))
+    // Most cells of a large file have digits, and most names have none.
+    return needed.every((name) =>
+      among.some((cell) => DIGIT.test(cell) === DIGIT.test(name) && columnName(cell) === name),
+    )
   }
 }
 

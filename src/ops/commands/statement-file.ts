@@ -1,16 +1,7 @@
 /** Reads the paid lines of a provider's statement. */
 import { messageOf } from '../../engine/events.js'
 import type { Statement } from '../statement/statement.js'
-import {
-  fileError,
-  IS_ROUNDED,
-  KEEP_AS_TEXT,
-  LONG_NUMBER,
-  MOST_PROBLEMS_SHOWN,
-  ROUNDED,
-  textAt,
-  WITH_DECIMALS,
-} from './keys-file.js'
+import { fileError, IS_ROUNDED, KEEP_AS_TEXT, LONG_NUMBER, MOST_PROBLEMS_SHOWN, ROUNDED, textAt } from './keys-file.js'
 import { readSheet, type SheetRow, TOO_MANY_CELLS, textIn } from './keys-sheet.js'
 import { counted, Progress, printable } from './terminal.js'
 
@@ -37,13 +28,14 @@ export function selectionIn(flag: string): Selection {
   throw new Error(`--paid is ${JSON.stringify(flag)}: write a column and the values that mean paid, as in Type=Settled`)
 }
 
-/** A spreadsheet may have written the code 1 as 1.0. */
+/** A spreadsheet may have written the code 1 as 1.0, and a person may have ended a word with a full stop. */
 function plainValue(text: string): string {
   return textIn(text.trim())
     .normalize('NFKC')
     .toLowerCase()
     .replace(/\s+/g, ' ')
     .replace(/^(\d+)[.,]0+$/, '$1')
+    .replace(/(?<=\p{L})\.$/u, '')
 }
 
 /** Gives the number of the other lines. Throws with every line that is wrong, since any of them may be a payment. */
@@ -88,9 +80,10 @@ function isPaid(row: SheetRow, paid: readonly Selection[]): boolean {
   })
 }
 
+const AMOUNT = /^\d+[.,]0+$|^\d{1,3}([.,\s'’]\d{3})+([.,]0+)?$/
 const REWRITINGS = [
   { kind: LONG_NUMBER, sign: ROUNDED, cause: IS_ROUNDED },
-  { kind: /^[\d.,]+$/, sign: WITH_DECIMALS, cause: 'is written as an amount, as when a spreadsheet has formatted it' },
+  { kind: /^[\d.,\s'’]+$/, sign: AMOUNT, cause: 'is written as an amount, as when a spreadsheet has formatted it' },
 ]
 /** Fewer such ids, among others, may be chance. */
 const ENOUGH_SIGNS = 3
@@ -99,14 +92,17 @@ const ENOUGH_SIGNS = 3
 export function refuseRewrittenIds(file: string, column: string, statement: Statement): void {
   for (const { kind, sign, cause } of REWRITINGS) {
     const problems: string[] = []
-    let [suspects, isSound, hasOthers] = [0, false, false]
-    for (const { line, match, result } of statement.paidLines()) {
-      if (!kind.test(match)) hasOthers ||= match !== ''
-      else if (result !== 'not-ours' || !sign.test(match)) isSound = true
-      else if (suspects++ < MOST_PROBLEMS_SHOWN)
+    let suspects = 0
+    for (const { line, match } of statement.paidLines((result) => result === 'not-ours')) {
+      if (sign.test(match) && suspects++ < MOST_PROBLEMS_SHOWN)
         problems.push(`${file}, line ${line}: The ${column} ${match} ${cause}. ${KEEP_AS_TEXT}`)
-      if (isSound) break
     }
-    if (!isSound && suspects >= (hasOthers ? ENOUGH_SIGNS : 1)) throw fileError(problems, suspects)
+    if (suspects === 0) continue
+    let [ofKind, all] = [0, 0]
+    for (const { match } of statement.paidLines()) {
+      if (kind.test(match)) ofKind++
+      if (match) all++
+    }
+    if (suspects === ofKind && suspects >= Math.min(all, ENOUGH_SIGNS)) throw fileError(problems, suspects)
   }
 }

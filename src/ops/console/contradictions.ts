@@ -18,9 +18,13 @@ export function unhandledIn(history: readonly HistoryEntry[]): Contradiction[] {
   return history.slice(since + 1).filter((entry) => entry.type === 'contradiction')
 }
 
-export function contradictionText({ step, problem, outcome }: Contradiction): string {
+export function contradictionText({ step, problem, outcome, statement }: Contradiction): string {
   if (problem) return `The signal "${step}" ${SIGNAL_PROBLEMS[problem]}.`
   const subject = step === undefined ? 'the work' : `the step "${step}"`
+  if (statement) {
+    const paid = statement.result === 'paid-twice' ? 'more than once' : 'against what this key had recorded'
+    return `A statement says that ${subject} was paid, ${paid}. ${statement.by} marked that, with the reason "${statement.reason}".`
+  }
   const said = outcome === 'unknown' ? 'may have been executed' : `was ${outcome.replace('-', ' ')}`
   return `Later word said that ${subject} ${said}, against what this key had recorded.`
 }

@@ -107,7 +107,7 @@ export function latestEntry({ history }: KeyInfo): Act | undefined {
 export function latestAct(key: KeyInfo): string | undefined {
   const entry = latestEntry(key)
   if (!entry) return undefined
-  if (entry.type === 'contradiction' && entry.problem) return contradictionText(entry)
+  if (entry.type === 'contradiction' && (entry.problem || entry.statement)) return contradictionText(entry)
   const subject = entry.step === undefined ? 'it' : `the step "${entry.step}"`
   const outcome = 'outcome' in entry ? entry.outcome.replace('-', ' ') : ''
   if (!('by' in entry)) return `A late result at ${iso(entry.at)} said that ${subject} was ${outcome}.`

@@ -2,7 +2,7 @@
 import { LIKENESS, type Likeness, matchIn } from '../../engine/find.js'
 import { lookupOf, lookupOfId, lookupsOfIds } from '../../engine/storage/filing.js'
 import type { KeyId } from '../../engine/storage/store.js'
-import { idsOf, type UsedId } from '../../engine/trail.js'
+import type { UsedId } from '../../engine/trail.js'
 import { effectInDoubt, isKnownExecuted, isOpen, type KeyRecord, WHOLE } from '../../model/record.js'
 import { hasProof } from '../../model/statements.js'
 import { type KeyParts, statusOf } from '../keys/changes.js'
@@ -68,10 +68,15 @@ function everyRun(ids: readonly UsedId[], likeness: Likeness): Named {
   return { ids: ids.filter(({ step }) => step === undefined), likeness }
 }
 
-/** `named` are the ids that the line stands for, with the key's own operation id first if it is among them. */
-export function findingOn(parts: KeyParts, record: KeyRecord, named: readonly UsedId[]): Finding {
+/** `named` are those of the key's `ids` that the line stands for, with the key's own operation id first if it is among them. */
+export function findingOn(
+  parts: KeyParts,
+  record: KeyRecord,
+  ids: readonly UsedId[],
+  named: readonly UsedId[],
+): Finding {
   const { tenant, key } = record
-  const meant = named.flatMap((used) => (used.step === undefined ? effectsOfRun(record, used) : used))
+  const meant = named.flatMap((used) => (used.step === undefined ? effectsOfRun(ids, used) : used))
   const results = meant.map((used) => resultOf(parts, record, used))
   const [first] = meant as [UsedId]
   const isOwnId = named[0]?.step !== undefined || meant.every(({ step }) => step === undefined)
@@ -87,8 +92,8 @@ export function findingOn(parts: KeyParts, record: KeyRecord, named: readonly Us
   return { result: 'ambiguous', effect: { tenant, key } }
 }
 
-function effectsOfRun(record: KeyRecord, run: UsedId): UsedId[] {
-  const steps = idsOf(record).filter(({ step, operationId }) => step !== undefined && operationId === run.operationId)
+function effectsOfRun(ids: readonly UsedId[], run: UsedId): UsedId[] {
+  const steps = ids.filter(({ step, operationId }) => step !== undefined && operationId === run.operationId)
   return steps.length > 0 ? steps : [run]
 }
 

@@ -7,8 +7,8 @@ import { current } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
 import type { KeyParts } from '../keys/changes.js'
 import { inParallel } from '../keys/parallel.js'
+import { Numbers, Texts } from './columns.js'
 import { type Against, findingOn, type PaidEffect, RESULTS, type Result } from './findings.js'
-import { Texts } from './texts.js'
 
 export interface PaidLine {
   /** Its number in the file. */
@@ -42,10 +42,10 @@ const ROWS_IN_A_PAGE = 500
 const NO_EFFECT = -1
 
 export class Statement {
-  private readonly lines: number[] = []
+  private readonly lines = new Numbers()
   private readonly matches = new Texts()
   private readonly notes = new Texts()
-  private readonly numbers: number[] = []
+  private readonly numbers = new Numbers()
   private readonly effects = new Texts()
   private readonly doubts = new Map<number, LineDoubt>()
   private effectPlaces = new Int32Array()
@@ -60,15 +60,15 @@ export class Statement {
   }
 
   add(line: number, match: string, note: string): void {
-    this.lines.push(line)
+    this.lines.add(line)
     this.matches.add(match)
     this.notes.add(note)
-    this.numbers.push(this.against.numberOf(match))
+    this.numbers.add(this.against.numberOf(match))
   }
 
   /** In the order of the file. */
   *paidLines(isWanted: (result: Result) => boolean = () => true): Generator<PaidLine> {
-    for (const [at, line] of this.lines.entries()) {
+    for (const [at, line] of this.lines.all().entries()) {
       const result = this.resultAt(at)
       if (!isWanted(result)) continue
       const [match, note, alone] = [this.matches.at(at), this.notes.at(at), RESULTS[this.results[at] ?? 0] as Result]
@@ -78,13 +78,14 @@ export class Statement {
 
   counts(): Map<Result, number> {
     const counts = new Map(RESULTS.map((result) => [result, 0]))
-    for (const at of this.lines.keys()) counts.set(this.resultAt(at), (counts.get(this.resultAt(at)) ?? 0) + 1)
+    for (const at of this.lines.all().keys()) counts.set(this.resultAt(at), (counts.get(this.resultAt(at)) ?? 0) + 1)
     return counts
   }
 
   /** Reads the store, and writes nothing. */
   async compare(parts: KeyParts, { tenant, onDamage, onProgress }: CompareOptions): Promise<void> {
-    const { against, numbers, length } = this
+    const { against, length } = this
+    const numbers = this.numbers.all()
     this.effectPlaces = new Int32Array(length).fill(NO_EFFECT)
     this.results = new Uint8Array(length)
     this.likenesses = new Uint8Array(length)
@@ -131,13 +132,13 @@ export class Statement {
   private judge(parts: KeyParts, record: KeyRecord, among: Uint32Array): void {
     const ids = idsOf(record)
     for (const number of new Set(this.against.numbersOf(record, ids))) {
-      for (const at of placesOf(number, among, this.numbers)) {
+      for (const at of placesOf(number, among, this.numbers.all())) {
         const named = this.against.match(record, ids, this.matches.at(at))
         const best = this.likenesses[at] ?? LIKENESS.none
         if (!named || named.likeness < best) continue
         const earlier = named.likeness === best && this.effectAt(at)
         const isShared = earlier !== false && (!earlier || nameOf(earlier) !== nameOf(record))
-        const { result, effect } = isShared ? SEVERAL_KEYS : findingOn(parts, record, named.ids)
+        const { result, effect } = isShared ? SEVERAL_KEYS : findingOn(parts, record, ids, named.ids)
         this.likenesses[at] = named.likeness
         this.results[at] = RESULTS.indexOf(result)
         this.effectPlaces[at] = effect ? this.effects.add(textOf(effect)) : NO_EFFECT
@@ -152,7 +153,7 @@ export class Statement {
     const isOneEffect = (at: number): boolean =>
       this.effectPlaces[at] !== NO_EFFECT && this.resultAt(at) !== 'ambiguous'
     const textAt = (at: number): string => this.effects.at(this.effectPlaces[at] as number)
-    const hashes = this.lines.map((_, at) => (isOneEffect(at) ? crc32(textAt(at)) >>> 1 : 0))
+    const hashes = this.lines.all().map((_, at) => (isOneEffect(at) ? crc32(textAt(at)) : 0))
     const doubles = new Uint8Array(this.length)
     for (const run of runsOf(orderOf(hashes, isOneEffect), hashes, 1)) {
       if (run.length === 1) continue
@@ -185,13 +186,13 @@ function textOf({ tenant, key, step, operationId }: PaidEffect): string {
 }
 
 /** The wanted places, in the order of their numbers. */
-function orderOf(numbers: readonly number[], isWanted: (at: number) => boolean): Uint32Array {
-  const places = Uint32Array.from(numbers.keys()).filter(isWanted)
+function orderOf(numbers: Uint32Array, isWanted: (at: number) => boolean): Uint32Array {
+  const places = numbers.map((_, at) => at).filter(isWanted)
   return places.sort((one, other) => (numbers[one] as number) - (numbers[other] as number))
 }
 
 /** Cuts an order into runs of at least `least` places, and never between two that have one number. */
-function* runsOf(order: Uint32Array, numbers: readonly number[], least: number): Generator<Uint32Array> {
+function* runsOf(order: Uint32Array, numbers: Uint32Array, least: number): Generator<Uint32Array> {
   const numberAt = (index: number): number | undefined => numbers[order[index] as number]
   for (let start = 0, end = 0; start < order.length; start = end) {
     end = Math.min(start + least, order.length)
@@ -200,7 +201,7 @@ function* runsOf(order: Uint32Array, numbers: readonly number[], least: number):
   }
 }
 
-function placesOf(number: number, order: Uint32Array, numbers: readonly number[]): Uint32Array {
+function placesOf(number: number, order: Uint32Array, numbers: Uint32Array): Uint32Array {
   const countBelow = (bound: number): number => {
     let [low, high] = [0, order.length]
     while (low < high) {

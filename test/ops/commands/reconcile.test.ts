@@ -146,7 +146,7 @@ test('a replaced id contradicts, and with its successor it was paid twice', LONG
 })
 
 test('a doubt that a cancel closed is contradicted, and stays cancelled', async () => {
-  const { once, results, info } = await shop()
+  const { once, results, info, url } = await shop()
   const ids = []
   const send = once.define('send', (_input, { step }) => step('send', ({ id }) => ids.push(id) && failing()()))
   await settled(send('k', {}))
@@ -154,6 +154,8 @@ test('a doubt that a cancel closed is contradicted, and stays cancelled', async 
   expect(await results(ids, '--settle', '--yes')).toEqual(['contradicts k send'])
   const { state, history } = await info('k')
   expect([state, history.at(-1)]).toMatchObject(['cancelled', { type: 'contradiction', step: 'send' }])
+  const { stdout } = await unavez(['keys', 'show', 'k', '--store', url])
+  expect(stdout).toMatch(/A statement says that the step "send" was paid.*Line 2 of the statement/)
 })
 
 test("one run settles a key's doubt and marks its double", LONG, async () => {

@@ -35,6 +35,7 @@ test.each(
     'with a second header in another order': `${HEADER}\n${ROWS[0]}\nMETA[ORDER],KIND\n8816178952380553,Débit\n4410.10,Sale`,
     'with semicolons and capitals': CLEAN.toUpperCase().replace(/,(?! )/g, ';'),
     'with a separator after each row': [HEADER, ...ROWS.map((row) => `${row},`)].join('\r\n'),
+    'with a full stop after a value': CLEAN.replace('Sale', 'Sale.'),
     'with decomposed accents': CLEAN.normalize('NFD'),
     'with ids kept as text': CLEAN.replace('0071', '="0071"').replace('8816', "'8816"),
   }),
@@ -67,6 +68,7 @@ test('ids that a spreadsheet has rewritten are refused, and one that only looks 
   const withIds = (...ids) => read([HEADER, ...ids.map((id) => `m,Sale,${id},1`)].join('\n'))
   await expect(withIds('8816178952380550', '8816178952380560')).rejects.toThrow(/line 2: .* only zeros after/)
   await expect(withIds('a', '1.0', '2.0', '3.0')).rejects.toThrow(/line 3: .* written as an amount/)
+  await expect(withIds('8.816.178', '8 816 179')).rejects.toThrow(/line 2: .* written as an amount/)
   expect(await withIds('8816178952380550', '8816178952380561', '4410.00', 'a')).toHaveLength(4)
 })
 
