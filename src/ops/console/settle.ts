@@ -13,7 +13,7 @@ import type { HistoryEntry, KnownOutcome } from '../../model/record.js'
 import type { KeyChange, Keys, KeyVerdict } from '../keys/keys.js'
 import { asksForNewId, type ResolveOptions } from '../keys/verdict.js'
 import { charsetOf } from './body-text.js'
-import { contradictionText } from './contradictions.js'
+import { contradictionText, unhandledIn } from './contradictions.js'
 import { iso, verdictOn } from './present.js'
 
 /** How one tool spells the parts of a verdict, so that its errors can say what to write. */
@@ -154,10 +154,12 @@ function fateOfStep({ steps, cancel }: KeyInfo, step: string, outcome: KnownOutc
 }
 
 /** `key` is the key as a cancel has left it. */
-export function whatFollowsCancel({ state, cancel, steps, stepInDoubt, definition }: KeyInfo): string {
+export function whatFollowsCancel({ state, cancel, steps, stepInDoubt, definition, history }: KeyInfo): string {
   if (state === 'cancelled') {
     const wasUndone = cancel?.undoes || steps.some(({ kind, state }) => kind === 'undo' && state === 'done')
-    return `The key is cancelled, and nothing runs under it again.${wasUndone ? '' : ' Nothing was undone.'}`
+    const ended = `The key is cancelled, and nothing runs under it again.${wasUndone ? '' : ' Nothing was undone.'}`
+    // The cancel may have overtaken a signal, and a command has no log in which to say so.
+    return [ended, ...unhandledIn(history).map(contradictionText)].join(' ')
   }
   const undoing = `a process that defines "${definition?.name}", version ${definition?.version}, undoes the finished steps`
   if (stepInDoubt === undefined) return `The cancel is stored. No further step starts, and ${undoing}.`

@@ -27,6 +27,7 @@ test('cancel needs one of --undo and --no-undo, and list takes a version', async
   const { store, command } = await storeAndCommand()
   const { checkout, effects, reaches, info } = shop({ once: { store, sweepInterval: 100 } })
   for (const key of ['k', 'by-hand']) await settled(checkout(key, {}))
+  await checkout.signal('by-hand', 'dispute', 'opened')
   const cancel = (key, ...flags) => command('cancel', key, '--reason', 'Sold out', ...flags)
   const [neither, both, dry, listed] = await Promise.all([
     cancel('k'),
@@ -45,7 +46,7 @@ test('cancel needs one of --undo and --no-undo, and list takes a version', async
   await reaches('cancelled')
   expect([undone.stdout, closed.stdout, effects.slice(4)]).toEqual([
     expect.stringContaining('undoes the finished steps'),
-    expect.stringContaining('Nothing was undone'),
+    expect.stringContaining('Nothing was undone. The signal "dispute" was overtaken by a cancel'),
     ['refund', 'release reserve_1'],
   ])
 })
