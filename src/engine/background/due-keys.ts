@@ -8,6 +8,8 @@ import type { Served, Sweeper } from './sweeper.js'
 const PAGE = 200
 /** A write is dated before it commits, so a row can still appear among those that fell due this lately. */
 const LAG_MS = 1000
+/** A poll reads at full speed for this long, so that a key behind a backlog is found at once. */
+const FREE_MS = 2000
 /** A queue is read from its start again after this long for each key that waits here, for a row that came later still. */
 const REREAD_AFTER_MS_FOR_EACH = 100
 const REREAD_WITHIN_MS = 60_000
@@ -30,7 +32,10 @@ export interface DueWork extends LaneLimits {
 export class DueKeys implements Served {
   readonly lanes: Lanes
   private cursors = new Map<string, string>()
-  private lastWholeRead = { endedAt: Number.NEGATIVE_INFINITY, tookMs: 0 }
+  /** Undefined while one is under way. */
+  private lastWholeRead: { endedAt: number; tookMs: number } | undefined = { endedAt: -Infinity, tookMs: 0 }
+  /** A key is still due, and may lie before the cursor. */
+  private hasDropped = false
 
   constructor(
     private readonly sweeper: Sweeper,
@@ -41,21 +46,44 @@ export class DueKeys implements Served {
   }
 
   async poll(): Promise<void> {
-    const { runtime } = this.sweeper.parts
-    const startedAt = runtime.now()
-    const { endedAt, tookMs } = this.lastWholeRead
-    const pauseMs = Math.min(REREAD_AFTER_MS_FOR_EACH * this.lanes.waiting, REREAD_WITHIN_MS + REREAD_REST * tookMs)
-    const isWhole = startedAt - endedAt >= pauseMs
-    if (isWhole) this.cursors = new Map()
-    for (const queue of this.work.queues) await this.read(queue, this.cursors)
-    if (isWhole) this.lastWholeRead = { endedAt: runtime.now(), tookMs: runtime.now() - startedAt }
+    if (this.needsWholeRead()) {
+      if (this.lanes.waiting < PAGE) {
+        this.cursors = new Map()
+        return this.readWhole(this.cursors, FREE_MS)
+      }
+      // A long queue takes its time, and must not keep the polls from its end.
+      void this.sweeper.track(this.readWhole(new Map(), 0))
+    }
+    for (const queue of this.work.queues) await this.read(queue, this.cursors, FREE_MS)
   }
 
-  private async read(queue: string, cursors: Map<string, string>): Promise<void> {
+  private needsWholeRead(): boolean {
+    if (!this.lastWholeRead) return false
+    const { endedAt, tookMs } = this.lastWholeRead
+    const pauseMs = Math.min(REREAD_AFTER_MS_FOR_EACH * this.lanes.waiting, REREAD_WITHIN_MS + REREAD_REST * tookMs)
+    return this.hasDropped || this.sweeper.parts.runtime.now() - endedAt >= pauseMs
+  }
+
+  private async readWhole(cursors: Map<string, string>, freeMs: number): Promise<void> {
+    const { runtime } = this.sweeper.parts
+    const startedAt = runtime.now()
+    this.lastWholeRead = undefined
+    this.hasDropped = false
+    try {
+      for (const queue of this.work.queues) await this.read(queue, cursors, freeMs)
+    } catch (error) {
+      this.hasDropped = true
+      throw error
+    } finally {
+      this.lastWholeRead = { endedAt: runtime.now(), tookMs: runtime.now() - startedAt }
+    }
+  }
+
+  private async read(queue: string, cursors: Map<string, string>, freeMs: number): Promise<void> {
     const { sweeper, lanes } = this
     let after = cursors.get(queue)
     let settledBy = Infinity
-    const pages = sweeper.paced(() => sweeper.parts.records.list({ due: queue, after, limit: PAGE }), this.work.pollMs)
+    const pages = sweeper.paced(() => sweeper.parts.records.list({ due: queue, after, limit: PAGE }), freeMs)
     for await (const { now, rows, next } of pages) {
       // One key that cannot be read or written must not hold up the others.
       const records = await Promise.all(rows.map((row) => this.confirm(row, now, queue).catch(() => undefined)))
@@ -84,8 +112,8 @@ export class DueKeys implements Served {
     try {
       return await this.work.perform(id)
     } catch {
-      // The fault is reported where it happens. The key is still due, and may lie before the cursor.
-      this.cursors = new Map()
+      // The fault is reported where it happens.
+      this.hasDropped = true
       return false
     }
   }

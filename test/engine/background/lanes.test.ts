@@ -2,6 +2,7 @@
 import { expect, test } from 'vitest'
 import { until } from '../../../harness/processes.js'
 import { Sweeper } from '../../../src/engine/background/sweeper.js'
+import { systemRuntime } from '../../../src/engine/runtime.js'
 import { openMemory } from '../../../src/index.js'
 import { intercepted } from '../../support/guarded.js'
 import { latch } from '../../support/http.js'
@@ -77,6 +78,26 @@ test('a poll does not read again what waits for a lane, and the backlog then dra
   goOn.open()
   await until('all have run', () => runs.length >= 700)
   expect(runs.sort()).toEqual(upTo(700).sort())
+})
+
+test('a new key is found while a backlog is being read again from its start', async () => {
+  const time = { ahead: 0 }
+  const runtime = { ...systemRuntime, now: () => performance.now() + time.ahead }
+  const isRereading = latch()
+  const { queue, startWorker, clock, polls } = twoProcesses({ runtime }, (store) => ({
+    ...store,
+    list: (query) => (time.ahead && query.due && !query.after ? (isRereading.open() ?? latch()) : store.list(query)),
+  }))
+  for (const key of upTo(300)) await queue(key, {})
+  clock.ahead = 2000
+  const { started, work, reaches } = heldWork()
+  startWorker().once.define('job', (_input, operation) => work(operation))
+  await polls(2)
+  time.ahead = 30_000
+  await isRereading
+  await queue('k', {}, { tenant: 'other' })
+  await reaches(9)
+  expect(started[8].tenant).toBe('other')
 })
 
 test("a key that has begun goes before its tenant's backlog", async () => {
