@@ -1,7 +1,7 @@
 /** What follows a cancel from outside, once it is stored. The rules are in `model/cancels.ts`. */
 import { type CancelObjection, callOff, pointOfNoReturn } from '../model/cancels.js'
 import { current, leaveBatch } from '../model/claims.js'
-import { type Cancel, isUnstarted, type KeyRecord } from '../model/record.js'
+import { type Cancel, isUnstarted, type KeyRecord, type Snapshot } from '../model/record.js'
 import type { Parts } from './parts.js'
 import { lookupOfItems } from './storage/filing.js'
 import { idOf } from './trail.js'
@@ -38,23 +38,46 @@ export async function afterCancel(
   const { tenant, key, operationId, cancel } = record
   if (!cancel) return
   if (isNew) parts.events.emit({ type: 'cancel', tenant, key, operationId, by: cancel.by, undoes: cancel.undoes })
-  const batch = record.trail.findLast((trace) => trace.kind === 'batch' && trace.state === 'waiting')
-  if (batch) await cancelItems(parts, idOf(batch), { ...cancel, undoes: true })
+  const batchId = closedBatchIn(record)
+  if (batchId) await cancelItems(parts, batchId, cancel)
 }
 
-/** An item that has begun goes on, and so does one that another batch still waits for. */
+/**
+ * An item's claim can land after its batch was closed, or be too new to be listed then. So an item that has not begun
+ * asks for itself. Rejects if the store fails.
+ */
+export async function heedClosedBatches({ records }: Pick<Parts, 'records'>, item: KeyRecord): Promise<void> {
+  for (const { key, id } of isUnstarted(item) ? item.batches : []) {
+    const batch = current(await records.read({ tenant: item.tenant, key }))
+    if (batch?.cancel && closedBatchIn(batch) === id)
+      await records.update(await records.read(item), cancelItem(id, batch.cancel))
+  }
+}
+
+/** The id of the `each` that was waiting when this key was closed. */
+function closedBatchIn({ trail }: KeyRecord): string | undefined {
+  const batch = trail.findLast(({ kind, state }) => kind === 'batch' && state === 'waiting')
+  return batch && idOf(batch)
+}
+
 async function cancelItems({ records }: Pick<Parts, 'records'>, batchId: string, cancel: Cancel): Promise<void> {
   let after: string | undefined
   do {
     const { now, rows, next } = await records.list({ lookup: lookupOfItems(batchId), after, limit: PAGE })
     const updates = rows.map(async (row) =>
-      records.update({ now, record: records.decode(row) }, (seen) => {
-        const record = current(seen)
-        const left = record && leaveBatch(record, batchId)
-        return left && isUnstarted(left) && left.batches.length === 0 ? (callOff(left, cancel, seen.now) ?? left) : left
-      }),
+      records.update({ now, record: records.decode(row) }, cancelItem(batchId, cancel)),
     )
     await Promise.all(updates)
     after = next
   } while (after !== undefined)
+}
+
+/** An item that has begun goes on, and so does one that another batch still waits for. */
+function cancelItem(batchId: string, cancel: Cancel): (seen: Snapshot) => KeyRecord | undefined {
+  return (seen) => {
+    const record = current(seen)
+    const left = record && leaveBatch(record, batchId)
+    if (!left || !isUnstarted(left) || left.batches.length > 0) return left
+    return callOff(left, { ...cancel, undoes: true }, seen.now) ?? left
+  }
 }

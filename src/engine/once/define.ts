@@ -2,6 +2,7 @@
 import { current } from '../../model/claims.js'
 import type { KeyRecord, Snapshot } from '../../model/record.js'
 import type { Resumer } from '../background/resumer.js'
+import { heedClosedBatches } from '../cancels.js'
 import type { Decision } from '../claiming/decider.js'
 import type { Defined, WorkRequest } from '../claiming/request.js'
 import { wholeNameIn } from '../claiming/tenant-names.js'
@@ -271,6 +272,7 @@ class Operation<Client> implements Host<Client> {
     const work = new Work(attempt, engine.events, policy.classifyError)
     const run = new Handler(work, (name, operation, items) => this.batchOf(claimed, name, operation, items))
     const perform = async (): Promise<unknown> => {
+      await heedClosedBatches(engine.tools, claimed)
       const input = await engine.payloads.loadWhole(claimed, INPUT, claimed.input as Uint8Array)
       return handler(decodeValue(input), run.context)
     }

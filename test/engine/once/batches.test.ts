@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
 import { until } from '../../../harness/processes.js'
+import { openMemory } from '../../../src/index.js'
 import { latch } from '../../support/http.js'
 import { failing, settled } from '../../support/once.js'
 import { ana, DAY, shop } from '../../support/shop-orders.js'
@@ -103,6 +104,31 @@ test('cancelling it with no undo cancels the items that have not begun', async (
   const states = await Promise.all(people(5).map(async ({ key }) => (await payout.get(key)).state))
   expect(states.sort()).toEqual(['cancelled', 'cancelled', 'cancelled', 'completed', 'completed'])
   expect([paid.length, (await info()).state]).toEqual([2, 'cancelled'])
+})
+
+test('an item whose claim lands after its batch was closed pays nothing', async () => {
+  const clock = { ahead: 0 }
+  const store = openMemory({ now: () => Date.now() + clock.ahead })
+  const [sent, delayed] = [latch(), latch()]
+  const insert = async (row) => {
+    if (row.key === 'p0') {
+      sent.open()
+      await delayed
+    }
+    return store.insert(row)
+  }
+  const world = shop({ once: { store: { ...store, insert }, background: false } })
+  const { batch, paid, once, info } = payroll({}, world)
+  const run = settled(batch('k', people(1)))
+  await sent
+  // The batch's process is frozen for longer than its lease.
+  clock.ahead = 60_000
+  await batch.cancel('k', { reason: 'Wrong month', undo: false })
+  delayed.open()
+  await run
+  await once.runDue({ within: '10s' })
+  expect(paid).toEqual([])
+  expect(await info('p0')).toMatchObject({ state: 'cancelled', cancel: { reason: 'Wrong month' }, batches: [] })
 })
 
 test.each([
