@@ -10,6 +10,7 @@ import {
   effectInDoubt,
   hasStartedOver,
   isKept,
+  isKeptSignal,
   isMarkedTaken,
   isOpen,
   isUnstarted,
@@ -18,6 +19,7 @@ import {
   type Labels,
   mayRepeat,
   type Rules,
+  type Signal,
   type Snapshot,
   type State,
   stepInDoubt,
@@ -184,7 +186,7 @@ export function claim(
     effects: started(),
     trail: previous && previous.operationId !== operationId ? withFormerRun(previous) : (previous?.trail ?? NONE),
     definition: request.definition,
-    signals: previous?.signals ?? NONE,
+    signals: previous ? signalsFor(operationId, previous) : NONE,
     cancel: undefined,
     batches: previous?.batches ?? NONE,
     hadEffect: false,
@@ -204,6 +206,16 @@ export function claim(
   return record.history.length > 0
     ? addHistory(record, { type: 'claimed-again', at: now, attemptId: attempt.id })
     : record
+}
+
+/** A kept signal goes to the run that takes the key. So do those that conflict with it, or their repeats would be news. */
+function signalsFor(operationId: string, released: KeyRecord): readonly Signal[] {
+  const { signals } = released
+  const goesAlong = (signal: Signal): boolean =>
+    signal.fate === 'conflicting' &&
+    signal.operationId === released.operationId &&
+    signals.some((other) => isKeptSignal(other) && other.name === signal.name)
+  return signals.map((signal) => (goesAlong(signal) ? { ...signal, operationId } : signal))
 }
 
 /** A provider may know the id of a run that was released, and a statement may yet say that it was paid. */

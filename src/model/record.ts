@@ -183,7 +183,7 @@ export interface Signal {
   readonly at: number
   /** `kept` until a wait has `taken` it, or it is `missed`. The other two were never delivered. */
   readonly fate: 'kept' | 'taken' | 'missed' | 'late' | 'conflicting'
-  /** The run that it reached, or was meant for. Empty while it is kept. */
+  /** The run that it reached, or was meant for. Empty while it is kept for any run. */
   readonly operationId: string
   /** Where background work finds the key if no operation comes for it. */
   readonly queue: string

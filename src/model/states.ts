@@ -13,6 +13,7 @@ import {
   leftNoTrace,
   openWait,
   type Reason,
+  type Signal,
   type SignalProblem,
   stepInDoubt,
   stepsToUndo,
@@ -54,14 +55,23 @@ export function endRun(record: KeyRecord, problem: SignalProblem, now: number): 
   return { ...withTrail(missed), signals }
 }
 
-export function missSignals(record: KeyRecord, problem: SignalProblem, now: number): KeyRecord {
+/** Each kept signal that `isMissed` becomes a contradiction. */
+export function missSignals(
+  record: KeyRecord,
+  problem: SignalProblem,
+  now: number,
+  isMissed: (signal: Signal) => boolean = () => true,
+): KeyRecord {
+  const missed = record.signals.filter((one) => isKeptSignal(one) && isMissed(one))
+  if (missed.length === 0) return record
   const { operationId } = record
   const signals = record.signals.map((one) =>
-    isKeptSignal(one) ? { ...one, fate: 'missed' as const, operationId, value: undefined } : one,
+    missed.includes(one) ? { ...one, fate: 'missed' as const, operationId, value: undefined } : one,
   )
-  return record.signals
-    .filter(isKeptSignal)
-    .reduce<KeyRecord>((noted, { name }) => contradictSignal(noted, name, problem, now), { ...record, signals })
+  return missed.reduce<KeyRecord>((noted, { name }) => contradictSignal(noted, name, problem, now), {
+    ...record,
+    signals,
+  })
 }
 
 export function contradictSignal(record: KeyRecord, step: string, problem: SignalProblem, now: number): KeyRecord {
@@ -129,8 +139,8 @@ export function release(record: KeyRecord, now: number): KeyRecord {
   if (record.effectReported) return hold(record, { cause: 'contradiction' }, now)
   if (record.cancel) return close(record, now)
   return {
-    // A signal that came before any operation is still kept for one.
-    ...withTrail(record),
+    // A signal is still kept for whatever operation comes next, unless it was meant for this run.
+    ...withTrail(missSignals(record, 'never-awaited', now, isForOneRun)),
     state: 'released',
     // The steps of an id that started over were undone, and a provider would report each of them as done.
     keepsId: record.keepsId && !record.startedOver.includes(record.operationId),
@@ -230,6 +240,10 @@ export function addHistory(record: KeyRecord, entry: HistoryEntry): KeyRecord {
     history.splice(routine >= 0 && routine < LONGEST_HISTORY ? routine : 0, 1)
   }
   return { ...record, history, isEventful: true }
+}
+
+function isForOneRun({ operationId }: Signal): boolean {
+  return operationId !== ''
 }
 
 function hadEffect(effect: Effect): boolean {

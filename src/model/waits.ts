@@ -101,25 +101,32 @@ export function hurryLook(record: KeyRecord, now: number): KeyRecord | undefined
 
 export type Receipt = 'delivered' | 'duplicate' | 'late' | 'conflicting' | 'too-many'
 
-/** A signal as it is sent. `operationId` is the run that it is meant for. */
+/** A signal as it is sent. `operationId` is the run that it is meant for, or empty for whichever has the key. */
 export type Sent = Pick<Signal, 'name' | 'hash' | 'operationId' | 'queue' | 'value'>
 
 /** What its sender is told, and the record to write, if that changes. */
 export function receiveSignal(record: KeyRecord, sent: Sent, now: number): { receipt: Receipt; next?: KeyRecord } {
-  const isForThisRun = sent.operationId === record.operationId
+  const operationId = sent.operationId || record.operationId
+  const isForThisRun = operationId === record.operationId
   const earlier = record.signals.filter(
-    (one) => one.name === sent.name && (isKeptSignal(one) ? isForThisRun : one.operationId === sent.operationId),
+    (one) => one.name === sent.name && (isKeptSignal(one) ? isForThisRun : one.operationId === operationId),
   )
   const same = earlier.find(({ hash }) => hash === sent.hash)
   if (same) return { receipt: same.fate === 'late' || same.fate === 'conflicting' ? same.fate : 'duplicate' }
 
   const refuse = (from: KeyRecord, fate: 'late' | 'conflicting'): ReturnType<typeof receiveSignal> => ({
     receipt: fate,
-    next: contradictSignal(withSignal(from, { ...sent, at: now, fate, value: undefined }), sent.name, fate, now),
+    next: contradictSignal(
+      withSignal(from, { ...sent, operationId, at: now, fate, value: undefined }),
+      sent.name,
+      fate,
+      now,
+    ),
   })
   if (earlier.some(({ fate }) => fate !== 'late' && fate !== 'conflicting')) return refuse(record, 'conflicting')
   const hasEnded = record.state === 'completed' || record.cancel !== undefined || hasStartedOver(record)
-  if (!isForThisRun || hasEnded) return refuse(record, 'late')
+  const wasReleased = record.state === 'released' && sent.operationId !== ''
+  if (!isForThisRun || hasEnded || wasReleased) return refuse(record, 'late')
 
   const wait = record.effects.find(({ kind, name }) => kind === 'signal' && name === sent.name)
   if (wait?.state === 'done') return refuse(record, 'late')
@@ -129,15 +136,13 @@ export function receiveSignal(record: KeyRecord, sent: Sent, now: number): { rec
     return refuse(record.state === 'waiting' ? { ...timedOut, state: 'paused' } : timedOut, 'late')
   }
   if (record.signals.filter(isKeptSignal).length >= MOST_SIGNALS) return { receipt: 'too-many' }
-  return { receipt: 'delivered', next: withSignal(record, { ...sent, at: now, fate: 'kept', operationId: '' }) }
+  return { receipt: 'delivered', next: withSignal(record, { ...sent, at: now, fate: 'kept' }) }
 }
 
 /** Gives up the signals of a key that has had no operation for a day. Undefined if that time has not come. */
 export function giveUpSignals(record: KeyRecord, now: number): KeyRecord | undefined {
-  const isOverdue = (signal: Signal): boolean => isKeptSignal(signal) && now >= signal.at + DAY
-  if (record.state !== 'released' || !record.signals.some(isOverdue)) return undefined
-  const missed = missSignals({ ...record, signals: record.signals.filter(isOverdue) }, 'no-operation', now)
-  return { ...missed, signals: [...missed.signals, ...record.signals.filter((signal) => !isOverdue(signal))] }
+  const missed = record.state === 'released' && missSignals(record, 'no-operation', now, ({ at }) => now >= at + DAY)
+  return missed && missed !== record ? missed : undefined
 }
 
 function mayHaveLostSignal(record: KeyRecord, wait: Effect): boolean {

@@ -2,14 +2,16 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { decodeRecord, encodeRecord } from '../../src/engine/storage/codec.js'
-import { claim, current, join, mayJoin, obstacleTo } from '../../src/model/claims.js'
+import { callOff, nextUndo, objectionToCancel, pointOfNoReturn } from '../../src/model/cancels.js'
+import { claim, current, join, mayJoin, obstacleTo, unclaimed } from '../../src/model/claims.js'
 import { recordResult, wholeWork } from '../../src/model/effects.js'
 import { finish } from '../../src/model/endings.js'
 import { brokenInvariant } from '../../src/model/invariants.js'
 import { erase, forceFree, markTaken } from '../../src/model/overrides.js'
-import { isMarkedTaken, isRunBy, stepInDoubt, stepsOf } from '../../src/model/record.js'
-import { nextMove, startStep } from '../../src/model/steps.js'
+import { isMarkedTaken, isRunBy, isUnsettled, stepInDoubt, stepsOf } from '../../src/model/record.js'
+import { nextMove, startStep, stepPassedOver } from '../../src/model/steps.js'
 import { objectionTo, settle } from '../../src/model/verdicts.js'
+import { passWait, receiveSignal, startWait } from '../../src/model/waits.js'
 
 const seeded = { seed: 20_270_101, numRuns: Number(process.env.FUZZ_RUNS ?? 1500) }
 const uuid = (number) => `${String(number).padStart(8, '0')}-0000-4000-8000-000000000000`
@@ -19,13 +21,14 @@ const planOf = (way, repeatableMs = 0) => ({
   terms: {
     kind: 'once',
     route: 'r',
-    resumable: way === 'steps',
+    resumable: way === 'steps' || way === 'defined',
     observed: way === 'observed',
     ...TIMING,
     secretId: '',
     queue: '',
   },
-  effect: way === 'steps' ? undefined : wholeWork(way === 'transaction', repeatableMs),
+  definition: way === 'defined' ? { name: 'd', version: 1, isHandedOver: false } : undefined,
+  effect: way === 'steps' || way === 'defined' ? undefined : wholeWork(way === 'transaction', repeatableMs),
 })
 
 /** One key, and every owner that it has had. Each method is one write, if the model allows it. */
@@ -33,6 +36,7 @@ class Key {
   record
   now = 1000
   owners = []
+  receipts = []
 
   constructor(plan) {
     this.plan = plan
@@ -56,6 +60,7 @@ class Key {
     const request = { tenant: 't', key: 'k', service: 's', fingerprint, rules: undefined, labels: {}, ...plan }
     const ids = { attemptId: `a${number}`, operationId: uuid(number) }
     this.write(obstacle ? join(seen, plan.terms, ids.attemptId, now) : claim(seen, request, sameRequest, ids, now))
+    if (plan.definition) this.write({ ...this.record, input: Buffer.from('\x02"input"') })
     this.owners.push({
       attemptId: `a${number}`,
       operationId: this.record.operationId,
@@ -67,6 +72,24 @@ class Key {
 
   finish(owner, ending) {
     return this.write(finish(this.seen, owner, ending, this.now))
+  }
+
+  /** A signal or a cancel may come before any request. */
+  get seenOrBlank() {
+    return this.seen ?? unclaimed({ tenant: 't', key: 'k', operationId: uuid(98), terms: this.plan.terms }, this.now)
+  }
+
+  signal(hash) {
+    const record = this.seenOrBlank
+    const sent = { name: 's1', hash, operationId: '', queue: '', value: Buffer.from('\x02true') }
+    const { receipt, next } = receiveSignal(record, sent, this.now)
+    this.receipts.push({ hash, receipt })
+    return this.write(next)
+  }
+
+  cancel(undoes) {
+    const record = this.seenOrBlank
+    return this.write(objectionToCancel(record, undoes) ? undefined : callOff(record, { ...SIGNED, undoes }, this.now))
   }
 
   verdict(outcome, force = false) {
@@ -106,6 +129,33 @@ const history = fc.tuple(
   fc.constantFrom(planOf('whole'), planOf('whole', 150), planOf('steps'), planOf('observed')),
   fc.array(event, { minLength: 5, maxLength: 40, size: 'max' }),
 )
+/** Most of its events move its latest run on, or it would seldom come to its wait, its undos or its last step. */
+const operationHistory = fc.tuple(
+  fc.constant(planOf('defined')),
+  fc.array(
+    fc.oneof(
+      { weight: 8, arbitrary: event },
+      { weight: 3, arbitrary: fc.constant({ type: 'claim' }) },
+      { weight: 14, arbitrary: fc.constant({ type: 'step', owner: 0, outcome: 'executed' }) },
+      { weight: 2, arbitrary: fc.record({ type: fc.constant('signal'), hash: fc.constantFrom('paid', 'failed') }) },
+      fc.record({ type: fc.constant('cancel'), undoes: fc.constantFrom(true, true, true, false) }),
+    ),
+    { minLength: 5, maxLength: 40, size: 'max' },
+  ),
+)
+const anyHistory = fc.oneof({ weight: 3, arbitrary: history }, operationHistory)
+
+/** A defined operation has a step with an undo, a wait, another such step, and then points of no return. */
+function termsAt(key, position) {
+  const [kind, reversal] = (key.plan.definition &&
+    [
+      ['step', 'undo'],
+      ['signal', 'unneeded'],
+      ['step', 'undo'],
+    ][position]) || ['step', 'none']
+  const repeatableMs = kind === 'step' && position === (key.plan.definition ? 2 : 1) ? 150 : 0
+  return { name: `s${position}`, kind, reversal, transactional: false, repeatableMs, hasReconciler: false }
+}
 
 /** Starts the owner's next step, or reports the one that it has started. */
 function takeStep(key, owner, outcome) {
@@ -117,17 +167,18 @@ function takeStep(key, owner, outcome) {
     return () => key.write(recordResult(key.seen, owner, name, result, key.now))
   }
   if (owner.isHalted || !isRunBy(key.seen, owner.attemptId)) return undefined
-  const terms = {
-    name: `s${owner.position}`,
-    kind: 'step',
-    reversal: 'none',
-    transactional: false,
-    repeatableMs: owner.position === 1 ? 150 : 0,
-    hasReconciler: false,
-  }
-  const { move } = nextMove(key.seen, owner.position, terms, key.now)
+  const { seen, now } = key
+  const undo = seen.cancel && !stepPassedOver(seen, owner.position) ? nextUndo(seen) : undefined
+  if (undo) owner.position = undo.position
+  const terms = undo
+    ? { ...termsAt(key, 0), name: `undo ${undo.step.name}`, kind: 'undo', reversal: 'unneeded' }
+    : termsAt(key, owner.position)
+  const { move } = nextMove(seen, owner.position, terms, now)
   if (move === 'recall') owner.position++
-  if (move === 'start' && key.write(startStep(key.seen, owner.position, terms, owner.attemptId, key.now)))
+  else if (move === 'wait') key.write(passWait(seen, now))
+  else if (move === 'start' && terms.kind === 'signal')
+    key.write(startWait(seen, owner.position, terms, { wakesAt: (at) => at + 25, meanwhile: undefined }, now))
+  else if (move === 'start' && key.write(startStep(seen, owner.position, terms, owner.attemptId, now)))
     owner.running = terms.name
   return undefined
 }
@@ -137,6 +188,8 @@ function apply(key, event) {
   const owner = key.owners.at(-1 - event.owner)
   if (event.type === 'wait') key.now += event.ms
   else if (event.type === 'claim') key.claim(event.fingerprint)
+  else if (event.type === 'signal') return () => key.signal(event.hash)
+  else if (event.type === 'cancel') return () => key.cancel(event.undoes)
   else if (event.type === 'mark')
     key.write(
       markTaken(key.seen, { tenant: 't', key: 'k', operationId: uuid(99), retentionMs: 1e9, ...SIGNED }, key.now),
@@ -169,8 +222,8 @@ function apply(key, event) {
 }
 
 /** `check` sees the record before and after each event. */
-function forAllHistories(check) {
-  const property = fc.property(history, ([plan, events]) => {
+function forAllHistories(check, histories = anyHistory) {
+  const property = fc.property(histories, ([plan, events]) => {
     const key = new Key(plan)
     for (const event of events) {
       const before = key.seen
@@ -196,12 +249,13 @@ describe('whatever happens to a key', () => {
               .sort()
           : value,
       )
-    forAllHistories(({ after }) => {
+    forAllHistories(({ before, after }) => {
+      if (after === before) return
       expect(plain(decodeRecord({ ...after, body: encodeRecord(after) }))).toBe(plain(after))
     })
   })
 
-  test("an owner's word changes nothing when it is written a second time", () => {
+  test("an owner's word, a signal or a cancel changes nothing when it is written a second time", () => {
     forAllHistories(({ write }) => void expect(write?.() ?? false).toBe(false))
   })
 
@@ -244,9 +298,9 @@ describe('whatever happens to a key', () => {
     })
   })
 
-  test('a finished step keeps its value until the key completes', () => {
+  test('a finished step keeps its value until the key ends', () => {
     forAllHistories(({ before, after }) => {
-      if (!before || after.state === 'completed') return
+      if (!before || after.state === 'completed' || after.state === 'cancelled') return
       const done = before.effects.filter(({ state }) => state === 'done')
       expect(after.effects).toEqual(expect.arrayContaining(done))
     })
@@ -268,7 +322,7 @@ describe('whatever happens to a key', () => {
   })
 
   test('its history decides nothing', () => {
-    const property = fc.property(history, ([plan, events]) => {
+    const property = fc.property(anyHistory, ([plan, events]) => {
       const [whole, blank] = [new Key(plan), new Key(plan)]
       for (const event of events) {
         for (const key of [whole, blank]) apply(key, event)?.()
@@ -278,6 +332,55 @@ describe('whatever happens to a key', () => {
       }
     })
     fc.assert(property, seeded)
+  })
+})
+
+describe('whatever happens to a defined operation', () => {
+  const forAllOperations = (check) => forAllHistories(check, operationHistory)
+  const isDone = ({ state }) => state === 'done'
+
+  test('a stored cancel is never lost, and only an undo or a repeat starts after it', () => {
+    forAllOperations(({ before, after }) => {
+      if (!before?.cancel) return
+      expect(after.cancel).toBeDefined()
+      if (before.state === 'cancelled') expect(after.state).toBe('cancelled')
+      const running = after.effects.find(({ kind, state }) => kind === 'step' && state === 'running')
+      if (running) expect(before.effects.filter(isUnsettled).map(({ name }) => name)).toEqual([running.name])
+    })
+  })
+
+  test('it is undone in reverse order, and not past a doubt or a point of no return', () => {
+    forAllOperations(({ after }) => {
+      const steps = after.effects.filter(({ kind }) => kind === 'step')
+      const undos = after.effects.filter(({ kind }) => kind === 'undo').map(({ name }) => name)
+      if (undos.length === 0) return
+      expect([steps.find(isUnsettled), pointOfNoReturn(after)]).toEqual([undefined, undefined])
+      const wanted = steps.filter(isDone).map(({ name }) => `undo ${name}`)
+      expect(undos).toEqual(wanted.reverse().slice(0, undos.length))
+    })
+  })
+
+  test('unless it is closed by hand, it is cancelled only once every step is undone', () => {
+    forAllOperations(({ after }) => {
+      if (after.state !== 'cancelled' || !after.cancel.undoes) return
+      const standing = (kind) => after.trail.filter((trace) => trace.kind === kind && trace.state !== 'no-effect')
+      expect(standing('undo').filter(isDone).length).toBe(standing('step').length)
+    })
+  })
+
+  test('a delivered signal is kept, taken or a contradiction, and no other is taken', () => {
+    forAllOperations(({ after, key }) => {
+      for (const { hash, receipt } of key.receipts) {
+        const fates = after.signals.filter((signal) => signal.hash === hash).map(({ fate }) => fate)
+        const isDelivered = receipt === 'delivered' || receipt === 'duplicate'
+        expect(fates).toEqual([isDelivered ? expect.stringMatching(/kept|taken|missed/) : receipt])
+      }
+      const unused = after.signals.filter(({ fate }) => fate !== 'kept' && fate !== 'taken')
+      expect(after.history.filter(({ problem }) => problem).length).toBe(unused.length)
+      const hasPassed = after.effects.some((effect) => effect.kind === 'signal' && isDone(effect))
+      if (hasPassed || after.state === 'completed' || after.state === 'cancelled')
+        expect(after.signals.filter(({ fate }) => fate === 'kept')).toEqual([])
+    })
   })
 })
 

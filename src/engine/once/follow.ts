@@ -72,7 +72,7 @@ export async function sendSignal(
     return records.update(seen, (latest) => {
       const record = current(latest) ?? unclaimed({ ...blank, tenant: found.tenant }, latest.now)
       checkOwner(engine, record, target.name)
-      const operationId = id === undefined ? record.operationId : runOf(record, id)
+      const operationId = id === undefined ? '' : runOf(record, id)
       const received = receiveSignal(record, { name, hash, operationId, queue: blank.terms.queue, value }, latest.now)
       receipt = received.receipt
       if (receipt === 'delivered' && !hasRoomFor(record, plain))

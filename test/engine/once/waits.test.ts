@@ -150,6 +150,30 @@ describe('a signal', () => {
     expect([problems(), await contradicted()]).toEqual([['conflicting'], ['k']])
   })
 
+  test('that conflicts before its key exists is one contradiction, though it is repeated after the start', async () => {
+    const { checkout, problems } = shop()
+    await checkout.signal('k', 'result', 'paid')
+    await settled(checkout.signal('k', 'result', 'failed'))
+    await checkout('k', {})
+    expect(await settled(checkout.signal('k', 'result', 'failed'))).toMatchObject({ code: 'IDEMPOTENCY_KEY_REUSED' })
+    expect(problems()).toEqual(['conflicting'])
+  })
+
+  test.each([
+    ['before', 'delivered', 'never-awaited'],
+    ['after', 'late', 'late'],
+  ])('for a run, sent %s its release, does not reach the next request', async (when, receipt, problem) => {
+    const { once, checkout, effects, problems } = shop()
+    const send = (id) => checkout.signal('k', 'result', 'paid', { id })
+    const rejected = await once('k', 'an earlier request', async ({ id, setOutcome }) => {
+      setOutcome('not-executed')
+      return { id, receipt: when === 'before' ? await send(id) : undefined }
+    })
+    expect(rejected.receipt ?? (await send(rejected.id))).toBe(receipt)
+    expect(await settled(checkout('k', {}))).toMatchObject({ waiting: true })
+    expect([effects, problems()]).toEqual([['reserve', 'charge'], [problem]])
+  })
+
   test('that is never waited for, is overtaken by a cancel, or has no operation after a day is a contradiction', async () => {
     const { checkout, hooks, clock, problems, contradicted, reaches } = shop()
     await checkout.signal('unused', 'result', 'paid')
