@@ -69,7 +69,8 @@ async function trial(copy: string, { file, caughtBy, caughtAs = 'two effects' }:
 }
 
 async function runSimulator(copy: string, kind: string): Promise<Trial> {
-  const { output } = await run(copy, ['--import', 'tsx', 'proof/simulate.ts', '--jobs=1', '--fault', `${kind}:`])
+  const options = ['--jobs=1', '--seeds=6000', `--fault=${kind}:`]
+  const { output } = await run(copy, ['--import', 'tsx', 'proof/simulate.ts', ...options])
   const [, seed] = /^Seed (\d+) fails:/m.exec(output) ?? []
   return seed
     ? { isCaught: true, detail: `by seed ${seed}, as ${kind}` }

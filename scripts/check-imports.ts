@@ -59,8 +59,9 @@ for (const root of ['src', 'apps']) {
 }
 const checked = new Set<string>()
 for (const file of imports.keys()) findCircles(file, [])
-if (/\bimport\b[^\n]*'/.test(readFileSync('proof/simulator/auditor.ts', 'utf8')))
-  problems.push("the simulator's auditor must import nothing")
+for (const auditor of ['proof/simulator/auditor.ts', 'proof/simulator/operations/auditor.ts']) {
+  if (/\bimport\b[^\n]*'/.test(readFileSync(auditor, 'utf8'))) problems.push(`${auditor} must import nothing`)
+}
 
 console.log(problems.join('\n') || 'Imports point the right way.')
 process.exitCode = problems.length > 0 ? 1 : 0

@@ -20,14 +20,25 @@ test('the first hundred seeds pass, and between them meet every kind of fault', 
     'verdicts',
     'expiries',
     'observed runs',
+    'hand-overs',
+    'signals taken',
+    'late signals',
+    'timeouts',
+    'cancels',
+    'undos',
+    'batches',
+    'calls of runDue',
     'duplicate orders',
   ]
   expect([...met]).toEqual(expect.arrayContaining(kinds))
 })
 
-test('a seed replays exactly, with or without its trace', async () => {
+test.each([7, 9])('seed %i replays exactly, with or without its trace', async (seed) => {
   const [first, second] = [[], []]
-  expect([await simulate(7, first), await simulate(7, second)]).toEqual([await simulate(7), await simulate(7)])
+  expect([await simulate(seed, first), await simulate(seed, second)]).toEqual([
+    await simulate(seed),
+    await simulate(seed),
+  ])
   expect(first.length).toBeGreaterThan(20)
   expect(first).toEqual(second)
 })

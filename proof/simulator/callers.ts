@@ -1,6 +1,6 @@
 import { type Asked, isFinal, type Job } from './auditor.js'
 import type { Server } from './server.js'
-import type { Manner } from './services.js'
+import type { Manner, Service } from './services.js'
 import { FAULTS_END, type Machine, type World } from './world.js'
 
 /** Past the longest delay. */
@@ -18,7 +18,7 @@ export class Callers {
 
   constructor(
     private readonly world: World,
-    private readonly servers: readonly Server[],
+    private readonly servers: readonly Server<Service>[],
   ) {
     const { random } = world
     for (const tenant of ['ana', 'ben']) {

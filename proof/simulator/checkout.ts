@@ -14,7 +14,7 @@ export interface Result {
   readonly body: string | object
 }
 
-interface Value {
+export interface Value {
   readonly effect: number
   readonly declined: boolean
   readonly by: string
@@ -27,7 +27,8 @@ export function stepVerdict(
   by: string,
 ): ValueVerdict<Value> & { outcome: 'executed' | 'not-executed' } {
   const effect = provider.find(id)
-  return effect ? { outcome: 'executed', value: valueFor(effect, by) } : { outcome: 'not-executed' }
+  if (effect) return { outcome: 'executed', value: valueFor(effect, by) }
+  return { outcome: 'not-executed', newId: provider.failedIds.has(id) }
 }
 
 /** One run of the handler. */
@@ -150,14 +151,14 @@ export class Checkout {
   }
 }
 
-function valueFor({ id, declined }: Effect, by: string): Value {
+export function valueFor({ id, declined }: Effect, by: string): Value {
   return { effect: id, declined, by }
 }
 
-function errorWith(code: string): Error {
+export function errorWith(code: string): Error {
   return Object.assign(new Error('the step failed'), { code })
 }
 
-function hasCode(error: unknown, code: string): boolean {
+export function hasCode(error: unknown, code: string): boolean {
   return error instanceof Error && 'code' in error && error.code === code
 }

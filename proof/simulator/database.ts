@@ -45,6 +45,11 @@ export class Database {
     return EPOCH + this.world.skipped + this.world.clock.now + this.step
   }
 
+  /** The date that the store's clock shows when a run is so old. */
+  dateAt(ms: number): Date {
+    return new Date(EPOCH + ms)
+  }
+
   connect(machine: Machine): Store<Defer> {
     const direct = this.hasFence ? this.direct : withoutFence(this.direct)
     return {

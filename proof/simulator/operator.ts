@@ -6,11 +6,12 @@ import { Machine, TIMING } from './world.js'
 
 /** Looks in the provider's book and settles: often too early, often late, and by force where the provider deduplicates. */
 export async function operate(setup: Setup, isAway: () => boolean): Promise<void> {
-  const { world, database } = setup
+  const { world, database, secrets } = setup
   const machine = new Machine(world, 'operator', false)
   const keys = createKeys({
     storeTimeout: TIMING.storeTimeout,
     store: database.connect(machine),
+    secrets,
     runtime: machine.runtime,
     logger: SILENT,
   })
@@ -18,7 +19,8 @@ export async function operate(setup: Setup, isAway: () => boolean): Promise<void
     await machine.sleep(world.random.between(500, 6000))
     if (isAway()) continue
     const page = await keys.list({ state: 'unknown' }).catch(() => undefined)
-    for (const key of page?.keys ?? []) void settle(setup, machine, keys, key)
+    // An order that could not be cancelled needs no verdict, but somebody who puts it right.
+    for (const key of page?.keys ?? []) if (key.cause !== 'not-cancellable') void settle(setup, machine, keys, key)
   }
 }
 

@@ -17,6 +17,9 @@ const CLOCK_ERROR = 700
 /** The provider, and its book of effects. */
 export class Provider {
   readonly effects: Effect[] = []
+  /** The ids under which it remembers a failure, and fails again. */
+  readonly failedIds = new Set<string>()
+  onEffect: ((effect: Effect) => void) | undefined
   private readonly byReference = new Map<string, { readonly effect: Effect; readonly forgottenAt: number }>()
   private drafts = 0
 
@@ -40,6 +43,7 @@ export class Provider {
     world.count('effects')
     const { id, step, tenant, key, declined } = effect
     world.note('provider', () => `${declined ? 'DECLINES' : 'DOES'} ${step} of ${tenant}/${key} as effect ${id}`)
+    this.onEffect?.(effect)
     return effect
   }
 

@@ -2,11 +2,13 @@ import { createKeys, type Keys } from '../../src/index.js'
 import { type Asked, audit, auditRollout, type Job } from './auditor.js'
 import { Callers, STRAGGLERS_END } from './callers.js'
 import { isSameKey, PAST_RETENTION, untilQuiet } from './expiry.js'
+import { simulateOperations } from './operations/run.js'
 import { operate } from './operator.js'
 import { hasOrders, simulateOrders } from './orders.js'
-import { Server } from './server.js'
+import { closeServers, deploy, startServers } from './server.js'
+import { serviceOf } from './services.js'
 import { SILENT, setUp } from './setup.js'
-import { FAULTS_END, Machine, TIMING, World } from './world.js'
+import { Machine, TIMING, World } from './world.js'
 
 export interface Result {
   readonly faults: readonly string[]
@@ -21,12 +23,10 @@ const LONGEST_BACK_OFF = 3_600_000
 export async function simulate(seed: number, trace?: string[]): Promise<Result> {
   const world = new World(seed, trace)
   if (hasOrders(world, seed)) return { faults: await simulateOrders(world), counts: world.counts }
-  const { clock, random } = world
+  const { clock } = world
   const setup = setUp(world)
-  const servers = Array.from(
-    { length: random.between(2, 3) },
-    (_, index) => new Server(setup, `server${index + 1}`, random.pick(['old', 'new'])),
-  )
+  if (world.work === 'operations') return { faults: await simulateOperations(setup), counts: world.counts }
+  const servers = startServers(setup, (machine, release) => serviceOf(setup, machine, release))
   const callers = new Callers(world, servers)
   let hasEnded = false
   let operatorReturnsAt = Infinity
@@ -73,11 +73,8 @@ export async function simulate(seed: number, trace?: string[]): Promise<Result> 
   while (clock.now < giveUp && (await unsettled()).length > 0) await clock.runUntil(clock.now + 5000)
   const leftOver = await unsettled()
 
-  // A process that still has an attempt or owes the store a write cannot close at once.
   hasEnded = true
-  for (const server of servers) void server.close()
-  await clock.runUntil(clock.now + TIMING.storeTimeout)
-  leftOver.push(...servers.flatMap(({ alive }) => alive).map((name) => `${name}, which does not close`))
+  leftOver.push(...(await closeServers(world, servers)))
 
   faults.push(...(await judge(() => true, leftOver)))
   return { faults, counts: world.counts }
@@ -87,21 +84,6 @@ function takeOut<Item extends Job>(items: Item[], isWanted: (job: Job) => boolea
   const all = items.splice(0)
   items.push(...all.filter((item) => !isWanted(item)))
   return all.filter(isWanted)
-}
-
-/**
- * Deploys and rolls back, one server at a time. Once the faults have stopped, each release gets all the servers in
- * turn, because a key whose steps one release has recorded may be held by the other.
- */
-async function deploy({ clock, random }: World, servers: readonly Server[], hasEnded: () => boolean): Promise<void> {
-  while (clock.now < FAULTS_END) {
-    await clock.sleep(random.between(1000, 8000))
-    random.pick(servers).deploy(random.pick(['old', 'new']))
-  }
-  for (let turn = 0; !hasEnded(); turn++) {
-    for (const server of servers) server.deploy(turn % 2 === 0 ? 'old' : 'new')
-    await clock.sleep(15_000)
-  }
 }
 
 /** Nobody waits for an operation that was only started, so its result is read from the store at the end. */

@@ -4,11 +4,12 @@ import { Markers } from '../../src/gateway/tenants/markers.js'
 import { type StoredResponse, toResponse } from '../../src/http/response.js'
 import { type Author, HANDLER } from '../../src/http/run/outcome.js'
 import { Pass, Run } from '../../src/http/run/run.js'
-import { createGuard, createOnce, OnceError, type PlainOperation, type UnavezEvent } from '../../src/index.js'
+import { createGuard, createOnce, OnceError, type PlainOperation } from '../../src/index.js'
 import type { Answer, Asked, Job } from './auditor.js'
 import { Checkout, type Result } from './checkout.js'
 import type { Defer } from './database.js'
 import { hooksOf, pay } from './payment.js'
+import type { Program } from './server.js'
 import { type Release, type Setup, SILENT } from './setup.js'
 import { type Machine, TIMING, WINDOW } from './world.js'
 
@@ -22,13 +23,16 @@ export interface Manner {
   readonly onlyStarts: boolean
 }
 
-export interface Service {
+export interface Service extends Program {
   handle(asked: Asked, manner: Manner): Promise<Reply>
-  subscribe(listener: (event: UnavezEvent) => void): void
-  close(): Promise<void>
 }
 
-export function routeService(setup: Setup, machine: Machine, release: Release): Service {
+export function serviceOf(setup: Setup, machine: Machine, release: Release): Service {
+  const { work } = setup.world
+  return (work === 'once' || work === 'defined' ? onceService : routeService)(setup, machine, release)
+}
+
+function routeService(setup: Setup, machine: Machine, release: Release): Service {
   const { world, profile } = setup
   const isObserving = world.change === 'rollout' && release === 'old'
   const guard = createGuard<Defer>({
@@ -112,7 +116,7 @@ export function routeService(setup: Setup, machine: Machine, release: Release): 
   }
 }
 
-export function onceService(setup: Setup, machine: Machine, release: Release): Service {
+function onceService(setup: Setup, machine: Machine, release: Release): Service {
   const { world } = setup
   const once = createOnce<Defer>(sharedOptions(setup, machine, release))
 
@@ -163,12 +167,13 @@ function resultOfError(error: unknown): Result {
   return { status: error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE' ? 503 : 409, body: error.code }
 }
 
-function sharedOptions({ world, database }: Setup, machine: Machine, release: Release) {
+export function sharedOptions({ world, database, secrets }: Setup, machine: Machine, release: Release) {
   return {
     ...TIMING,
     name: 'payments',
     namespace: world.change === 'namespace' && release === 'new' ? 'shop' : undefined,
     store: database.connect(machine),
+    secrets,
     runtime: machine.runtime,
     logger: SILENT,
   }

@@ -15,6 +15,7 @@ export interface Setup {
   readonly database: Database
   readonly provider: Provider
   readonly profile: Profile
+  readonly secrets: readonly string[]
   readonly hasLookup: boolean
   readonly hasReconciler: boolean
   readonly plans: Readonly<Record<Release, Plan>>
@@ -28,13 +29,15 @@ export function setUp(world: World): Setup {
   const named = random.pick(Object.values(profiles))
   const plan = planOf(world)
   const plans = { old: plan, new: world.change === 'steps' ? changed(world, plan) : plan }
-  if (world.hasSteps) world.note('world', () => JSON.stringify(world.change === 'steps' ? plans : plan))
+  if (world.hasSteps && world.work !== 'operations')
+    world.note('world', () => JSON.stringify(world.change === 'steps' ? plans : plan))
   return {
     world,
     database: new Database(world),
     provider: new Provider(world),
     // A decline is this API's final word under every profile.
     profile: { ...named, outcomes: { ...named.outcomes, 402: 'executed' } },
+    secrets: world.work === 'operations' && random.chance(0.15) ? ['5e'.repeat(32)] : [],
     hasLookup: random.chance(0.3),
     hasReconciler: !world.hasOperator || random.chance(0.65),
     plans,

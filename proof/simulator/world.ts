@@ -23,8 +23,13 @@ export const WINDOW = 3000
  */
 export type Mode = 'grace' | 'operation-id' | 'transaction'
 
-/** What is guarded. The last three are checkouts of several steps: behind a route, a `once` call or `once.define`. */
-export type Work = 'payment' | 'repeatable payment' | 'route' | 'once' | 'defined'
+/**
+ * What is guarded. `route`, `once` and `defined` are checkouts of several steps: behind a route, a `once` call or
+ * `once.define`. Every third seed runs `operations`, which also wait, are undone and come in batches.
+ */
+export type Work = 'payment' | 'repeatable payment' | 'route' | 'once' | 'defined' | 'operations'
+
+const WORKS = ['payment', 'payment', 'payment', 'repeatable payment', 'route', 'route', 'once', 'defined'] as const
 
 /**
  * What differs between the old release and the new, which run side by side. With `credential`, callers differ
@@ -55,23 +60,17 @@ export class World {
   ) {
     const random = new Random(seed)
     this.random = random
-    this.work = random.pick([
-      'payment',
-      'payment',
-      'payment',
-      'repeatable payment',
-      'route',
-      'route',
-      'once',
-      'defined',
-    ])
+    this.work = seed % 3 === 0 ? 'operations' : random.pick(WORKS)
     this.hasSteps = this.work !== 'payment' && this.work !== 'repeatable payment'
     const isTransaction = this.work === 'payment' && random.chance(0.3)
-    this.mode = isTransaction ? 'transaction' : random.pick(['grace', 'grace', 'operation-id'])
+    // An undo relies on the verdict that the step after it was not executed.
+    const modes: Mode[] = this.work === 'operations' ? ['grace'] : ['grace', 'grace', 'operation-id']
+    this.mode = isTransaction ? 'transaction' : random.pick(modes)
 
     const isHttp = this.work !== 'once' && this.work !== 'defined'
     const settings: Change = isHttp ? random.pick(['namespace', 'account header', 'credential']) : 'namespace'
-    const change = random.pick<Change>(['nothing', this.hasSteps ? 'steps' : 'nothing', settings])
+    const code = this.hasSteps ? 'steps' : 'nothing'
+    const change = random.pick<Change>(['nothing', code, this.work === 'operations' ? 'nothing' : settings])
     // A key that verdicts free under two names has two operation ids, so only the grace period stops a straggler.
     const needsGrace = change === 'namespace' || change === 'account header'
     // A source of its own, so that the other choices of a seed do not depend on these.

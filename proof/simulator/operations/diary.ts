@@ -1,0 +1,64 @@
+import type { Setup } from '../setup.js'
+import type { World } from '../world.js'
+import type { Entry, Observed } from './auditor.js'
+import type { Plan, Target } from './plan.js'
+
+/** What all the actors of one run share. */
+export interface Stage extends Setup {
+  readonly plan: Plan
+  readonly diary: Diary
+}
+
+/** What the actors write down for the auditor. */
+export class Diary {
+  readonly observed: { readonly [List in keyof Observed]: Observed[List][number][] } = {
+    passes: [],
+    calls: [],
+    starts: [],
+    effects: [],
+    wakes: [],
+    startsOver: [],
+    signals: [],
+    cancels: [],
+    told: [],
+    endings: [],
+    findings: [],
+    expiredItems: [],
+  }
+  /** The keys that have expired, so that what comes under them now is another order. */
+  private readonly renewed = new Set<string>()
+  /** The items that had ended when months passed, each with the batches that had started it or saved its end. */
+  private readonly pastItems = new Map<string, readonly string[]>()
+
+  constructor(private readonly world: World) {}
+
+  get now(): number {
+    return this.world.skipped + this.world.clock.now
+  }
+
+  entry({ tenant, key }: Target): Entry {
+    const name = `${tenant}/${key}`
+    return { order: this.renewed.has(name) ? `${name} anew` : name, at: this.now }
+  }
+
+  renew({ tenant, key }: Target): void {
+    this.renewed.add(`${tenant}/${key}`)
+  }
+
+  renewItem(item: Target, rememberedBy: readonly string[]): void {
+    this.pastItems.set(item.key, rememberedBy)
+    this.renew(item)
+  }
+
+  /** Such an item expires whenever its last batch lets it go, so nobody could say which order a call has reached. */
+  isPastItem({ key }: Target): boolean {
+    return this.pastItems.has(key)
+  }
+
+  /** The order that a batch speaks of. */
+  orderOfItem(batch: string, item: Target): string {
+    const { order } = this.entry(item)
+    const hasRunAnew = this.observed.passes.some((pass) => pass.order === order)
+    return hasRunAnew && !this.pastItems.get(item.key)?.includes(batch) ? order : `${item.tenant}/${item.key}`
+  }
+}
