@@ -36,7 +36,11 @@ export type Reconcile = (key: KeyInfo) => Promise<ResponseVerdict | undefined>
 
 type ResponseVerdict = { readonly reason?: string | undefined } & (
   | { readonly outcome: 'executed'; readonly response: ResponseInput }
-  | { readonly outcome: 'not-executed' | 'unknown'; readonly newId?: boolean | undefined }
+  | {
+      readonly outcome: 'not-executed' | 'unknown'
+      readonly newId?: boolean | undefined
+      readonly voided?: boolean | undefined
+    }
 )
 
 export interface GuardOptions<Client = unknown> extends EngineOptions<Client>, Policy {

@@ -29,6 +29,8 @@ export interface Verdict {
   readonly force: boolean
   /** For `not-executed`: the provider remembers a failure under the old id, so the next run gets a new one. */
   readonly newId?: boolean | undefined
+  /** For `not-executed`: the provider refuses the id for ever, so a request that is still on its way can have no effect. */
+  readonly voided?: boolean | undefined
 }
 
 export type Objection =
@@ -62,7 +64,7 @@ export function objectionTo(record: KeyRecord, verdict: Verdict): Objection | un
   if (verdict.newId && verdict.askedAt < doubt.graceEndsAt) return 'too-early'
   if (verdict.force || doubt.cause === 'keeps-failing') return undefined
   if (record.effectReported) return 'contradicted'
-  return verdict.askedAt < doubt.graceEndsAt ? 'too-early' : undefined
+  return verdict.askedAt < doubt.graceEndsAt && !verdict.voided ? 'too-early' : undefined
 }
 
 export function settle(record: KeyRecord, verdict: Verdict, now: number): KeyRecord | undefined {

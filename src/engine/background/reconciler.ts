@@ -21,6 +21,7 @@ export interface ReconcilerAnswer {
   readonly payload: Uint8Array | undefined
   readonly reason: string
   readonly newId?: boolean | undefined
+  readonly voided?: boolean | undefined
 }
 
 /** Undefined is "can't tell": the key stays held, and is asked about again later. */

@@ -43,6 +43,7 @@ export function findingOf<
     readonly outcome: Outcome
     readonly reason?: string | undefined
     readonly newId?: boolean | undefined
+    readonly voided?: boolean | undefined
   },
 >(
   verdict: Verdict | undefined,
@@ -54,7 +55,8 @@ export function findingOf<
     throw new TypeError("reconcile must give { outcome: 'executed', … }, { outcome: 'not-executed' } or undefined")
   }
   const payload = outcome === 'executed' ? payloadOf(verdict as Extract<Verdict, { outcome: 'executed' }>) : undefined
-  return { outcome, payload, reason: String(verdict.reason ?? '').slice(0, 1000), newId: verdict.newId === true }
+  const reason = String(verdict.reason ?? '').slice(0, 1000)
+  return { outcome, payload, reason, newId: verdict.newId === true, voided: verdict.voided === true }
 }
 
 /** A value under another name, such as a guard's `response`, would be stored as undefined for good. */

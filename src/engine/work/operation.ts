@@ -106,5 +106,7 @@ export type ValueVerdict<Value = unknown> = { readonly reason?: string | undefin
       readonly outcome: 'not-executed' | 'unknown'
       /** The provider remembers a failure under the old id, so the next run gets a new one. */
       readonly newId?: boolean | undefined
+      /** The provider now refuses this id for ever, so there is no grace period to wait for. */
+      readonly voided?: boolean | undefined
     }
 )

@@ -98,3 +98,26 @@ test("a reconciler's new id is refused until the grace period ends, and then bot
   expect([new Set(ids).size, new Set(asked)]).toEqual([2, new Set([ids[0]])])
   expect((await info()).steps).toMatchObject([{ id: ids[1], formerIds: [ids[0]] }])
 })
+
+test('a step whose id the provider has voided is settled with no grace period, but gets no new id so soon', async () => {
+  const { once, info } = shop()
+  const job = once.define(
+    'job',
+    async (newId, { step, cancel }) => {
+      let isVoided = false
+      await step('charge', ({ setOutcome }) => (isVoided ? setOutcome('not-executed') : failing()()), {
+        reconcile: () => {
+          isVoided = true
+          return { outcome: 'not-executed', voided: true, newId }
+        },
+      })
+      return cancel('Not paid')
+    },
+    { backoff: '1h' },
+  )
+  for (const newId of [false, false, true, true]) await job(`${newId}`, newId).catch(() => {})
+  expect([await info('false'), await info('true')]).toMatchObject([
+    { state: 'cancelled', steps: [{ state: 'no-effect' }] },
+    { state: 'unknown' },
+  ])
+})
