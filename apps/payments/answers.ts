@@ -1,4 +1,3 @@
-import { ProviderError } from './provider.js'
 import type { Payment } from './tables.js'
 import { type PaymentView, viewOf } from './views.js'
 
@@ -14,6 +13,16 @@ export const INSUFFICIENT_FUNDS: Answer = {
   body: { code: 'INSUFFICIENT_FUNDS', message: 'The available balance is less than the amount.' },
 }
 
+export const IN_FLIGHT: Answer = {
+  status: 409,
+  headers: { 'retry-after': '1' },
+  body: { code: 'IDEMPOTENCY_IN_FLIGHT', message: 'The payment is being closed. Retry with the same key.' },
+}
+
+export function replayed(answer: Answer): Answer {
+  return { ...answer, headers: { 'idempotent-replayed': 'true' } }
+}
+
 export function created(payment: Payment): Answer {
   return { status: 201, body: success(payment, 'Transaction created') }
 }
@@ -24,9 +33,8 @@ export function rejected(payment: Payment): Answer {
   return { status: 422, body: { code: 'PROVIDER_REJECTED', message, data: viewOf(payment) } }
 }
 
-export function unconfirmed(payment: Payment, cause?: unknown): Answer {
-  const answered = cause instanceof ProviderError && cause.answered
-  const [status, code] = answered ? [502, 'PROVIDER_ERROR'] : [504, 'PROVIDER_TIMEOUT']
+export function unconfirmed(payment: Payment, hasAnswered = false): Answer {
+  const [status, code] = hasAnswered ? [502, 'PROVIDER_ERROR'] : [504, 'PROVIDER_TIMEOUT']
   const message = 'The provider did not confirm, and may have paid. Retry with the same key, never a new one.'
   return { status, body: { code, message, data: viewOf(payment) } }
 }
@@ -34,9 +42,8 @@ export function unconfirmed(payment: Payment, cause?: unknown): Answer {
 /** What a retry gets: what became of the payment that an earlier attempt made. */
 export function answerToRetry(payment: Payment): Answer {
   if (payment.status === 'UNCONFIRMED') return unconfirmed(payment)
-  const headers = { 'idempotent-replayed': 'true' }
-  if (payment.status === 'FAILED') return { ...notPaid(viewOf(payment)), headers }
-  return { status: 200, headers, body: success(payment, 'Transaction already exists (idempotent)') }
+  if (payment.status === 'FAILED') return replayed(notPaid(viewOf(payment)))
+  return replayed({ status: 200, body: success(payment, 'Transaction already exists (idempotent)') })
 }
 
 export function notPaid(payment: PaymentView): Answer {

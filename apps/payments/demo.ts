@@ -8,7 +8,7 @@ import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Fastify from 'fastify'
-import { createKeys, openStore } from 'unavez'
+import { createKeys, type Keys, openStore } from 'unavez'
 import { keyFor } from 'unavez/client'
 import { PaymentsClient } from './client.js'
 import { type Credentials, credentialsFile, readCredentials } from './credentials.js'
@@ -22,9 +22,17 @@ const WEBHOOK_SECRET = randomUUID()
 const sandbox = await startSandbox({ port: 0, book: join(DATA_DIR, 'provider.db'), webhookSecret: WEBHOOK_SECRET })
 
 /** The service has a process of its own, so that it can be killed. */
-async function startApi(): Promise<{ url: string; child: ChildProcess }> {
+async function startApi(settings = {}): Promise<{ url: string; child: ChildProcess }> {
   const quick = { PROVIDER_TIMEOUT_MS: '2500', LEASE_MS: '2000', SWEEP_INTERVAL_MS: '200', LOG_LEVEL: 'silent' }
-  const env = { DATA_DIR, WEBHOOK_SECRET, PROVIDER_URL: sandbox.url, PORT: '0', CONSOLE_PORT: '0', ...quick }
+  const env = {
+    DATA_DIR,
+    WEBHOOK_SECRET,
+    PROVIDER_URL: sandbox.url,
+    PORT: '0',
+    CONSOLE_PORT: '0',
+    ...quick,
+    ...settings,
+  }
   const child = spawn(process.execPath, [...process.execArgv, join(import.meta.dirname, 'main.ts')], {
     env,
     stdio: ['ignore', 'pipe', 'inherit'],
@@ -43,7 +51,13 @@ async function killApi(): Promise<void> {
 
 let service = await startApi()
 const [ours, theirs] = readCredentials(credentialsFile({ DATA_DIR })) as [Credentials, Credentials]
-let client = new PaymentsClient(service.url, ours)
+const client = new PaymentsClient(service.url, ours)
+
+/** On the same port, where the provider sends its webhooks. */
+async function restartApi(settings = {}): Promise<void> {
+  await killApi()
+  service = await startApi({ PORT: new URL(service.url).port, ...settings })
+}
 
 type Order = { readonly reference: string } & Record<string, unknown>
 const payout = (reference: string, phoneNumber = '+57 300 123 4567', amount = 50_000): Order => ({
@@ -52,8 +66,10 @@ const payout = (reference: string, phoneNumber = '+57 300 123 4567', amount = 50
   reference,
 })
 
-async function calls(reference: string): Promise<{ paid: boolean }[]> {
-  const book: { reference: string; paid: boolean }[] = await (await fetch(`${sandbox.url}/calls`)).json()
+async function calls(reference: string): Promise<{ operationId: string; paid: boolean }[]> {
+  const book: { operationId: string; reference: string; paid: boolean }[] = await (
+    await fetch(`${sandbox.url}/calls`)
+  ).json()
   return book.filter((call) => call.reference === reference)
 }
 
@@ -95,11 +111,14 @@ async function until(holds: () => Promise<boolean>): Promise<void> {
   }
 }
 
+async function withKeys<Result>(use: (keys: Keys) => Promise<Result>): Promise<Result> {
+  const store = await openStore(`sqlite:${join(DATA_DIR, 'keys.db')}`)
+  return use(createKeys({ store })).finally(() => store.close())
+}
+
 /** An operator erases a key's stored response. The key stays taken. */
 async function erase(key: string): Promise<void> {
-  const store = await openStore(`sqlite:${join(DATA_DIR, 'keys.db')}`)
-  await createKeys({ store }).erase({ tenant: ours.id, key }, { by: 'the demo', reason: 'to show the answer' })
-  await store.close()
+  await withKeys((keys) => keys.erase({ tenant: ours.id, key }, { by: 'the demo', reason: 'to show the answer' }))
 }
 
 async function colombia(): Promise<void> {
@@ -170,8 +189,7 @@ async function killedHalfWay(): Promise<void> {
   await Promise.all([killApi(), cut])
   await print('kill -9, before the service hears of it', 'no answer', 'I')
 
-  service = await startApi()
-  client = new PaymentsClient(service.url, ours)
+  await restartApi()
   await until(async () => events.length > 0)
   await print('A new process finishes it, with no retry', `webhook: ${events[0]?.type}`, 'I')
   await print('The balance', JSON.stringify(await client.balance()), 'I')
@@ -179,11 +197,43 @@ async function killedHalfWay(): Promise<void> {
   await partner.close()
 }
 
+async function payins(): Promise<void> {
+  const path = PATHS.PAYIN_QR
+  async function showKey(situation: string, state: string, reference: string): Promise<void> {
+    const id = { tenant: ours.id, key: `order-${reference}` }
+    await withKeys((keys) => until(async () => (await keys.get(id))?.state === state))
+    const [transaction] = await client.transactions(reference)
+    await print(situation, `key: ${state}, transaction: ${transaction?.status}`, reference)
+  }
+  async function approve(reference: string): Promise<string> {
+    const [call] = await calls(reference)
+    const response = await fetch(`${sandbox.url}/orders/${call?.operationId}/approve`, { method: 'POST' })
+    return `the provider says: ${(await response.json()).state}`
+  }
+
+  console.log('\nA pay-in that waits through a restart')
+  const paid = { amount: 30_000, reference: 'J' }
+  await show('A QR code is made', 201, 'order-J', paid, { path })
+  await restartApi({ PAYIN_EXPIRY_MS: '1500' })
+  await showKey('After kill -9 and a restart, it still waits', 'waiting', 'J')
+  await approve('J')
+  await showKey('The payer pays', 'completed', 'J')
+  await show('A retry, afterwards', 200, 'order-J', paid, { path })
+
+  console.log('\nA pay-in that expires, here after 1.5 s')
+  const unpaid = { amount: 40_000, reference: 'K' }
+  await show('A QR code is made', 201, 'order-K', unpaid, { path })
+  await showKey('Nobody pays, so it is voided', 'cancelled', 'K')
+  await print('The payer comes too late', await approve('K'), 'K')
+  await show('A retry, afterwards', 409, 'order-K', unpaid, { path })
+}
+
 try {
   await colombia()
   await charges()
   await retryingClient()
   await killedHalfWay()
+  await payins()
   await reconcileStatement(sandbox.url, DATA_DIR)
 } finally {
   await killApi()

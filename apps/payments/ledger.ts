@@ -10,14 +10,16 @@ interface Move {
   readonly to: Pocket
 }
 
+const OPEN_STATUSES = ['UNCONFIRMED', 'PENDING'] as const
+
 class InsufficientFunds extends Error {}
 
 /** Payments and their double entries. Each change of status, its entries and its event are one transaction. */
 export class Ledger {
   constructor(private readonly db: Database<Tables>) {}
 
-  /** Writes the payment and its hold. `taken` means that the operation id has a payment with another id. */
-  async open(payment: Payment): Promise<'opened' | 'taken' | 'insufficient-funds'> {
+  /** Writes the payment and its hold, unless its operation id has one. Gives that payment's id, or undefined for lack of funds. */
+  async open(payment: Payment): Promise<string | undefined> {
     try {
       return await this.db.transact(async (tx) => {
         const inserted = await tx
@@ -26,52 +28,50 @@ export class Ledger {
           .onConflict((conflict) => conflict.column('operation_id').doNothing())
           .returning('id')
           .executeTakeFirst()
-        if (!inserted) {
-          const { id } = await tx
-            .selectFrom('payments')
-            .select('id')
-            .where('operation_id', '=', payment.operation_id)
-            .executeTakeFirstOrThrow()
-          return id === payment.id ? 'opened' : 'taken'
-        }
+        if (!inserted) return (await paymentIn(tx, payment.operation_id)).id
         if (isPayout(payment)) await post(tx, payment, { step: 'hold', from: 'available', to: 'held' })
-        return 'opened'
+        return payment.id
       })
     } catch (error) {
-      if (error instanceof InsufficientFunds) return 'insufficient-funds'
+      if (error instanceof InsufficientFunds) return undefined
       throw error
     }
   }
 
-  /** A payment has one id at the provider, for good. This gives that id, which is `wanted` if it had none yet. */
-  async fixProviderId(operationId: string, wanted: string): Promise<string> {
-    const { provider_id } = await this.db.transact((tx) =>
+  /** A payment has one id at the provider, for good. True if this call gave it that. */
+  async fixProviderId(operationId: string, id: string): Promise<boolean> {
+    const { numUpdatedRows } = await this.db.transact((tx) =>
       tx
         .updateTable('payments')
-        .set((row) => ({ provider_id: row.fn.coalesce('provider_id', row.val(wanted)) }))
+        .set({ provider_id: id })
         .where('operation_id', '=', operationId)
-        .returning('provider_id')
-        .$narrowType<{ provider_id: string }>()
+        .where('provider_id', 'is', null)
         .executeTakeFirstOrThrow(),
     )
-    return provider_id
+    return numUpdatedRows > 0n
   }
 
-  /** A final status never changes, so this can be repeated. */
-  async advance(operationId: string, status: Exclude<Status, 'UNCONFIRMED'>): Promise<void> {
-    await this.db.transact(async (tx) => {
+  /** Changes a status that is one of `from`, and gives the status that the payment then has. So this can be repeated. */
+  advance(
+    operationId: string,
+    status: Exclude<Status, 'UNCONFIRMED'>,
+    from: readonly Status[] = OPEN_STATUSES,
+  ): Promise<Status> {
+    return this.db.transact(async (tx) => {
       const changed = await tx
         .updateTable('payments')
         .set({ status })
         .where('operation_id', '=', operationId)
-        .where('status', 'in', ['UNCONFIRMED', 'PENDING'])
+        .where('status', 'in', from)
         .returningAll()
         .executeTakeFirst()
-      if (!changed || changed.status === 'PENDING') return
-      await saveEvent(tx, changed)
+      if (!changed) return (await paymentIn(tx, operationId)).status
+      if (status === 'PENDING') return status
+      await saveEvent(tx, changed, from.includes('FAILED'))
       // This locks the partner's balance, so it comes last.
       const move = closingMove(changed)
       if (move) await post(tx, changed, move)
+      return status
     })
   }
 
@@ -114,29 +114,38 @@ export class Ledger {
       .executeTakeFirst()
   }
 
-  async *unconfirmed(): AsyncGenerator<Payment> {
-    for (let afterId: string | undefined = ''; afterId !== undefined; ) {
+  async *withStatus(status: (typeof OPEN_STATUSES)[number], createdBefore: number): AsyncGenerator<Payment> {
+    for (let last: Pick<Payment, 'created_at' | 'id'> | undefined = { created_at: 0, id: '' }; last; ) {
       const page: Payment[] = await this.db.query
         .selectFrom('payments')
         .selectAll()
-        .where('status', '=', sql.lit('UNCONFIRMED' as const))
-        .where('id', '>', afterId)
+        .where('status', '=', sql.lit(status))
+        .where('created_at', '<', createdBefore)
+        .where(sql<boolean>`(created_at, id) > (${last.created_at}, ${last.id})`)
+        .orderBy('created_at')
         .orderBy('id')
         .limit(100)
         .execute()
       yield* page
-      afterId = page.at(-1)?.id
+      last = page.at(-1)
     }
   }
 }
 
-/** Only a partner who has a webhook gets events. */
-async function saveEvent(tx: Transaction<Tables>, { id, operation_id, partner_id }: Payment): Promise<void> {
+function paymentIn(tx: Transaction<Tables>, operationId: string): Promise<Payment> {
+  return tx.selectFrom('payments').selectAll().where('operation_id', '=', operationId).executeTakeFirstOrThrow()
+}
+
+/** Only a partner who has a webhook gets events. One that corrects a failure takes its place, under an id of its own. */
+async function saveEvent(tx: Transaction<Tables>, payment: Payment, isCorrection: boolean): Promise<void> {
+  const { operation_id, partner_id } = payment
   const webhook = await tx.selectFrom('webhooks').select('url').where('partner_id', '=', partner_id).executeTakeFirst()
   if (!webhook) return
+  const id = `evt_${payment.id}`
+  if (isCorrection) await tx.deleteFrom('events').where('id', '=', id).execute()
   await tx
     .insertInto('events')
-    .values({ id: `evt_${id}`, partner_id, operation_id, created_at: Date.now(), due_at: 0 })
+    .values({ id: isCorrection ? `${id}_late` : id, partner_id, operation_id, created_at: Date.now(), due_at: 0 })
     .execute()
 }
 

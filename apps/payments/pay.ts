@@ -1,100 +1,127 @@
-import type { DefinedOperation, Once } from 'unavez'
+import type { DefinedOperation, DefineOptions, Guard } from 'unavez'
 import type { Ledger } from './ledger.js'
-import type { Provider, ProviderAnswer, ProviderOrder } from './provider.js'
-import { isPayin, isPayout, type Payment } from './tables.js'
+import type { Orders } from './orders.js'
+import type { Reply } from './provider.js'
+import { type Draft, isPayin, type Payment } from './tables.js'
 
-/** What is known of a payment before the ledger has it. */
-export type Draft = Omit<Payment, 'id' | 'status' | 'created_at' | 'provider_id'>
-
-export type Pay = DefinedOperation<Draft, ProviderAnswer | 'insufficient-funds'>
-
-interface PayOptions {
+export interface Parts {
   readonly ledger: Ledger
-  readonly provider: Provider
-  /** How long a payment that the provider did not confirm waits before it is voided, if no retry comes. */
-  readonly settleDelayMs: number
+  readonly orders: Orders
+  readonly persistence: DefineOptions
 }
 
+/** Its key is completed only if the payment was made. */
+export type Pay = DefinedOperation<Draft, Reply | undefined>
+
+/** The signal that a pay-in waits for. */
+export const PAYER = 'payer'
+
+/** Why a key is cancelled. */
+export const DECLINED = 'Not paid: the provider declined it.'
+const VOIDED = 'Not paid: it was voided at the provider.'
+const EXPIRED = 'Not paid: the pay-in expired, and was voided at the provider.'
+
 /** The ledger is unique on the operation id, so its steps can always be repeated. */
-const REPEATABLE = { repeatable: '3650d' } as const
+export const REPEATABLE = { repeatable: '3650d' } as const
+const REVERSIBLE = { ...REPEATABLE, undo: 'unneeded' } as const
+/** An undo that fails has moved no money, and is simply tried again. */
+const UNDO = { ...REPEATABLE, classifyError: () => true } as const
 
-/**
- * One payment: hold the money, call the provider, then capture or return it. If its process dies, any other process
- * finishes it.
- */
-export function definePay(once: Once, { ledger, provider, settleDelayMs }: PayOptions): Pay {
-  // Held money must never wait for a person, however long the provider is down.
-  const persistence = { maxAttempts: Infinity, backoff: settleDelayMs, maxBackoff: Math.max(settleDelayMs, 60_000) }
-
-  return once.define(
+/** One payment: hold the money, call the provider, wait for a payer, then capture or return it. Any process finishes it. */
+export function definePay(guard: Guard, { ledger, orders, persistence }: Parts, payinExpiryMs: number): Pay {
+  const pay: Pay = guard.define(
     'pay',
-    async (draft: Draft, { step, startOver }) => {
+    async (draft: Draft, { tenant, key, step, waitFor, cancel, startOver }) => {
       const operationId = draft.operation_id
-      // An order that has no id at the provider yet gets one that no step has, and so can never be sent.
-      const closeOrder = () => ledger.fixProviderId(operationId, operationId)
-      const voidIt = async () => provider.void(await closeOrder())
-      // The operator's tools say to ask the provider about the step's id, so the order goes under that id or not at all.
-      const sendAs = async (id: string) =>
-        (await ledger.fixProviderId(operationId, id)) === id ? provider.send(orderOf(draft, id)) : undefined
-
-      const hold = await step('hold', ({ id }) => ledger.open(paymentOf(draft, id)), REPEATABLE)
-      if (hold === 'insufficient-funds') {
-        // Nothing was written, so the same payment may be tried afresh once there is money.
-        startOver()
-        return hold
+      let lastWord: Reply | undefined
+      const voidIt = async (): Promise<Reply> => (lastWord ??= await orders.void(operationId))
+      async function giveUp(): Promise<void> {
+        const status = await ledger.advance(operationId, statusAfter(await voidIt()))
+        // An operator may cancel a pay-in just as it is paid. This signal is late, so it lists the key as contradicted.
+        if (status === 'COMPLETED') await pay.signal(key, 'paid after all', true, { tenant })
       }
 
-      let answer: ProviderAnswer | undefined
-      // Only the operation that opened a payment may send it, since the provider does not deduplicate.
-      if (hold === 'opened') {
-        answer = await step('provider', ({ id }) => sendAs(id), {
-          reconcile: async () => ({ outcome: 'executed', value: await voidIt() }),
-        })
-      }
-      // A person's verdict on that step may have a value that means nothing here.
-      if (!isAnswer(answer)) {
-        await step('void', closeOrder, REPEATABLE)
-        // A void moves no money, and gives one answer for ever. In a step, its failure would be a doubt for a person.
-        answer = await voidIt()
+      const paymentId = await step(
+        'hold',
+        async ({ id, setOutcome }) => {
+          const opened = await ledger.open(paymentOf(draft, id))
+          if (!opened) setOutcome('not-executed')
+          return opened ?? false
+        },
+        { ...REPEATABLE, reference: String, undo: { ...UNDO, work: giveUp } },
+      )
+      // Nothing was written, so the same payment may be tried afresh once there is money.
+      if (paymentId === false) return void startOver()
+
+      const sent = await step(
+        'provider',
+        async ({ id, setOutcome }) => {
+          const reply = await orders.send(draft, id)
+          if (reply?.state !== 'accepted') setOutcome('not-executed')
+          return reply
+        },
+        {
+          reference: (reply) => reply?.id ?? operationId,
+          async reconcile() {
+            const reply = await voidIt()
+            return reply.state === 'paid'
+              ? { outcome: 'executed', value: reply, reason: 'The provider has paid it.' }
+              : { outcome: 'not-executed', voided: true, reason: 'The provider has voided it.' }
+          },
+          // Money that has left cannot be called back.
+          undo: isPayin(draft) ? { ...UNDO, work: voidIt } : undefined,
+        },
+      )
+      // The order may have been sent before, or a person's verdict may have a value that means nothing here.
+      let reply = sent && isState(sent.state) ? sent : await voidIt()
+
+      if (reply.state === 'accepted' && isPayin(draft)) {
+        const status = await step('pending', () => ledger.advance(operationId, 'PENDING'), REVERSIBLE)
+        // The provider's webhook may have come before its answer.
+        const isPaid = status === 'PENDING' ? await waitFor(PAYER, { timeout: payinExpiryMs }) : status === 'COMPLETED'
+        if (!isPaid) reply = await voidIt()
+        if (reply.state === 'voided') return cancel(EXPIRED)
       }
 
-      const status = statusAfter(answer, draft)
-      await step(status === 'FAILED' ? 'return' : 'capture', () => ledger.advance(operationId, status), REPEATABLE)
-      return answer
+      if (statusAfter(reply) === 'COMPLETED') {
+        await step('capture', () => ledger.advance(operationId, 'COMPLETED'), REPEATABLE)
+        return reply
+      }
+      lastWord = reply
+      if (reply.state === 'voided') return cancel(VOIDED)
+      // A charge keeps its decline, and a transaction's rejection frees its key.
+      if (draft.type === 'CHARGE') return cancel(DECLINED)
+      await step('return', () => ledger.advance(operationId, 'FAILED'), REVERSIBLE)
+      return void startOver()
+    },
+    { ...persistence, version: 2 },
+  )
+  return pay
+}
+
+/** Ends a payment that has no operation of its own to end it. It never sends, so it does no harm beside one. */
+export function defineVoid(guard: Guard, { ledger, orders, persistence }: Parts): DefinedOperation<string, Reply> {
+  return guard.define(
+    'void',
+    async (operationId: string, { step, cancel }) => {
+      const reply = await orders.void(operationId)
+      await step('book', () => ledger.advance(operationId, statusAfter(reply)), REVERSIBLE)
+      return reply.state === 'paid' ? reply : cancel(VOIDED)
     },
     persistence,
   )
 }
 
-export function draftOf(payment: Payment): Draft {
-  const { id: _id, status: _status, created_at: _createdAt, provider_id: _providerId, ...draft } = payment
-  return draft
-}
-
-/** The id comes from the step's own, so a repeat of the step knows its payment from another operation's. */
-function paymentOf(draft: Draft, stepId: string): Payment {
+/** The id comes from the step's own, so a repeat of the step makes the same payment. */
+export function paymentOf(draft: Draft, stepId: string): Payment {
   const id = `${draft.type === 'CHARGE' ? 'ch' : 'txn'}_${stepId.replaceAll('-', '').slice(0, 24)}`
   return { ...draft, id, status: 'UNCONFIRMED', created_at: Date.now(), provider_id: null }
 }
 
-function orderOf(draft: Draft, stepId: string): Omit<ProviderOrder, 'webhookUrl'> {
-  return {
-    operationId: stepId,
-    requestId: draft.operation_id,
-    kind: isPayout(draft) ? 'payout' : isPayin(draft) ? 'payin' : 'charge',
-    amount: draft.amount,
-    currency: draft.currency,
-    reference: draft.reference ?? draft.external_id,
-    party: draft.phone_number ?? draft.breb_key,
-  }
+export function statusAfter({ state }: Pick<Reply, 'state'>): 'COMPLETED' | 'FAILED' {
+  return state === 'rejected' || state === 'voided' ? 'FAILED' : 'COMPLETED'
 }
 
-function isAnswer(value: unknown): value is ProviderAnswer {
+export function isState(value: unknown): value is Reply['state'] {
   return value === 'accepted' || value === 'paid' || value === 'rejected' || value === 'voided'
-}
-
-function statusAfter(answer: ProviderAnswer, draft: Draft): 'PENDING' | 'COMPLETED' | 'FAILED' {
-  if (answer === 'rejected' || answer === 'voided') return 'FAILED'
-  // A pay-in that was accepted still waits for its payer.
-  return answer === 'accepted' && isPayin(draft) ? 'PENDING' : 'COMPLETED'
 }

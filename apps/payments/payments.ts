@@ -1,109 +1,109 @@
 import { hash } from 'node:crypto'
-import type { KeyInfo, Keys, Logger, Operation, Verdict } from 'unavez'
-import { type Answer, answerToRetry, created, INSUFFICIENT_FUNDS, rejected, unconfirmed } from './answers.js'
+import type { DefinedOperation, KeyInfo, Keys, Logger, Operation } from 'unavez'
+import {
+  type Answer,
+  answerToRetry,
+  created,
+  IN_FLIGHT,
+  INSUFFICIENT_FUNDS,
+  rejected,
+  replayed,
+  unconfirmed,
+} from './answers.js'
+import { ApiError } from './api-error.js'
 import type { Order } from './bodies.js'
 import type { Ledger } from './ledger.js'
-import { type Draft, draftOf, type Pay } from './pay.js'
-import { isPayin, type Payment, type PaymentType, workTenantOf } from './tables.js'
+import { DECLINED, PAYER, type Pay } from './pay.js'
+import type { Reply } from './provider.js'
+import { type Draft, isPayin, type Payment, type PaymentType, workTenantOf } from './tables.js'
 
-/** Joins a request's key to the operation that pays for it, which has the request's operation id as its own key. */
+interface Operations {
+  readonly pay: Pay
+  readonly voidIt: DefinedOperation<string, Reply>
+}
+
+/** What a request, the provider's webhook and the ledger's upkeep ask of a payment's operation. */
 export class Payments {
   constructor(
     private readonly ledger: Ledger,
-    private readonly pay: Pay,
+    private readonly operations: Operations,
     private readonly keys: Keys,
     private readonly log: Logger,
   ) {}
 
-  /** This can be repeated. The order is read only for a new payment, so that no later rule can refuse one that exists. */
+  /** The order is read only for a new payment, so that no later rule can refuse one that exists. */
   async create(type: PaymentType, readOrder: () => Order, operation: Operation): Promise<Answer> {
     const earlier = await this.ledger.byOperation(operation.id)
-    if (earlier && earlier.status !== 'UNCONFIRMED') return finalAnswer(earlier, operation)
-
-    const draft = earlier ? draftOf(earlier) : draftFor(type, readOrder(), operation)
-    const [result] = await Promise.allSettled([this.pay(operation.id, draft, callOptions(draft))])
-    const value = result.status === 'fulfilled' ? result.value : undefined
-    const error = result.status === 'rejected' ? result.reason : undefined
-    if (value === 'insufficient-funds') return INSUFFICIENT_FUNDS
+    const draft = earlier ?? draftFor(type, readOrder(), operation)
+    const { state, value, reason, started } = await operation.handOver(this.operations.pay, draft)
+    const isFirst = started && !earlier
 
     const payment = await this.ledger.byOperation(operation.id)
-    if (!payment) throw new Error('The payment was not opened, and may yet be', { cause: error })
-    if (payment.status === 'UNCONFIRMED') {
-      this.log.warn(
-        { operationId: operation.id, providerId: payment.provider_id, cause: error?.message },
-        'payment not confirmed',
-      )
-      return earlier ? answerToRetry(payment) : unconfirmed(payment, error)
+    if (!payment && state === 'released') return INSUFFICIENT_FUNDS
+    if (!payment && state === 'cancelled') throw new ApiError(409, 'IDEMPOTENCY_CONFLICT', 'This key was cancelled.')
+    if (!payment) throw new Error('The payment was not opened, and may yet be')
+    if (payment.status === 'UNCONFIRMED') return this.notConfirmed(payment, isFirst)
+    if (payment.status === 'FAILED') {
+      if (state === 'released' || reason === DECLINED) return isFirst ? rejected(payment) : replayed(rejected(payment))
+      // Until the key has ended, a rejection may yet free it, so no failure is final.
+      return state === 'cancelled' ? answerToRetry(payment) : IN_FLIGHT
     }
-    if (!earlier && payment.status !== 'FAILED') return created(payment)
-    if (!earlier && value === 'rejected') return rejected(payment)
-    return finalAnswer(payment, operation)
+    if (isFirst) return created(payment)
+    // A duplicate that waited may get here before the first request's answer is stored, and must get the same.
+    return value?.state === 'accepted' ? replayed(created(payment)) : answerToRetry(payment)
   }
 
-  /** Answers a retry of an unknown key that is not repeatable, because version 0.1.0 claimed it. */
-  readonly lookup = async ({ operationId }: KeyInfo): Promise<Answer | undefined> => {
-    const payment = await this.ledger.byOperation(operationId)
-    return payment && answerToRetry(payment)
+  /** Books a pay-in that the provider says was paid, whatever has become of its operation. This can be repeated. */
+  async credit(payment: Payment, providerId: string): Promise<void> {
+    const operationId = payment.operation_id
+    // An operation that has yet to come to its wait finds the payment booked, and needs no signal.
+    const status = await this.ledger.advance(operationId, 'COMPLETED', ['UNCONFIRMED'])
+    if (status === 'COMPLETED') return
+
+    // The signal comes first, so that a crash loses neither. If it is late, its key is listed as contradicted.
+    const { pay, voidIt } = this.operations
+    const own = await this.keyOf(payment)
+    if (own) await pay.signal(own.key, PAYER, true, { tenant: own.tenant, id: providerId })
+    else if (status === 'FAILED')
+      await voidIt.signal(voidKeyOf(payment), PAYER, true, { tenant: workTenantOf(payment.partner_id) })
+
+    if ((await this.ledger.advance(operationId, 'COMPLETED')) === 'COMPLETED') return
+    await this.ledger.advance(operationId, 'COMPLETED', ['FAILED'])
+    this.log.error({ operationId, providerId }, 'a pay-in that had failed was paid after all, and is credited')
   }
 
-  /** Settles the key of a request that nobody retries. The operation settles the money, and the key follows the ledger. */
-  readonly reconcile = async ({ operationId }: KeyInfo): Promise<(Verdict & { reason: string }) | undefined> => {
-    const payment = await this.ledger.byOperation(operationId)
-    // A straggler could still write it, but a retry would bring the same operation id, which the ledger takes once.
-    if (!payment)
-      return { outcome: 'not-executed', reason: 'The ledger has no payment, so the provider was not called.' }
-    if (payment.status === 'UNCONFIRMED') return undefined
-    return {
-      outcome: 'executed',
-      response: answerToRetry(payment),
-      reason: `The ledger has the payment as ${payment.status}.`,
-    }
+  /** Has an overdue payment voided, unless its own operation is still going to end it. */
+  async adopt(payment: Payment): Promise<void> {
+    const own = await this.keyOf(payment)
+    if (own?.state === 'running' || own?.resumesAt !== undefined) return
+    const { operation_id, partner_id, idempotency_key, type, amount, currency, external_id } = payment
+    await this.operations.voidIt.start(voidKeyOf(payment), operation_id, {
+      tenant: workTenantOf(partner_id),
+      labels: { type, amount, currency, externalId: external_id, idempotencyKey: idempotency_key },
+    })
   }
 
-  /** Has a payment voided that may have no operation to finish it. A second operation never sends, so it does no harm. */
-  adopt(payment: Payment): Promise<void> {
-    const draft = draftOf(payment)
-    return this.pay.start(adoptionKeyOf(payment), draft, callOptions(draft))
+  private async notConfirmed(payment: Payment, isFirst: boolean): Promise<Answer> {
+    const cause = (await this.keyOf(payment).catch(() => undefined))?.error?.name
+    this.log.warn(
+      { operationId: payment.operation_id, providerId: payment.provider_id, cause },
+      'payment not confirmed',
+    )
+    return unconfirmed(payment, isFirst && cause === 'ProviderError')
   }
 
-  /**
-   * Version 0.2.0 sent an order under its request's id, and never under a step's. So its step in doubt would have a
-   * person ask about an id that the provider never got. Once that step is settled, the operation asks by the right id.
-   */
-  async settleOldStep(payment: Payment): Promise<void> {
-    if (payment.provider_id !== payment.operation_id) return
-    const reason = `Not confirmed. The provider knows this payment as ${payment.provider_id}, and is asked about that id.`
-    for (const key of [payment.operation_id, adoptionKeyOf(payment)]) {
-      const id = { tenant: workTenantOf(payment.partner_id), key }
-      const step = (await this.keys.get(id))?.stepInDoubt
-      if (step !== 'provider' && step !== 'void') continue
-      await this.keys.resolve(
-        id,
-        { outcome: 'executed', value: 'unconfirmed' },
-        { step, by: 'the payments API', reason },
-      )
-    }
-  }
-}
-
-function adoptionKeyOf({ operation_id }: Payment): string {
-  return `${operation_id}:adopted`
-}
-
-/** The profile would take a 409 for a doubt, and this one is final. */
-function finalAnswer(payment: Payment, operation: Operation): Answer {
-  operation.setOutcome('executed')
-  return answerToRetry(payment)
-}
-
-function callOptions({ partner_id, idempotency_key, type, amount, currency, external_id }: Draft) {
-  return {
-    tenant: workTenantOf(partner_id),
-    labels: { type, amount, currency, externalId: external_id, idempotencyKey: idempotency_key },
+  /** The key under which `pay` ran for this payment. Undefined if it was lost, or is an earlier version's. */
+  private async keyOf({ partner_id, idempotency_key, operation_id }: Payment): Promise<KeyInfo | undefined> {
+    const key = idempotency_key === null ? undefined : await this.keys.get({ tenant: partner_id, key: idempotency_key })
+    const run = key && [key, ...key.earlierRuns].find(({ operationId }) => operationId === operation_id)
+    return run?.steps.length ? key : undefined
   }
 }
 
-/** Nothing in it is random, because each attempt must bring the operation the same input. */
+function voidKeyOf({ operation_id }: Payment): string {
+  return `${operation_id}:void`
+}
+
 function draftFor(type: PaymentType, order: Order, { id, tenant, key }: Operation): Draft {
   const needsOwnKey = isPayin({ type }) && type !== 'PAYIN_PUSH'
   return {

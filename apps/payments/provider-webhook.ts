@@ -1,10 +1,11 @@
 import type { FastifyInstance } from 'fastify'
-import { type KeyInfo, type Once, OnceError } from 'unavez'
+import { OnceError } from 'unavez'
 import { z } from 'zod'
 import { ApiError } from './api-error.js'
 import { rawBodyOf } from './auth.js'
 import { label, parseBody } from './bodies.js'
 import type { Ledger } from './ledger.js'
+import type { Payments } from './payments.js'
 import { isSignedWebhook } from './signatures.js'
 import { isPayin } from './tables.js'
 
@@ -12,7 +13,7 @@ export const PROVIDER_WEBHOOK_PATH = '/webhooks/provider'
 
 const paidEvent = z.object({ id: label, type: z.literal('payin.paid'), operationId: z.uuid(), amount: z.int() })
 
-export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Ledger, secret: string): void {
+export function addProviderWebhook(app: FastifyInstance, payments: Payments, ledger: Ledger, secret: string): void {
   app.post(PROVIDER_WEBHOOK_PATH, { schema: { hide: true } }, async (request) => {
     const body = rawBodyOf(request)
     if (!isSignedWebhook(secret, body, request.headers['x-provider-signature']?.toString() ?? '')) {
@@ -20,27 +21,19 @@ export function addProviderWebhook(app: FastifyInstance, once: Once, ledger: Led
     }
     const event = parseBody(paidEvent, body)
     const payment = await ledger.byProviderId(event.operationId)
-    if (!payment || !isPayin(payment) || payment.amount !== event.amount || payment.status === 'FAILED') {
+    if (!payment || !isPayin(payment) || payment.amount !== event.amount) {
       request.log.error(
         { providerId: event.operationId },
         'the provider reports a pay-in that the ledger does not expect',
       )
-      throw new ApiError(422, 'UNEXPECTED_PAYIN', 'No open pay-in has this operation id and amount.')
+      throw new ApiError(422, 'UNEXPECTED_PAYIN', 'No pay-in has this operation id and amount.')
     }
     try {
-      const credit = () => ledger.advance(payment.operation_id, 'COMPLETED')
-      await once(event.id, event, credit, { tenant: 'provider', labels: { payin: payment.operation_id } })
+      await payments.credit(payment, event.operationId)
       return { id: payment.id, status: 'COMPLETED' }
     } catch (error) {
       // Any refusal makes the provider deliver it again.
       throw error instanceof OnceError ? new ApiError(409, error.code, error.message) : error
     }
   })
-}
-
-/** The ledger credits an operation once, so a delivery that was cut short is simply finished. */
-export async function finishCredit(ledger: Ledger, { labels }: KeyInfo): Promise<{ outcome: 'executed' } | undefined> {
-  if (!labels.payin) return undefined
-  await ledger.advance(labels.payin, 'COMPLETED')
-  return { outcome: 'executed' }
 }

@@ -15,14 +15,18 @@ export interface ProviderOrder {
   readonly webhookUrl: string
 }
 
-/** `voided` is a rejection of an id that we voided. */
-export type ProviderAnswer = 'accepted' | 'rejected' | 'paid' | 'voided'
+export interface Reply {
+  /** `paid` is the answer to a void that came too late, and `voided` is also the rejection of an id that we voided. */
+  readonly state: 'accepted' | 'rejected' | 'paid' | 'voided'
+  /** The provider's own id for the order, as on its statement, or ours if it gave none. */
+  readonly id: string
+}
 
-/** The provider gave no answer, or one that does not say whether it paid. */
+/** The provider gave no answer, or one that does not say whether it paid. A key keeps the name of such an error. */
 export class ProviderError extends Error {
   constructor(
     message: string,
-    readonly answered: boolean,
+    override readonly name: 'ProviderError' | 'TimeoutError' | 'ConnectionError' = 'ProviderError',
   ) {
     super(message)
   }
@@ -30,45 +34,49 @@ export class ProviderError extends Error {
 
 export interface Provider {
   /** Sends the order once. If this throws, the order may have been paid. */
-  send(order: Omit<ProviderOrder, 'webhookUrl'>): Promise<ProviderAnswer>
+  send(order: Omit<ProviderOrder, 'webhookUrl'>): Promise<Reply>
   /** Atomically, the provider either has paid this id or refuses it for ever. Throws if it cannot say. */
-  void(operationId: string): Promise<'paid' | 'voided'>
+  void(operationId: string): Promise<Reply>
 }
 
 /** `webhookUrl` is known only once the server listens, and a payment may be resumed before that. */
 export function httpProvider(baseUrl: string, timeoutMs: number, webhookUrl: Promise<string>): Provider {
   // `fetch` would follow a redirect, and send a POST again after a 421.
-  async function post(path: string, body: object): Promise<{ status: number; state: unknown }> {
-    let answered = false
+  async function post(path: string, body: object): Promise<{ status: number; state?: unknown; id?: string }> {
+    const signal = AbortSignal.timeout(timeoutMs)
     try {
       const response = await request(baseUrl.replace(/\/$/, '') + path, {
         method: 'POST',
         headers: { 'content-type': 'application/json' },
         body: JSON.stringify(body),
-        signal: AbortSignal.timeout(timeoutMs),
+        signal,
       })
       const json = await response.body.text()
-      answered = true
-      return { status: response.statusCode, state: response.statusCode < 300 ? JSON.parse(json).state : undefined }
+      return { ...(response.statusCode < 300 && JSON.parse(json)), status: response.statusCode }
     } catch (error) {
-      const cause = answered ? 'its answer is not JSON' : (error as Error).message
-      throw new ProviderError(`The provider failed: ${cause}`, answered)
+      if (error instanceof SyntaxError) throw new ProviderError("The provider's answer is not JSON")
+      const name = signal.aborted ? 'TimeoutError' : 'ConnectionError'
+      throw new ProviderError(`The provider gave no answer: ${(error as Error).message}`, name)
     }
   }
 
   return {
     async send(order) {
-      const { status, state } = await post('/orders', { ...order, webhookUrl: await webhookUrl })
+      const {
+        status,
+        state,
+        id = order.operationId,
+      } = await post('/orders', { ...order, webhookUrl: await webhookUrl })
       // A success in words that we do not know is not known to be one.
-      if (state === 'paid' || (state === 'pending' && order.kind === 'payin')) return 'accepted'
-      if (status === 410) return 'voided'
-      if (status >= 400 && status < 500 && ![408, 409, 499].includes(status)) return 'rejected'
-      throw new ProviderError(`The provider answered an order with ${status}`, true)
+      if (state === 'paid' || (state === 'pending' && order.kind === 'payin')) return { state: 'accepted', id }
+      if (status === 410) return { state: 'voided', id }
+      if (status >= 400 && status < 500 && ![408, 409, 499].includes(status)) return { state: 'rejected', id }
+      throw new ProviderError(`The provider answered an order with ${status}`)
     },
     async void(operationId) {
-      const { status, state } = await post(`/orders/${operationId}/void`, {})
-      if (state === 'paid' || state === 'voided') return state
-      throw new ProviderError(`The provider answered a void with ${status}`, true)
+      const { status, state, id = operationId } = await post(`/orders/${operationId}/void`, {})
+      if (state === 'paid' || state === 'voided') return { state, id }
+      throw new ProviderError(`The provider answered a void with ${status}`)
     },
   }
 }

@@ -1,7 +1,7 @@
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify'
+import type { FastifyInstance } from 'fastify'
 import type { Guard, Operation } from 'unavez'
 import { idempotent } from 'unavez/fastify'
-import { type Answer, notPaid } from './answers.js'
+import type { Answer } from './answers.js'
 import { ApiError } from './api-error.js'
 import { type Auth, rawBodyOf } from './auth.js'
 import { orderSchemas, parseBody } from './bodies.js'
@@ -9,6 +9,7 @@ import { type Description, describePayment } from './openapi.js'
 import { PATHS } from './paths.js'
 import type { Payments } from './payments.js'
 import type { PaymentType } from './tables.js'
+import { correctOldReplay } from './upgrade.js'
 
 interface Guarded {
   readonly guard: Guard
@@ -41,8 +42,7 @@ export function addPosts(app: FastifyInstance, { auth, transactions, charges, br
       guard,
       {
         tenant: (request) => request.partnerId,
-        // The handler's one effect is an operation with this request's id as its key, so a retry may run it again.
-        repeatable: '3650d',
+        resumable: true,
         labels: (_request, { amount, currency = 'COP', reference, externalId }) => ({
           type,
           amount,
@@ -68,17 +68,6 @@ export function addPosts(app: FastifyInstance, { auth, transactions, charges, br
     )
     app.post(path, { ...route, onSend: [route.onSend ?? [], correctOldReplay].flat() })
   }
-}
-
-/** Version 0.1.0 stored a 200 for a payment that failed, and its replay must not pass for a success. */
-async function correctOldReplay(_request: FastifyRequest, reply: FastifyReply, payload: unknown): Promise<unknown> {
-  if (reply.statusCode !== 200 || !(payload instanceof Uint8Array)) return payload
-  const stored = JSON.parse(new TextDecoder().decode(payload))
-  const payment = stored.data ?? stored
-  if (payment.status !== 'FAILED') return payload
-  const { status, body } = notPaid(payment)
-  reply.code(status).removeHeader('content-length')
-  return JSON.stringify(body)
 }
 
 /** The `cord` profile would store a 400, and a corrected body must be able to use the key. */

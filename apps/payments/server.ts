@@ -4,7 +4,7 @@ import { addOpenApi } from './openapi.js'
 
 /** The HTTP server without its routes: raw bodies, one error shape, and the OpenAPI document. */
 export async function createServer(log: FastifyBaseLogger): Promise<FastifyInstance> {
-  // While it drains, the guard's own 503 tells the caller that nothing happened.
+  // While it drains it still serves, since its own 503 would not be in the API's words.
   const app = Fastify({
     loggerInstance: log,
     bodyLimit: 10 * 1024 * 1024,

@@ -9,10 +9,11 @@ import { openDatabase } from './database.js'
 import { addHealth } from './health.js'
 import { openKeyStores } from './key-stores.js'
 import { Ledger } from './ledger.js'
-import { definePay } from './pay.js'
+import { Orders } from './orders.js'
+import { definePay, defineVoid } from './pay.js'
 import { Payments } from './payments.js'
 import { httpProvider } from './provider.js'
-import { addProviderWebhook, finishCredit, PROVIDER_WEBHOOK_PATH } from './provider-webhook.js'
+import { addProviderWebhook, PROVIDER_WEBHOOK_PATH } from './provider-webhook.js'
 import { addReads } from './reads.js'
 import { repeat } from './repeat.js'
 import { addPosts } from './routes.js'
@@ -20,6 +21,7 @@ import { startSandbox } from './sandbox/server.js'
 import { closeServer, createServer } from './server.js'
 import type { Settings } from './settings.js'
 import { LEDGER, type Tables } from './tables.js'
+import { defineOldPay, finishOldCredit, OldPayments } from './upgrade.js'
 import { AddressRule, isOnLoopback } from './webhooks/address.js'
 import { Deliveries } from './webhooks/delivery.js'
 import { addWebhookRoutes } from './webhooks/routes.js'
@@ -41,7 +43,7 @@ const UPKEEP_MS = 10_000
 const OVERDUE_MS = 600_000
 
 export async function startService(settings: Settings, log: Logger): Promise<Service> {
-  const { DATA_DIR, DATABASE_URL, PROVIDER_TIMEOUT_MS } = settings
+  const { DATA_DIR, DATABASE_URL, PAYIN_EXPIRY_MS, PROVIDER_TIMEOUT_MS, SETTLE_DELAY_MS } = settings
   mkdirSync(DATA_DIR, { recursive: true, mode: 0o700 })
   const db = await openDatabase<Tables>(DATABASE_URL ?? join(DATA_DIR, 'ledger.db'), LEDGER)
   const keyStores = await openKeyStores(settings, db, log)
@@ -62,7 +64,7 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
       resolve(new URL(PROVIDER_WEBHOOK_PATH, settings.PUBLIC_URL ?? app.listeningOrigin).href),
     ),
   )
-  const provider = httpProvider(providerUrl, PROVIDER_TIMEOUT_MS, webhookUrl)
+  const orders = new Orders(ledger, httpProvider(providerUrl, PROVIDER_TIMEOUT_MS, webhookUrl))
 
   const shared = {
     logger: log,
@@ -73,22 +75,25 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     grace: settings.GRACE_MS,
     sweepInterval: settings.SWEEP_INTERVAL_MS,
   }
-  /** The guard has the partners' keys, and `once` has the operations that pay. */
+  // Held money must never wait for a person, however long the provider is down.
+  const persistence = { maxAttempts: Infinity, backoff: SETTLE_DELAY_MS, maxBackoff: Math.max(SETTLE_DELAY_MS, 60_000) }
+  const parts = { ledger, orders, persistence }
   function paymentsOn(store: Store, profile: 'colombia' | 'cord') {
-    const once = createOnce({ ...shared, store, name: `payments-${profile}-steps` })
-    const pay = definePay(once, { ledger, provider, settleDelayMs: settings.SETTLE_DELAY_MS })
-    const payments = new Payments(ledger, pay, createKeys({ store, secrets: shared.secrets, logger: log }), log)
+    const keys = createKeys({ store, secrets: shared.secrets, logger: log })
+    const old = new OldPayments(ledger, keys)
+    const name = `payments-${profile}`
     const guard = createGuard({
       ...shared,
       store,
       profile,
-      name: `payments-${profile}`,
-      // These hooks only read the ledger. A question that a retry interrupts is put again after this long.
-      hookTimeout: '5s',
-      lookup: payments.lookup,
-      reconcile: payments.reconcile,
+      name,
+      formerNames: [`${name}-steps`],
+      lookup: old.lookup,
+      reconcile: old.reconcile,
     })
-    return { store, once, payments, guard }
+    defineOldPay(guard, parts)
+    const operations = { pay: definePay(guard, parts, PAYIN_EXPIRY_MS), voidIt: defineVoid(guard, parts) }
+    return { store, guard, old, payments: new Payments(ledger, operations, keys, log) }
   }
   const transactions = paymentsOn(keyStores.transactions, 'colombia')
   const charges = paymentsOn(keyStores.charges, 'cord')
@@ -98,7 +103,7 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     store: keyStores.transactions,
     name: 'payments-webhooks',
     timeout: 3 * PARTNER_TIMEOUT_MS,
-    reconcile: (key) => finishCredit(ledger, key),
+    reconcile: (key) => finishOldCredit(ledger, key),
   })
   const addressRule = new AddressRule({ allowPrivate: isOnLoopback(settings) })
   const sender = new Sender(addressRule, PARTNER_TIMEOUT_MS)
@@ -108,20 +113,24 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
   addPosts(app, { auth, transactions, charges, brebLimit: settings.BREB_LIMIT })
   addReads(app, auth, db, ledger)
   addWebhookRoutes(app, auth, db, addressRule)
-  addProviderWebhook(app, webhooks, ledger, webhookSecret)
+  addProviderWebhook(app, transactions.payments, ledger, webhookSecret)
   addHealth(app, db, stores)
   const url = await app.listen({ port: settings.PORT, host: settings.HOST })
 
   async function upkeep(stopping: AbortSignal): Promise<void> {
-    // The library cannot resume what its store does not have: the work of version 0.1.0, or work that was lost.
+    // The library cannot resume what its store does not have: the work of earlier versions, or work that was lost.
     const since = await keyStores.completeSince()
     await deliveries.restartBefore(since)
     const overdueBefore = Math.max(since, Date.now() - OVERDUE_MS)
-    for await (const payment of ledger.unconfirmed()) {
+    for await (const payment of ledger.withStatus('UNCONFIRMED', Date.now())) {
       if (stopping.aborted) return
-      const { payments } = payment.type === 'CHARGE' ? charges : transactions
-      await payments.settleOldStep(payment)
+      const { payments, old } = payment.type === 'CHARGE' ? charges : transactions
+      await old.settleStep(payment)
       if (payment.created_at < overdueBefore) await payments.adopt(payment)
+    }
+    for await (const payment of ledger.withStatus('PENDING', Date.now() - PAYIN_EXPIRY_MS)) {
+      if (stopping.aborted) return
+      await transactions.payments.adopt(payment)
     }
     await auth.forgetOldNonces()
   }
@@ -132,7 +141,7 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
   ]
 
   const watched = (store: Store) => [
-    ...[transactions, charges].filter((part) => part.store === store).flatMap(({ guard, once }) => [guard, once]),
+    ...[transactions, charges].filter((part) => part.store === store).map(({ guard }) => guard),
     ...(store === keyStores.transactions ? [webhooks] : []),
   ]
   const consoles = await startConsoles(
@@ -148,14 +157,10 @@ export async function startService(settings: Settings, log: Logger): Promise<Ser
     consoleToken: consoles.token,
     async close() {
       for (const admin of consoles.admins) admin.drain()
-      await Promise.all([
-        closeServer(app),
-        transactions.guard.close(),
-        charges.guard.close(),
-        ...loops.map((stop) => stop()),
-      ])
-      // The requests needed their operations until now. A delivery is cut short, since the next process repeats it.
-      await Promise.all([transactions.once.close(), charges.once.close(), webhooks.close(), sender.close()])
+      // A guard that closes stops each payment at its next step, so the requests are answered first.
+      await Promise.all([closeServer(app), ...loops.map((stop) => stop())])
+      // A delivery is cut short, since the next process repeats it.
+      await Promise.all([transactions.guard.close(), charges.guard.close(), webhooks.close(), sender.close()])
       await Promise.all([sandbox?.close(), ...consoles.admins.map((admin) => admin.close())])
       await Promise.all([db.close(), ...stores.map((store) => store.close())])
     },

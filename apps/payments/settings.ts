@@ -32,6 +32,7 @@ const schema = z
     ACCEPT_LOST_KEYS: z.string().optional(),
     PROVIDER_TIMEOUT_MS: milliseconds.default(10_000),
     SETTLE_DELAY_MS: milliseconds.default(5000),
+    PAYIN_EXPIRY_MS: whole(365 * 86_400_000).default(86_400_000),
     SWEEP_INTERVAL_MS: milliseconds.default(2000),
     LEASE_MS: milliseconds.default(10_000),
     GRACE_MS: milliseconds.default(300_000),

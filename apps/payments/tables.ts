@@ -36,6 +36,9 @@ export interface Payment {
   provider_id: string | null
 }
 
+/** What is known of a payment before the ledger has it. */
+export type Draft = Omit<Payment, 'id' | 'status' | 'created_at' | 'provider_id'>
+
 /** A final status that its partner has yet to hear of. The row is removed when the delivery ends. */
 interface PaymentEvent {
   id: string
@@ -101,6 +104,9 @@ export const LEDGER: Schema = {
       // Until now an order was sent under its operation id.
       'update payments set provider_id = operation_id',
       'create unique index payments_by_provider_id on payments (provider_id)',
+      'drop index payments_unconfirmed',
+      "create index payments_unconfirmed on payments (created_at, id) where status = 'UNCONFIRMED'",
+      "create index payments_pending on payments (created_at, id) where status = 'PENDING'",
     ],
   ],
 }
@@ -113,7 +119,7 @@ export function isPayin({ type }: Pick<Payment, 'type'>): boolean {
   return type.includes('PAYIN')
 }
 
-/** The tenant of the operations that run for a partner. It is not the partner's own, whose keys the partner chooses. */
+/** The tenant of the background work for a partner. It is not the partner's own, whose keys the partner chooses. */
 export function workTenantOf(partnerId: string): string {
   return `work:${partnerId}`
 }

@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createKeys, type KeyInfo, type Keys, openStore } from 'unavez'
-import { workTenantOf } from '../../apps/payments/tables.js'
 import { auditEvents, auditLedger, bookAt, type Partner } from '../../harness/payments.js'
 import { until } from '../../harness/processes.js'
 import { compare, type Operation } from './load.js'
@@ -98,10 +97,10 @@ async function countSteps(allKeys: readonly Keys[]): Promise<Record<string, numb
     let after: string | undefined
     do {
       const page = await until('the keys are listed', () => keys.list({ after, limit: PAGE }), PATIENCE_MS)
-      for (const { tenant, state, labels, history } of page.keys) {
-        if (!tenant.startsWith(workTenantOf('')) || !labels.idempotencyKey || state !== 'completed') continue
-        completed.add(labels.idempotencyKey)
-        if (history.length > 0) interrupted.add(labels.idempotencyKey)
+      for (const { key, state, definition, history } of page.keys) {
+        if (definition?.name !== 'pay' || state !== 'completed') continue
+        completed.add(key)
+        if (history.length > 0) interrupted.add(key)
       }
       after = page.next
     } while (after !== undefined)

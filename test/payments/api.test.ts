@@ -7,7 +7,6 @@ import { LEDGER } from '../../apps/payments/tables.js'
 import { cleanUp, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { redis } from '../../harness/redis.js'
-import { createKeys, openStore } from '../../src/index.js'
 import { post } from '../support/http.js'
 import { quickOn } from '../support/long.js'
 import { startDeployment, WEBHOOK_SECRET } from '../support/payments.js'
@@ -87,12 +86,13 @@ for (const [kind, installed] of [
       test('a key that is taken, with nothing to return, gets 409', async () => {
         const { order, send, calls } = newOrder()
         await send()
-        const store = await openStore(api.keysUrl)
-        await createKeys({ store }).erase(
-          { tenant: api.partners[0].id, key: order.externalId },
-          { by: 'test', reason: 'test' },
-        )
-        await store.close()
+        const id = { tenant: api.partners[0].id, key: order.externalId }
+        if (status === 'PENDING')
+          await fetch(`${api.providerUrl()}/orders/${(await calls())[0].operationId}/approve`, { method: 'POST' })
+        await api.withKeys(async (keys) => {
+          await until('it has ended', async () => (await keys.get(id)).state === 'completed')
+          await keys.erase(id, { by: 'test', reason: 'test' })
+        })
         expect([(await send()).code, (await calls()).length]).toEqual(['IDEMPOTENCY_CONFLICT', 1])
       })
 

@@ -6,7 +6,6 @@ import { startSandbox } from '../../apps/payments/sandbox/server.js'
 import { startPartner } from '../../harness/payments.js'
 import { ROOT, scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
-import { createKeys, openStore } from '../../src/index.js'
 import { latch, run, serve } from '../support/http.js'
 import { LONG } from '../support/long.js'
 import { startDeployment, WEBHOOK_SECRET } from '../support/payments.js'
@@ -69,7 +68,11 @@ test('while the provider is out of reach a retry gets 504, and afterwards the pa
   const payout = () => api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000500' })
   const charge = () => api.send('/v1/charges', 'c', { amount: 503, currency: 'usd' })
   const statuses = []
-  for (const send of [payout, charge, payout, charge, payout]) statuses.push((await send()).status)
+  for (const send of [payout, charge, payout, charge, payout]) {
+    // The background may be asking the provider just then.
+    const answered = () => send().then(({ code, status }) => code !== 'IDEMPOTENCY_IN_FLIGHT' && status)
+    statuses.push(await until('the key is not running', answered))
+  }
   expect({ statuses, held: (await api.client().balance()).held }).toEqual({
     statuses: [502, 502, 504, 504, 504],
     held: 1000,
@@ -83,28 +86,23 @@ test('while the provider is out of reach a retry gets 504, and afterwards the pa
   })
 })
 
-test("an operator's mistaken verdict on a key, or one in words of their own on its step, still pays once", async () => {
-  const api = await startDeployment('sqlite', { SETTLE_DELAY_MS: '600000' })
-  const send = () => api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000500' })
-  await send()
-  const store = await openStore(api.keysUrl)
-  const unknown = await api.openKeys()
-  expect(unknown).toHaveLength(2)
-  for (const { tenant, key } of unknown) {
-    const verdict = key === 'k' ? { outcome: 'not-executed' } : { outcome: 'executed', value: 'it went out' }
-    const change = await createKeys({ store }).resolve({ tenant, key }, verdict, {
-      by: 'a person',
-      reason: 'a guess',
-      force: true,
+test.each([{ outcome: 'not-executed' }, { outcome: 'executed', value: 'it went out' }])(
+  "an operator's mistaken verdict, or one in words of their own, still pays once: $outcome",
+  async (verdict) => {
+    const api = await startDeployment('sqlite', { SETTLE_DELAY_MS: '600000' })
+    const send = () => api.send(PAYOUT, 'k', { ...order, phoneNumber: '3000000500' })
+    await send()
+    const [{ tenant, key }, ...others] = await api.openKeys()
+    const signature = { by: 'a person', reason: 'a guess' }
+    const change = await api.withKeys((keys) => keys.resolve({ tenant, key }, verdict, { ...signature, force: true }))
+    expect([change.done, others]).toEqual([true, []])
+    await allSettled(api)
+    expect({ retry: await send(), problems: await api.audit() }).toMatchObject({
+      retry: { status: 200, json: { data: { status: 'COMPLETED' } } },
+      problems: [],
     })
-    expect(change.done).toBe(true)
-  }
-  await store.close()
-  expect({ retry: await send(), problems: await api.audit() }).toMatchObject({
-    retry: { status: 200, json: { data: { status: 'COMPLETED' } } },
-    problems: [],
-  })
-})
+  },
+)
 
 describe.skipIf(!has('postgres'))('on PostgreSQL', LONG, () => {
   let api
@@ -178,7 +176,10 @@ describe('npm start', () => {
 })
 
 test('npm run demo gets each answer that it expects', LONG, async () => {
-  expect(await run(process.execPath, ['--import', 'tsx', 'apps/payments/demo.ts'], { cwd: ROOT })).toMatchObject({
+  const demo = await run(process.execPath, ['--import', 'tsx', 'apps/payments/demo.ts'], { cwd: ROOT })
+  expect(demo.stdout).toMatch(/still waits +key: waiting.*\n.*payer pays +key: completed.*1 paid/)
+  expect(demo.stdout).toMatch(/Nobody pays.* +key: cancelled.*0 paid/)
+  expect(demo).toMatchObject({
     code: 0,
     stdout: expect.stringMatching(/kill -9.*\n.*no retry +webhook: transaction.completed +provider: 1 called, 1 paid/),
   })

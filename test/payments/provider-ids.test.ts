@@ -72,15 +72,14 @@ test('the worksheet, `keys show`, the admin API and the log name the id that the
   const listed = await (await fetch(`${consoleUrl}/api/keys?state=unknown`, { headers: { authorization } })).json()
   const rows = await worksheet()
 
-  for (const { reference, operationId, requestId } of book) {
-    const work = listed.keys.find(({ labels }) => labels.idempotencyKey === reference)
+  for (const { reference, operationId } of book) {
+    const work = listed.keys.find(({ key }) => key === reference)
     expect(work.steps.find(({ name }) => name === work.stepInDoubt).id).toBe(operationId)
     expect(await keys('show', work.key, '--tenant', work.tenant)).toMatch(RegExp(`provider +in-doubt +${operationId}`))
     expect(rows.find(({ key }) => key === work.key).providerId).toBe(operationId)
-    expect(rows.find(({ key }) => key === reference).providerId).toBe(requestId)
     expect(output).toContain(`"providerId":"${operationId}"`)
   }
-  expect(await Promise.all(rows.map(({ providerId }) => ask(providerId)))).toEqual(Array(6).fill('paid'))
+  expect(await Promise.all(rows.map(({ providerId }) => ask(providerId)))).toEqual(Array(3).fill('paid'))
   await expectPaidOnce()
 })
 

@@ -1,7 +1,8 @@
 import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { PATHS } from '../../apps/payments/paths.js'
+import { openSqliteFile } from '../../apps/payments/sqlite.js'
 import { emptyStore } from '../../harness/losses.js'
 import { startPayments } from '../../harness/payments.js'
 import { scratchFolder, until } from '../../harness/processes.js'
@@ -177,6 +178,80 @@ test.for([
     })
   },
 )
+
+test('what 0.2.0 left queued, paused or half booked finishes, and its pay-ins are paid or expire', LONG, async () => {
+  const released = await releasedVersion('0.2.0')
+  const api = await startDeployment('sqlite', { SETTLE_DELAY_MS: '600000' }, released)
+  const ledger = await openSqliteFile(api.ledger)
+  onTestFinished(() => ledger.close())
+  const refusals = {
+    holds: "insert on payments when new.external_id like 'queued%'",
+    captures: "update on payments when new.external_id = 'uncaptured'",
+  }
+  for (const [name, when] of Object.entries(refusals))
+    ledger.exec(`create trigger ${name} before ${when} begin select raise(abort, 'refused'); end`)
+  const requests = {
+    queued: [PATHS.PAYOUT, payout('3001234567')],
+    queuedPayin: [PATHS.PAYIN_QR, { amount: 3 }],
+    pausedPaid: [PATHS.PAYOUT, payout('3000000500')],
+    pausedUnpaid: [PATHS.PAYOUT, payout('3000000503')],
+    uncaptured: [PATHS.PAYOUT, payout('3001234567')],
+    approved: [PATHS.PAYIN_QR, { amount: 7 }],
+    forgotten: [PATHS.PAYIN_QR, { amount: 20 }],
+  }
+  const send = (key) => api.send(requests[key][0], key, requests[key][1])
+  for (const key of Object.keys(requests)) await send(key)
+  await stop(api)
+  for (const name of Object.keys(refusals)) ledger.exec(`drop trigger ${name}`)
+
+  const old = await import(join(released, 'dist/index.js'))
+  const store = await old.openStore(api.keysUrl)
+  const keys = old.createKeys({ store })
+  for (const { tenant, key, stepInDoubt: step } of (await keys.list({ state: 'unknown' })).keys) {
+    if (step) {
+      const verdict = { step, by: 'a person', reason: 'a guess', force: true }
+      await keys.resolve({ tenant, key }, { outcome: 'not-executed' }, verdict)
+    }
+  }
+  expect((await keys.list({ state: 'paused' })).keys).toHaveLength(5)
+  await store.close()
+
+  const statuses = async () =>
+    Object.fromEntries((await api.ask('GET', '/v1/co/transactions')).data.map((one) => [one.externalId, one.status]))
+  await restart(api, { GRACE_MS: '1' })
+  await until('every key is settled, with no retry', async () => (await api.openKeys()).length === 0)
+  expect([await api.approve('approved'), await api.approve('queuedPayin')]).toEqual([200, 200])
+  expect((await statuses()).forgotten).toBe('PENDING')
+  await restart(api, { PAYIN_EXPIRY_MS: '1' })
+  await until('the last pay-in has expired', async () => (await statuses()).forgotten === 'FAILED')
+
+  const retries = {}
+  for (const key of Object.keys(requests)) {
+    const { status, json } = await send(key)
+    retries[key] = `${status}, ${(await statuses())[key]}, ${(await api.calls(key)).length} call`
+    expect(json.data.externalId).toBe(key)
+  }
+  expect({ retries, problems: await api.audit(), late: await api.approve('forgotten') }).toEqual({
+    retries: {
+      queued: '200, COMPLETED, 1 call',
+      queuedPayin: '200, COMPLETED, 1 call',
+      pausedPaid: '200, COMPLETED, 1 call',
+      pausedUnpaid: '409, FAILED, 1 call',
+      uncaptured: '200, COMPLETED, 1 call',
+      approved: '200, COMPLETED, 1 call',
+      // Its key has the answer that 0.2.0 stored.
+      forgotten: '200, FAILED, 1 call',
+    },
+    problems: [],
+    late: 410,
+  })
+
+  await until('its void has ended', async () => (await api.openKeys()).length === 0)
+  expect([await api.tellPaid('forgotten'), (await statuses()).forgotten]).toEqual([200, 'COMPLETED'])
+  expect((await api.withKeys((keys) => keys.list({ contradicted: true }))).keys).toMatchObject([
+    { labels: { externalId: 'forgotten' } },
+  ])
+})
 
 describe('a ledger whose keys are gone', () => {
   test('is refused until a person accepts that one loss, and then its held money is settled', async () => {

@@ -1,5 +1,6 @@
 import { join } from 'node:path'
 import { PaymentsClient } from '../../apps/payments/client.js'
+import { signWebhook } from '../../apps/payments/signatures.js'
 import { auditLedger, bookAt, partnersIn, startPayments } from '../../harness/payments.js'
 import { startPostgres } from '../../harness/postgres.js'
 import { scratchFolder, until } from '../../harness/processes.js'
@@ -41,7 +42,7 @@ export async function startDeployment(kind = 'sqlite', settings = {}, checkout?)
     calls,
     called: (reference) => until('the provider is called', async () => (await calls(reference))[0]),
     keysUrl,
-    /** The keys, of requests and of operations alike, that are not settled. */
+    /** The keys that are not settled. One that waits for its payer is not among them. */
     async openKeys() {
       const found = []
       for (const url of [keysUrl, env.REDIS_URL].filter(Boolean)) {
@@ -51,6 +52,27 @@ export async function startDeployment(kind = 'sqlite', settings = {}, checkout?)
         await store.close()
       }
       return found
+    },
+    /** Gives the operator's tools, on the store of the transactions. */
+    async withKeys(use) {
+      const store = await openStore(keysUrl)
+      try {
+        return await use(createKeys({ store }))
+      } finally {
+        await store.close()
+      }
+    },
+    /** Plays the payer of a pay-in. */
+    async approve(reference) {
+      const [{ operationId }] = await calls(reference)
+      return (await fetch(`${providerUrl()}/orders/${operationId}/approve`, { method: 'POST' })).status
+    },
+    /** The provider's word that a pay-in was paid, whatever its book says. */
+    async tellPaid(reference) {
+      const [{ operationId, amount }] = await calls(reference)
+      const body = JSON.stringify({ id: `evt_${operationId}`, type: 'payin.paid', operationId, amount })
+      const headers = { 'x-provider-signature': signWebhook(WEBHOOK_SECRET, body) }
+      return (await post(`${nextUrl()}/webhooks/provider`, undefined, body, headers)).status
     },
     audit: async () => (await auditLedger(ledger, await bookAt(providerUrl()))).problems,
     /** A request that moves no money. */

@@ -69,20 +69,22 @@ export async function startSandbox(options: SandboxOptions): Promise<{ url: stri
     if (turnedAway) return reply.code(steering).send({ state: 'refused' })
     if (order.kind === 'payin' && !steering) {
       const voided = await Promise.all(idsOf(call).map((id) => book.isVoided(id)))
-      return voided.includes(true) ? reply.code(410).send(VOIDED) : { state: 'pending' }
+      return voided.includes(true) ? reply.code(410).send(VOIDED) : { state: 'pending', id: call.id }
     }
     if (steering === 202) await sleep(2000)
     if (!(await book.pay(call))) return reply.code(410).send(VOIDED)
     // The webhook is sent first, so that it arrives before the answer does.
     if (steering === 202) await deliver(call)
     if (steering === 504) return reply.hijack()
-    return steering === 500 ? reply.code(500).send({ state: 'error' }) : { state: 'paid' }
+    return steering === 500 ? reply.code(500).send({ state: 'error' }) : { state: 'paid', id: call.id }
   })
 
   type ByOperation = { Params: { operationId: string } }
-  app.post<ByOperation>('/orders/:operationId/void', async ({ params }) => ({
-    state: await book.void(params.operationId),
-  }))
+  app.post<ByOperation>('/orders/:operationId/void', async ({ params }) => {
+    const state = await book.void(params.operationId)
+    const calls = state === 'paid' ? await book.calls(params.operationId) : []
+    return { state, id: calls.find(({ paid }) => paid)?.id }
+  })
 
   /** The payer's approval of a pay-in. */
   app.post<ByOperation>('/orders/:operationId/approve', async ({ params }, reply) => {
