@@ -6,6 +6,7 @@ import { checkOptionNames, type Duration, toMilliseconds } from '../options.js'
 import type { WaitWork } from '../running/wait-runner.js'
 import type {
   Awaitable,
+  NoInferEach,
   PlainOperation,
   StepContext,
   StepOptions,
@@ -74,7 +75,7 @@ type Transactional = { readonly transaction: true }
 
 /** The compiler checks the options once before it has looked into the work, while `Value` is still unknown. */
 // biome-ignore lint/suspicious/noExplicitAny: an undo of `unknown` would suit no step
-type Known<Value> = unknown extends Value ? any : NoInfer<Value>
+type Known<Value> = unknown extends Value ? any : NoInferEach<Value>
 type OptionsFor<Value> = DefinedStepOptions<Known<Value>>
 type UndoneInTransaction<Client, Value> = StepOptions<Known<Value>> & {
   readonly undo: UndoOptions<Known<Value>, TransactionStepContext<Client>> & Transactional

@@ -65,13 +65,13 @@ export interface Step<Client = unknown> {
   <Value>(
     name: string,
     work: (step: TransactionStepContext<Client>) => Awaitable<Value>,
-    options: (unknown extends Value ? StepOptions : StepOptions<NoInfer<Value>>) & { readonly transaction: true },
+    options: (unknown extends Value ? StepOptions : StepOptions<NoInferEach<Value>>) & { readonly transaction: true },
   ): Promise<Stored<Value>>
   <Value>(
     name: string,
     work: (step: StepContext) => Awaitable<Value>,
     // The compiler checks the options once before it has looked into the work, while `Value` is still unknown.
-    options?: unknown extends Value ? StepOptions : StepOptions<NoInfer<Value>>,
+    options?: unknown extends Value ? StepOptions : StepOptions<NoInferEach<Value>>,
   ): Promise<Stored<Value>>
 }
 
@@ -94,6 +94,9 @@ export interface StepOptions<Value = any> {
   /** Gives the provider's own id for the step, by which `find` and a statement know it. It is not encrypted. */
   readonly reference?: ((value: Stored<Value>) => string) | undefined
 }
+
+/** `NoInfer` of a whole union would hide its members from `Stored`. */
+export type NoInferEach<Value> = Value extends unknown ? NoInfer<Value> : never
 
 export type Awaitable<Value> = Value | Promise<Value>
 
