@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, onTestFinished, test } from 'vitest'
 import { Process, until } from '../../harness/processes.js'
 import { ALL_STORE_KINDS, isInstalled, startStore } from '../../harness/stores.js'
@@ -7,7 +8,7 @@ import { LONG } from '../support/long.js'
 const KEYS = 200
 
 for (const kind of ALL_STORE_KINDS) {
-  const options = { ...LONG, skip: !isInstalled(kind), timeout: 240_000 }
+  const options = { ...LONG, skip: !isInstalled(kind), timeout: 360_000 }
   test(
     `${KEYS} keys for one order, at once, over three processes with kills, pay once on ${kind}`,
     options,
@@ -50,16 +51,19 @@ for (const kind of ALL_STORE_KINDS) {
           const body = JSON.stringify({ orderId, card: index % 10 === 9 ? 'other' : 'usual' })
           let tries = 0
           const send = async () => {
-            if (tries++ > 0) await new Promise((resolve) => setTimeout(resolve, 500))
+            // The pause grows, so that the retries alone do not keep a slow store from answering in time.
+            if (tries++ > 0) await sleep(500 * tries * (1 + Math.random()))
             const { status, json, code } = await post(
               `${shops[(index + tries) % 3].url}/pay`,
               `${orderId}-${index}`,
               body,
             )
             const isPaid = book.some(({ order }) => order === orderId)
-            return status === 201 ? json.id : isPaid && code === 'IDEMPOTENCY_DUPLICATE' && code
+            if (status === 201) return json.id
+            if (isPaid && code === 'IDEMPOTENCY_DUPLICATE') return code
+            throw new Error(`Its last answer was ${status} ${code}`)
           }
-          return until(`key ${index} is answered`, send, 90_000)
+          return until(`key ${index} is answered`, send, 180_000)
         }
         return Promise.all(Array.from({ length: KEYS }, answerTo))
       }
