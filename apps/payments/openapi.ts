@@ -2,7 +2,10 @@ import swagger from '@fastify/swagger'
 import swaggerUi from '@fastify/swagger-ui'
 import type { FastifyInstance, FastifySchema } from 'fastify'
 import { z } from 'zod'
-import { paymentView } from './views.js'
+import { answerToRetry, created, rejected } from './answers.js'
+import { GUIDE } from './guide.js'
+import { isPayin, type Payment, type PaymentType } from './tables.js'
+import { paymentView, viewOf } from './views.js'
 
 export interface Description {
   readonly operationId: string
@@ -46,6 +49,17 @@ const JSON_SCHEMA = { io: 'input', target: 'openapi-3.0' } as const
 /** The page may load nothing from anywhere else. */
 const PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
 
+/** The page's own style shows code as it does a highlighted word, and is too wide for a phone. */
+const PAGE_STYLE = `
+.swagger-ui .info .renderedMarkdown pre { padding: 12px; overflow-x: auto; background: #f0f0f0; white-space: pre }
+.swagger-ui .info .renderedMarkdown pre code { padding: 0; background: none; color: inherit; font-weight: 400; white-space: pre }
+.swagger-ui .info .renderedMarkdown p { word-break: normal; overflow-wrap: anywhere }
+@media (max-width: 640px) {
+  .swagger-ui .wrapper { padding: 0 8px }
+  .swagger-ui .opblock-tag, .swagger-ui .opblock-summary-path-description-wrapper { flex-wrap: wrap }
+  .swagger-ui .responses-inner, .swagger-ui .table-container, .swagger-ui .model-container { overflow-x: auto }
+}`
+
 const jsonSchema = (schema: z.ZodType): object => z.toJSONSchema(schema, JSON_SCHEMA)
 
 /** A query has no examples, because the page would fill in each filter with its own. */
@@ -70,8 +84,7 @@ export async function addOpenApi(app: FastifyInstance): Promise<void> {
       info: {
         title: 'unavez payments API',
         version: '1',
-        description:
-          'Pay-ins, payouts and charges, against a sandbox provider. A 2xx means that the provider accepted. After a 5xx or no answer, retry with the same idempotency key.',
+        description: GUIDE,
       },
       tags: [
         { name: 'Transactions', description: 'Colombian pay-ins and payouts, in whole pesos. Requests are signed.' },
@@ -84,10 +97,7 @@ export async function addOpenApi(app: FastifyInstance): Promise<void> {
           partner: header('X-Partner-Id', 'Your id.'),
           timestamp: header('X-Timestamp', 'Unix seconds, within 5 minutes.'),
           nonce: header('X-Nonce', 'New for each attempt.'),
-          signature: header(
-            'X-Signature',
-            "Base64 of a DER ECDSA P-256 SHA-256 signature of five lines: the method, the path with its query, the timestamp, the nonce and the body's hex SHA-256.",
-          ),
+          signature: header('X-Signature', 'See "Signing a request", at the top of this page.'),
         },
       },
     },
@@ -95,7 +105,7 @@ export async function addOpenApi(app: FastifyInstance): Promise<void> {
   await app.register(swaggerUi, {
     routePrefix: '/docs',
     staticCSP: PAGE_POLICY,
-    theme: { title: 'unavez payments API' },
+    theme: { title: 'unavez payments API', css: [{ filename: 'theme.css', content: PAGE_STYLE }] },
     uiConfig: { layout: 'BaseLayout' },
   })
   app.get('/openapi.json', { schema: { hide: true } }, () => app.swagger())
@@ -109,9 +119,40 @@ export function namedBody(app: FastifyInstance, name: string, schema: z.ZodType)
 
 const answer = (description: string, name: SchemaName = 'Problem'): object => ({ description, $ref: `${name}#` })
 
+/** A schema's own example is of one type of payment, so each route gives that of its own. */
+function answerLike(description: string, name: SchemaName, example: unknown): object {
+  return { description, content: { 'application/json': { schema: { $ref: `${name}#` }, example } } }
+}
+
+function sample(type: PaymentType): Payment {
+  const isCharge = type === 'CHARGE'
+  return {
+    id: `${isCharge ? 'ch' : 'txn'}_5f0c2a9be1d34c7a8b6e0d41`,
+    operation_id: '',
+    partner_id: 'partner_3f9a1c7e5b2d',
+    idempotency_key: 'my-key-1',
+    type,
+    status: isPayin({ type }) ? 'PENDING' : 'COMPLETED',
+    amount: 50_000,
+    currency: isCharge ? 'usd' : 'COP',
+    external_id: 'order-1',
+    reference: 'order-1',
+    phone_number: type === 'PAYOUT' || type === 'PAYIN_PUSH' ? '3001234567' : null,
+    breb_key: type.startsWith('BREB') || type === 'PAYIN_QR' ? '@ana' : null,
+    created_at: Date.UTC(2026, 2, 1, 13),
+    provider_id: null,
+  }
+}
+
+const CHARGE = viewOf(sample('CHARGE'))
+
 /** A route that moves no money. With no `found` schema it answers 204. */
 export function describeRoute(tag: keyof typeof SECURITY, description: Description, found?: SchemaName): FastifySchema {
-  const success = found ? { 200: answer('Success', found) } : { 204: { description: 'Done', type: 'null' } }
+  const charges = found === 'PaymentPage' ? { data: [CHARGE] } : CHARGE
+  const example = tag === 'Charges' ? charges : undefined
+  const success = found
+    ? { 200: answerLike('Success', found, example) }
+    : { 204: { description: 'Done', type: 'null' } }
   const refusals = { 400: answer('A field is invalid.'), 401: answer('Not authenticated.'), 404: answer('Not found.') }
   return { ...description, tags: [tag], security: SECURITY[tag], response: { ...success, ...refusals } }
 }
@@ -129,10 +170,13 @@ export function describePayment(
   app: FastifyInstance,
   description: Description,
   body: z.ZodType,
-  isCharge: boolean,
+  type: PaymentType,
 ): FastifySchema {
+  const isCharge = type === 'CHARGE'
+  const payment = sample(type)
   const tag = isCharge ? 'Charges' : 'Transactions'
   const made = isCharge ? 'Payment' : 'TransactionResponse'
+  const declined = rejected({ ...payment, status: 'FAILED' }).body
   const key = z
     .string()
     .regex(isCharge ? /^[ -~]{1,255}$/ : /^[\w:.-]{1,128}$/)
@@ -147,12 +191,18 @@ export function describePayment(
     headers: jsonSchema(z.object({ [isCharge ? 'Idempotency-Key' : 'X-Idempotency-Key']: key })),
     body: namedBody(app, `${description.operationId.replace(/^create/, '')}Request`, body),
     response: {
-      200: { ...answer('The provider accepted an earlier attempt.', made), headers: REPLAYED },
-      201: { ...answer('The provider accepted.', made), ...(isCharge && { headers: REPLAYED }) },
+      200: {
+        ...answerLike('The provider accepted an earlier attempt.', made, answerToRetry(payment).body),
+        headers: REPLAYED,
+      },
+      201: {
+        ...answerLike('The provider accepted.', made, created(payment).body),
+        ...(isCharge && { headers: REPLAYED }),
+      },
       400: answer('The key is missing or malformed, or a field is invalid.'),
       401: answer('Not authenticated.'),
       ...(isCharge && {
-        402: { ...answer('Nothing was charged. This is final.', 'DeclinedCharge'), headers: REPLAYED },
+        402: { ...answerLike('Nothing was charged. This is final.', 'DeclinedCharge', declined), headers: REPLAYED },
       }),
       409: {
         ...answer(`IDEMPOTENCY_IN_FLIGHT: retry with the same key. ${conflict}`),

@@ -52,7 +52,7 @@ export function addPosts(app: FastifyInstance, { auth, transactions, charges, br
         }),
       },
       {
-        schema: describePayment(app, DESCRIPTIONS[type], schemas[type], isCharge),
+        schema: describePayment(app, DESCRIPTIONS[type], schemas[type], type),
         preHandler: isCharge ? auth.byBearer : auth.bySignature,
         async handler(request, reply) {
           const operation = guard.operationOf(request)

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto'
+import { hash, randomUUID } from 'node:crypto'
 import { symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { CompiledQuery } from 'kysely'
@@ -159,18 +159,40 @@ test('the OpenAPI document names each operation and body, and gives the idempote
   }
 })
 
-test.skipIf(!has('chromium'))('/docs/ shows the routes, and loads nothing from elsewhere', async () => {
-  const browser = await launchBrowser()
-  onTestFinished(() => browser.close())
-  const page = await browser.newPage()
-  const [origins, errors] = [new Set(), []]
-  page.on('request', (request) => origins.add(new URL(request.url()).origin))
-  page.on('console', (message) => message.type() === 'error' && errors.push(message.text()))
-  await page.goto(`${api.nextUrl()}/docs/`)
-  await page.getByText('Pay out to a mobile number').click()
-  await page.getByPlaceholder('X-Idempotency-Key').waitFor()
-  expect({ origins: [...origins], errors }).toEqual({ origins: [api.nextUrl()], errors: [] })
-})
+test.skipIf(!has('chromium'))(
+  '/docs/ is enough for a first payout, fits a phone, and loads nothing from elsewhere',
+  async () => {
+    const browser = await launchBrowser()
+    onTestFinished(() => browser.close())
+    const page = await browser.newPage({ viewport: { width: 360, height: 640 } })
+    const [origins, errors] = [new Set(), []]
+    page.on('request', (request) => origins.add(new URL(request.url()).origin))
+    page.on('console', (message) => message.type() === 'error' && errors.push(message.text()))
+    await page.goto(`${api.nextUrl()}/docs/`)
+    await page.getByText('Join five lines with a line feed').waitFor()
+    const [body, signed, program] = await page.locator('.renderedMarkdown pre').allInnerTexts()
+    expect(signed.trimEnd().split('\n').at(-1)).toBe(hash('sha256', body.trimEnd()))
+    const folder = scratchFolder()
+    symlinkSync(api.env.DATA_DIR, join(folder, 'data'))
+    writeFileSync(join(folder, 'payout.mjs'), program)
+    const pay = async () =>
+      (await run(process.execPath, ['payout.mjs', api.nextUrl(), 'from-docs'], { cwd: folder })).stdout
+    expect([await pay(), await pay()]).toEqual([
+      expect.stringMatching(/^201 .*COMPLETED/),
+      expect.stringMatching(/^200 /),
+    ])
+
+    await page.getByText('Make a charge').click()
+    await page.getByPlaceholder('Idempotency-Key').waitFor()
+    await page.locator('.responses-table pre').first().waitFor()
+    expect({
+      types: new Set((await page.locator('.responses-table').innerText()).match(/"type": "\w+"/g)),
+      width: await page.evaluate('document.documentElement.scrollWidth'),
+      origins: [...origins],
+      errors,
+    }).toEqual({ types: new Set(['"type": "CHARGE"']), width: 360, origins: [api.nextUrl()], errors: [] })
+  },
+)
 
 for (const [path, order] of [
   [PATHS.PAYIN_PUSH, { phoneNumber: '3001234567' }],
