@@ -35,6 +35,9 @@ import { addHistory, DAY, hold, OPEN_LIFETIME, raiseDoubt, release, shorten, tra
 /** So many different requests can be released from one key and keep their operation ids. The next one is refused. */
 const MOST_EARLIER_REQUESTS = 16
 
+/** A caller that sends one request under one key for ever must not cost a write each time. */
+const MOST_DUPLICATES_NOTED = 50
+
 const NONE: readonly never[] = []
 
 /** What a claim asks to run. */
@@ -302,7 +305,14 @@ export function join(record: KeyRecord, terms: Terms, attemptId: string, now: nu
     followUp: undefined,
     expiresAt: record.claimedAt + OPEN_LIFETIME,
   }
-  return addHistory(joined, { type: 'claimed-again', at: now, attemptId })
+  return addHistory(joined, { type: 'ran-again', at: now, attemptId })
+}
+
+/** An observed duplicate that cannot join its key still leaves a line, so that a person finds each of its runs. */
+export function noteDuplicate(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
+  const noted = record.history.filter(({ type }) => type === 'ran-again')
+  if (noted.length >= MOST_DUPLICATES_NOTED || noted.some((entry) => entry.attemptId === attemptId)) return undefined
+  return addHistory(record, { type: 'ran-again', at: now, attemptId })
 }
 
 /**

@@ -259,7 +259,8 @@ export type HistoryEntry = { readonly at: number; readonly attemptId?: string; r
       readonly forced: boolean
       readonly newId?: true
     }
-  | { readonly type: 'claimed-again' | 'started-over' }
+  /** `ran-again`: a duplicate ran in observe mode. */
+  | { readonly type: 'claimed-again' | 'started-over' | 'ran-again' }
   | { readonly type: 'erased' | 'marked-taken' | 'handled'; readonly by: string; readonly reason: string }
   | { readonly type: 'freed'; readonly status: number; readonly by: string; readonly reason: string }
 )
@@ -461,8 +462,12 @@ export function stepInDoubt(record: KeyRecord): Effect | undefined {
  * repeatable too, or they may not have given the provider their id.
  */
 export function mayRepeat(record: KeyRecord, effect: Effect, now: number, repeatableMs = Infinity): boolean {
+  return now < repeatEndOf(record, effect, repeatableMs)
+}
+
+export function repeatEndOf(record: KeyRecord, effect: Effect, repeatableMs = Infinity): number {
   const windowMs = Math.min(effect.repeatableMs, repeatableMs)
-  return windowMs > 0 && now < (effect.firstStartedAt ?? record.claimedAt) + windowMs
+  return windowMs > 0 ? (effect.firstStartedAt ?? record.claimedAt) + windowMs : -Infinity
 }
 
 /** Whether the running effect is a repeat that must not begin after all, because its window has closed by `now`. */

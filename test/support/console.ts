@@ -76,12 +76,12 @@ export async function holdRequests(page, pattern) {
 }
 
 /** A service and its console, on one store whose clock the test moves. `provider.answer` is the handler. */
-export async function shop({ wrap = (store) => store, guard = {}, admin: adminOptions = {} } = {}) {
+export async function shop({ wrap = (store) => store, guard = {}, route = {}, admin: adminOptions = {} } = {}) {
   const clock = { now: Date.now() }
   const store = openMemory({ now: () => clock.now })
   const provider = { answer: () => new Response('', { status: 503 }) }
   const labels = (_request, json) => ({ order: json.order })
-  const service = guarded({ store, ...guard }, () => provider.answer(), { labels })
+  const service = guarded({ store, ...guard }, () => provider.answer(), { labels, ...route })
   const options = { store: wrap(store), token: TOKEN, logger: silent, ...adminOptions }
   let admin = await startAdmin({ ...options, port: 0 })
   const { url } = admin

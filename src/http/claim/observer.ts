@@ -4,7 +4,7 @@ import type { Finding } from '../../engine/events.js'
 import type { Attempt, Recorder } from '../../engine/running/attempt.js'
 import { sleep, within } from '../../engine/runtime.js'
 import { nameOf } from '../../engine/storage/store.js'
-import { current, pin, recordUntrackedRun } from '../../model/claims.js'
+import { current, noteDuplicate, pin, recordUntrackedRun } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'
 import { REFUSALS } from '../answer/refusals.js'
 import type { Exchange } from '../exchange.js'
@@ -83,7 +83,14 @@ export class Observer {
       this.waitingBytes -= bytes
     }
     if (claim.finding) exchange.report(claim.finding, 'let through', claim.duplicateOf)
+    if (claim.duplicateOf && !claim.attempt) void this.track(this.note(claim.duplicateOf, operationId))
     return claim
+  }
+
+  /** No request waits for this, and the report has the run even if the store does not take it. */
+  private async note(first: KeyRecord, runId: string): Promise<void> {
+    if (!noteDuplicate(first, runId, 0)) return
+    await amend(this.engine, first, (record, now) => noteDuplicate(record, runId, now)).catch(() => {})
   }
 
   private async claimWhenPossible(

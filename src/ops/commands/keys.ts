@@ -42,7 +42,7 @@ export function addKeys(program: Command): void {
     .option('--key <key>', 'this key, under any tenant')
     .option('--operation <id>', "with this operation id, step's id or reference")
     .option('--contradicted', 'that may have run twice or missed a signal, and that nobody has marked as handled')
-    .option('--search <text>', "with this text in the key, tenant, operation id, a step's id or a label")
+    .option('--search <text>', "with this text in the key, tenant, path, operation id, a step's id or a label")
     .option('--limit <n>', 'default 100 for the table, and all for JSON and CSV')
     .option('--after <cursor>', 'go on from an earlier page')
     .option('--json', 'print one JSON array')

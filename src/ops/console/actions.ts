@@ -64,8 +64,7 @@ export async function carryOut(
       if (hasChanged && result.result === 'done') {
         return refused('changed', 'This key has changed since it was checked. Look at it again.', found)
       }
-      const latest = found && result.result === 'refused' ? latestEntry(found) : undefined
-      if (result.code !== 'changed' || tries === MOST_TRIES) return { ...result, story, latest }
+      if (result.code !== 'changed' || tries === MOST_TRIES) return { ...result, story }
     }
   } catch (error) {
     if (error instanceof RangeError || error instanceof TypeError) return refused('invalid', error.message)
@@ -200,9 +199,12 @@ function storyOf(key: KeyInfo | undefined): string {
 }
 
 export function resultOf(change: KeyChange, spelling: Spelling, verdict?: KeyVerdict): Result {
-  return change.done ? { result: 'done' } : refused(change.refusal, refusalText(change, spelling, verdict))
+  if (change.done) return { result: 'done' }
+  const latest = 'key' in change ? latestEntry(change.key) : undefined
+  return { ...refused(change.refusal, refusalText(change, spelling, verdict)), latest }
 }
 
 function refused(code: string, text: string, key?: KeyInfo): Result {
-  return { result: 'refused', code, message: [text, key && latestAct(key)].filter(Boolean).join(' ') }
+  const message = [text, key && latestAct(key)].filter(Boolean).join(' ')
+  return { result: 'refused', code, message, latest: key && latestEntry(key) }
 }

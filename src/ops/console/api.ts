@@ -11,7 +11,7 @@ import { toTime } from '../keys/listing.js'
 import { inParallel } from '../keys/parallel.js'
 import { carryOut, verdictAction } from './actions.js'
 import type { Caller } from './operators.js'
-import { dated, iso, keyDetail, keyJson } from './present.js'
+import { dated, iso, keyJson, keyPageJson } from './present.js'
 import { refusalText, type Spelling, settleKey, typedResponse, typedValue } from './settle.js'
 import { summarize } from './summary.js'
 
@@ -155,8 +155,8 @@ async function route(
       ]
     }
     case 'GET /api/key': {
-      const key = await keys.get(KEY_ID.parse(query))
-      return key ? [200, await keyDetail(keys, key)] : changed({ done: false, refusal: 'not-found' })
+      const key = await keyPageJson(keys, KEY_ID.parse(query))
+      return key ? [200, key] : changed({ done: false, refusal: 'not-found' })
     }
     case 'POST /api/resolve': {
       const given = VERDICT.parse(await json(req))

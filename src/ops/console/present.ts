@@ -2,12 +2,15 @@
 import { inspect } from 'node:util'
 import { messageOf } from '../../engine/events.js'
 import type { KeyInfo, StepInfo } from '../../engine/key-info.js'
+import { sentKeyOf } from '../../engine/storage/markers.js'
+import type { KeyId } from '../../engine/storage/store.js'
 import { textOf } from '../../fingerprint/json-text.js'
 import { type ResponseHeaders, toResponse } from '../../http/response.js'
 import type { Cancel, Definition, ErrorKind, HistoryEntry, ItemCounts, SignalProblem } from '../../model/record.js'
 import { hasUnhandledContradiction, isOpen } from '../../model/record.js'
 import type { Opener } from '../keys/contents.js'
 import type { Keys, KeyVerdict } from '../keys/keys.js'
+import type { Outlook } from '../keys/outlook.js'
 import { hasTags, jsonOfValue } from '../keys/verdict.js'
 import { bodyText } from './body-text.js'
 import { contradictionText, unhandledIn } from './contradictions.js'
@@ -76,7 +79,7 @@ export interface StepJson extends Pick<StepInfo, 'name' | 'id' | 'formerIds' | '
 type SignalJson = Dated<KeyInfo['signals'][number]>
 
 /** `json` is whole, and is what a verdict would take. `text` is for people, and may be cut. */
-type ValueJson = { readonly json: string; readonly text: string } | { readonly error: string } | null
+export type ValueJson = { readonly json: string; readonly text: string } | { readonly error: string } | null
 
 /** A key with all that it stores, but for a defined operation's input. */
 export interface KeyDetail extends KeyJson {
@@ -86,6 +89,13 @@ export interface KeyDetail extends KeyJson {
   /** What a defined operation returned. */
   readonly value: ValueJson
   readonly response: ResponseJson
+}
+
+/** What the console's page for a key is drawn from. */
+export interface KeyPageJson extends KeyDetail {
+  /** As the caller sent it. A request that reused a key, or followed a redirect, is stored under a longer one. */
+  readonly sentKey: string
+  readonly outlook: Outlook
 }
 
 export type ResponseJson =
@@ -182,6 +192,11 @@ export async function keyDetail(keys: Keys, info: KeyInfo): Promise<KeyDetail> {
     })),
   )
   return { ...key, steps, signals, value: await valueJson(values?.result), response: await responseJson(keys, info) }
+}
+
+export async function keyPageJson(keys: Keys, id: KeyId): Promise<KeyPageJson | undefined> {
+  const [info, outlook] = await Promise.all([keys.get(id), keys.outlook(id)])
+  return info && outlook && { ...(await keyDetail(keys, info)), sentKey: sentKeyOf(info.key), outlook }
 }
 
 async function valueJson(open: Opener | undefined): Promise<ValueJson> {

@@ -30,6 +30,7 @@ import {
 import { responseOf, resultOf, type Values, valuesOf } from './contents.js'
 import { eraseKey, eraseTenant, type TenantErasure, type TenantErasureOptions } from './erasure.js'
 import { type KeyFilter, type KeyPage, listKeys } from './listing.js'
+import { type Outlook, outlookOf } from './outlook.js'
 import { type Report, type ReportFilter, readReport } from './report.js'
 import { type KeyVerdict, type ResolveOptions, sealedVerdict } from './verdict.js'
 
@@ -106,6 +107,11 @@ export class Keys {
   async values(id: KeyId): Promise<Values | undefined> {
     const record = await this.#read(id)
     return record && valuesOf(this.#parts.payloads, record)
+  }
+
+  /** @internal What a retry would do now, and which changes would be taken. */
+  outlook(id: KeyId): Promise<Outlook | undefined> {
+    return outlookOf(this.#parts, id)
   }
 
   list(filter: KeyFilter = {}): Promise<KeyPage> {

@@ -1,15 +1,14 @@
 /** Finds the keys that a filter matches, a page at a time. */
 
-import { matchIn } from '../../engine/find.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
 import { type Duration, toMilliseconds } from '../../engine/options.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
 import type { KeyId } from '../../engine/storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize } from '../../engine/storage/store.js'
-import { idsOf } from '../../engine/trail.js'
 import { current } from '../../model/claims.js'
 import { hasUnhandledContradiction, isOpen, type KeyRecord, type Labels, type State } from '../../model/record.js'
+import { ExactSearch, hasId, mentionsOf } from './search.js'
 import { type Source, sourcesFor } from './sources.js'
 import { UNKNOWN_SOURCE, unknownKeys } from './unknown-keys.js'
 
@@ -26,11 +25,11 @@ export interface KeyFilter extends Circumstances {
   readonly labels?: Labels | undefined
   /** Any id that the key has used: an operation id, a step's id or a reference. */
   readonly operationId?: string | undefined
-  /** The whole key; or, in any case, the whole of such an id, a label's value, or a label as `name=value`. */
+  /** A whole key, which comes first; or such an id, a label's value, or a label as `name=value`. */
   readonly exact?: string | undefined
   /** Only the keys with a contradiction that nobody has handled: work that may have run twice, or a signal that reached no wait. */
   readonly contradicted?: boolean | undefined
-  /** Text to find, in any case, in the key, tenant, operation id, a step's id or a label's value. It reads every key. */
+  /** Text to find, in any case, in the key, tenant, path, ids, references or labels' values. It reads every key. */
   readonly search?: string | undefined
   /** Since the first claim. */
   readonly olderThan?: Duration | undefined
@@ -59,7 +58,7 @@ const MOST_SORTED = 5000
 
 export async function listKeys(records: Records, filter: KeyFilter): Promise<KeyPage> {
   const { state, after } = filter
-  const sources = sourcesFor(filter)
+  const sources = sourcesFor({ ...filter, exact: exactSearchIn(filter) })
   const isSorted = after?.startsWith(`${UNKNOWN_SOURCE}.`)
   if (state === 'unknown' && sources.length === 1 && (after === undefined || isSorted)) {
     const first = isSorted ? undefined : await readPage(records, filter, sources, MOST_READ_AT_FIRST)
@@ -129,11 +128,16 @@ function isIn(state: KeyFilter['state'], record: KeyRecord): boolean {
   return state === 'open' ? isOpen(record) : !state || record.state === state
 }
 
+function exactSearchIn({ exact }: KeyFilter): ExactSearch | undefined {
+  return exact === undefined ? undefined : new ExactSearch(exact)
+}
+
 function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => boolean {
   const least = filter.olderThan === undefined ? -Infinity : toMilliseconds('olderThan', filter.olderThan, 0)
   const most = filter.newerThan === undefined ? Infinity : toMilliseconds('newerThan', filter.newerThan, 0)
   const wanted = Object.entries(filter.labels ?? {})
-  const search = filter.search?.trim().toLowerCase()
+  const exact = exactSearchIn(filter)
+  const mentions = filter.search?.trim() ? mentionsOf(filter.search) : undefined
   const { operationId, definition, version } = filter
   if (version !== undefined && !(Number.isInteger(version) && version >= 1)) {
     throw new RangeError(`version is ${JSON.stringify(version)}: write a whole number from 1`)
@@ -151,26 +155,8 @@ function matcherFor(filter: KeyFilter): (record: KeyRecord, now: number) => bool
     hasCircumstances(record) &&
     wanted.every(([name, value]) => record.labels[name] === value) &&
     (!filter.contradicted || hasUnhandledContradiction(record)) &&
-    (filter.exact === undefined || isExactly(filter.exact.trim(), record)) &&
-    (!search || mentions(search, record))
-}
-
-function hasId(text: string, record: KeyRecord): boolean {
-  return matchIn(record, idsOf(record), text) !== undefined
-}
-
-function isExactly(text: string, record: KeyRecord): boolean {
-  const wanted = text.toLowerCase()
-  const asPair = wanted.replace(/\s*=\s*/, '=')
-  const isLabel = ([name, value]: [string, string]): boolean =>
-    value.toLowerCase() === wanted || `${name}=${value}`.toLowerCase() === asPair
-  return record.key === text || hasId(text, record) || Object.entries(record.labels).some(isLabel)
-}
-
-function mentions(search: string, record: KeyRecord): boolean {
-  const ids = idsOf(record).flatMap(({ id, reference = '' }) => [id, reference])
-  const texts = [record.key, record.tenant, ...Object.values(record.labels), ...ids]
-  return texts.some((text) => text.toLowerCase().includes(search))
+    (!exact || exact.matches(record)) &&
+    (!mentions || mentions(record))
 }
 
 /** A Date, Unix milliseconds, or ISO 8601 text with its time zone. */

@@ -3,6 +3,7 @@
 import { CONTRADICTED, lookupOf, lookupOfId, lookupsOf } from '../../engine/storage/filing.js'
 import type { Row, RowPage, RowQuery } from '../../engine/storage/store.js'
 import { isOpen, type KeyRecord, type State } from '../../model/record.js'
+import type { ExactSearch } from './search.js'
 
 /** The part of a filter that an index can answer. */
 interface IndexedFilter {
@@ -10,7 +11,7 @@ interface IndexedFilter {
   readonly tenant?: string | undefined
   readonly key?: string | undefined
   readonly operationId?: string | undefined
-  readonly exact?: string | undefined
+  readonly exact?: ExactSearch | undefined
   readonly labels?: Readonly<Record<string, string>> | undefined
   readonly contradicted?: boolean | undefined
 }
@@ -36,8 +37,15 @@ export function sourcesFor(filter: IndexedFilter): Source[] {
     const untallied = state === 'running' && key === undefined
     return [{ name: 'all', query: { open, untallied, tenant, key, keysOnly: true }, gives: () => true }]
   }
-  const isNamed = (row: Row): boolean => row.key === exact?.trim()
-  const sources: Source[] = [
+  const names = exact?.names ?? []
+  const isNamed = (row: Row): boolean => names.includes(row.key)
+  return [
+    // Many keys may have a label that is another's name, so that key comes first.
+    ...names.map((name, index) => ({
+      name: `named-${index}`,
+      query: { tenant, key: name, keysOnly: true },
+      gives: (row: Row) => row.key === name,
+    })),
     {
       name: 'running',
       query: { open: true, untallied: true, tenant },
@@ -50,20 +58,12 @@ export function sourcesFor(filter: IndexedFilter): Source[] {
         isFiled(record) && !isNamed(row) && lookups.find((each) => lookupsOf(record)?.includes(each)) === lookup,
     })),
   ]
-  const named = exact?.trim()
-  return named
-    ? [...sources, { name: 'named', query: { tenant, key: named, keysOnly: true }, gives: isNamed }]
-    : sources
 }
 
 /** Each key that the filter matches is filed under one of these. */
-function lookupsFor({ operationId, exact, labels = {}, contradicted }: IndexedFilter): number[] {
+function lookupsFor({ operationId, exact, labels = {}, contradicted }: IndexedFilter): readonly number[] {
   if (operationId !== undefined) return [lookupOfId(operationId)]
-  if (exact !== undefined) {
-    // The text may be an id, a value by itself, or a label written as name=value.
-    const values = [exact.trim(), exact.slice(exact.indexOf('=') + 1).trim()]
-    return [...new Set([...values.map(lookupOf), lookupOfId(exact)])]
-  }
+  if (exact) return exact.lookups
   // The longest label is the likeliest to be a rare one.
   const [label] = Object.values(labels).sort((a, b) => b.length - a.length)
   if (label !== undefined) return [lookupOf(label)]

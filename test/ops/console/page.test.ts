@@ -7,6 +7,7 @@ import { dialogs } from './page/dialogs.js'
 import { finding } from './page/finding.js'
 import { keepingCurrent } from './page/keeping-current.js'
 import { many } from './page/many.js'
+import { operations } from './page/operations.js'
 import { operators } from './page/operators.js'
 import { report } from './page/report.js'
 import { settling } from './page/settling.js'
@@ -20,6 +21,7 @@ describe.skipIf(!has('chromium'))('the console, in Chromium', () => {
   describe('the roll-out report', report)
   describe('keeping current', keepingCurrent)
   describe('finding keys', finding)
+  describe('operations that take days', operations)
   describe('dialogs', LONG, dialogs)
   describe('words and layout', LONG, wording)
 })

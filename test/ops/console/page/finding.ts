@@ -14,6 +14,7 @@ import {
   shownKeys,
   sign,
 } from '../../../support/console.js'
+import { guarded } from '../../../support/guarded.js'
 import { LONG } from '../../../support/long.js'
 
 export function finding() {
@@ -137,6 +138,52 @@ export function finding() {
     await page.getByRole('link', { name: 'k1' }).click()
     await page.getByText('Claimed again').waitFor()
     expect(await page.locator('.timeline b').first().innerText()).toBe('First request')
+  })
+
+  test('a key is found by what people paste, and a miss says how far the search reached', LONG, async () => {
+    const { visit, pay, store, info } = await shop()
+    const uuid = crypto.randomUUID()
+    await pay('pay-1042', { order: '1042', status: 201, path: '/orders/77881/pay' })
+    await pay(uuid, { order: 'other', status: 201 })
+    await pay('held', { status: 503, path: '/orders/55110/pay' })
+    const charge = ({ step }) => step('charge', () => 'txn_5F0c', { reference: String }).then(Response.json)
+    await guarded({ store, resumable: true }, charge).send('stepped')
+    const stepId = (await info('stepped')).steps[0].id
+    const page = await visit()
+    const wanted = {
+      '#1042': 'pay-1042',
+      'order #1042': 'pay-1042',
+      '"pay-1042"': 'pay-1042',
+      'PAY-1042': 'pay-1042',
+      [uuid.toUpperCase()]: uuid,
+      [uuid.replaceAll('-', '')]: uuid,
+      [(await info(uuid)).operationId.replaceAll('-', '').toUpperCase()]: uuid,
+      [stepId.replaceAll('-', '')]: 'stepped',
+      txn_5f0c: 'stepped',
+      '/orders/55110': 'held',
+    }
+    const found = {}
+    for (const text of Object.keys(wanted)) {
+      await search(page, text)
+      await idle(page)
+      found[text] = (await shownKeys(page)).join()
+    }
+    expect(found).toEqual(wanted)
+
+    await press(page, 'Filter')
+    await page.getByLabel('Tenant').fill('bank')
+    await search(page, '77881')
+    await page.getByText(/A filter is on: tenant bank\..*paths only among the unknown keys/).waitFor()
+    await page.getByRole('link', { name: 'Search all keys' }).click()
+    await page.getByText('1 shown').waitFor()
+    expect(await shownKeys(page)).toEqual(['pay-1042'])
+  })
+
+  test('the key of that very name comes before all that have it as a label', LONG, async () => {
+    const { visit, strand, pay } = await shop()
+    await strand(130, 'k', { order: '100' })
+    await pay('100', { order: 'other', status: 201 })
+    expect((await shownKeys(await visit('search=100')))[0]).toBe('100')
   })
 
   test('finished keys come newest first, and a list that cannot be sure of that says so', LONG, async () => {

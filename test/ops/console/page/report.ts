@@ -56,6 +56,31 @@ export function report() {
     expect(await page.locator('main').innerText()).not.toContain('None had a fault')
   })
 
+  test('“ran twice” leads to that very request of that tenant, with each of its runs', LONG, async () => {
+    const { visit, pay, guard } = await shop({ guard: { mode: 'observe', namespace: 'eu', name: 'europe' } })
+    await pay('k', { order: 'B-1', status: 201, tenant: 'bank' })
+    for (const order of ['A-1', 'A-2', 'A-3', 'A-3', 'A-4']) await pay('k', { order, status: 201 })
+    await guard.close()
+    const page = await visit('view=report')
+    const faults = (await cells(page, 'Keys that ran twice')).map(([, , fault, times]) => [fault, times])
+    expect(Object.fromEntries(faults)).toEqual({ 'ran twice': '2', 'reused key': '5' })
+    const follow = (fault) =>
+      page
+        .locator('tr', { has: page.locator('.badge', { hasText: fault }) })
+        .getByRole('link')
+        .click()
+    await follow('ran twice')
+    await page.getByText('This request ran at least 2 times').waitFor()
+    expect({
+      facts: await page.locator('dd').allInnerTexts(),
+      runs: await page.locator('.timeline b').allInnerTexts(),
+    }).toEqual({ facts: expect.arrayContaining(['A-3', 'shop|@eu', 'k']), runs: ['First request', 'Ran again'] })
+    await page.goBack()
+    await follow('reused key')
+    await page.getByText('4 shown').waitFor()
+    expect((await page.locator('td.labels').allInnerTexts()).sort()).toEqual([1, 2, 3, 4].map((n) => `order A-${n}`))
+  })
+
   test('a refresh, Back and Esc keep the place', LONG, async () => {
     const { visit, pay, guard, keys } = await shop({ guard: { mode: 'observe' } })
     const payTwice = (key) => pay(key, { status: 201 }).then(() => pay(key))

@@ -3,9 +3,10 @@ import { CLI, Process } from '../../../../harness/processes.js'
 import { startStore } from '../../../../harness/stores.js'
 import { openStore } from '../../../../src/index.js'
 import { checkout, payOuts } from '../../../support/checkout.js'
-import { open, shop, sign } from '../../../support/console.js'
+import { HOUR, NOT_EXECUTED, nextRefresh, open, press, shop, sign } from '../../../support/console.js'
 import { failingOnce, TOKEN } from '../../../support/failing-once.js'
 import { guarded } from '../../../support/guarded.js'
+import { LONG } from '../../../support/long.js'
 
 export function settling() {
   test('an unknown payment is found by its label, by keyboard, and its retry gets the settled answer', async () => {
@@ -76,6 +77,59 @@ export function settling() {
     expect(offers).toEqual([['Force free…'], [], ['Supply the value…']])
   })
 
+  test('force free is not offered where a late result would have it refused', LONG, async () => {
+    const { provider, pay, clock, settle, visit, info } = await shop()
+    let finish
+    provider.answer = () => new Promise((resolve) => (finish = resolve))
+    const first = pay('k')
+    await expect.poll(() => finish).toBeDefined()
+    clock.now += HOUR
+    await settle('k', NOT_EXECUTED)
+    await pay('k', { status: 404 })
+    finish(Response.json({ id: 'late' }, { status: 201 }))
+    await first
+    await expect.poll(async () => (await info('k')).history.at(-1).type).toBe('contradiction')
+    const page = await visit('tenant=shop&key=k')
+    expect(await page.locator('main').getByRole('button').allInnerTexts()).toEqual([
+      'Mark as handled…',
+      'Erase the response and labels…',
+    ])
+    expect(await page.locator('#meaning').innerText()).toContain('status 404')
+  })
+
+  test('a key’s page says what a retry will do, and until when, and when to ask the provider again', LONG, async () => {
+    const { visit, pay, clock, runs } = await shop({ route: { repeatable: '24h' } })
+    await pay('k', { status: 503 })
+    const page = await visit('tenant=shop&key=k')
+    const end = await page.evaluate(
+      (ms) => new Date(ms).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'long' }),
+      clock.now + 24 * HOUR,
+    )
+    const meaning = () => page.locator('#meaning').innerText()
+    expect(await meaning()).toContain(`Until ${end}, a retry runs the work again with the same id`)
+    expect(await page.locator('.prose').innerText()).toContain('ask again after that time')
+    await page.keyboard.press('s')
+    await page.keyboard.press('Tab')
+    await page.keyboard.press('Enter')
+    await sign(page, 'No trace')
+    await press(page, 'Free the key')
+    await page.getByText(/Too early.*ask again after that time/).waitFor()
+    await press(page, /^Cancel$/)
+    await pay('k')
+    expect(runs.length).toBe(2)
+
+    clock.now += 24 * HOUR
+    await nextRefresh(page)
+    await pay('k')
+    expect({ meaning: await meaning(), advice: await page.locator('.prose small').count(), runs: runs.length }).toEqual(
+      {
+        meaning: 'Money may have moved. Retries are held until this key is settled.',
+        advice: 0,
+        runs: 2,
+      },
+    )
+  })
+
   describe('with steps', () => {
     let store
     let command
@@ -101,8 +155,8 @@ export function settling() {
       expect(await page.locator('tbody tr').innerText()).toMatch(/in doubt: charge[\s\S]*Error \(ECONNRESET\)/)
       await page.keyboard.press('ArrowDown')
       await page.keyboard.press('Enter')
-      await page.getByRole('list', { name: 'Steps' }).waitFor()
-      expect(await page.locator('.steps li').allInnerTexts()).toEqual([
+      await page.getByRole('list', { name: 'Timeline' }).waitFor()
+      expect(await page.locator('.timeline .step').allInnerTexts()).toEqual([
         expect.stringMatching(/order\s+done[\s\S]*12345678901234567890n/),
         expect.stringMatching(new RegExp(`charge\\s+in doubt[\\s\\S]*${idsOf('charge')[0]}`)),
       ])

@@ -1,16 +1,8 @@
 /** A key's history, in words. */
 import type { KeyJson } from '../../present.js'
-import { h } from '../kit/dom.js'
 import { causeOf, errorOf, timeOf } from '../kit/words.js'
 
 type Entry = KeyJson['history'][number]
-
-export function timelineOf({ history, claimedAt }: KeyJson): HTMLElement {
-  const items = history.map((entry) => itemOf(entry.type, entry.at, ...wordsFor(entry)))
-  // A key that got a new operation id has a history from before its claim, and that claim has an entry of its own.
-  const isFirst = history.every(({ at }) => at >= claimedAt) && history[0]?.type !== 'marked-taken'
-  return h('ol', { className: 'timeline' }, isFirst && itemOf('', claimedAt, 'First request'), ...items)
-}
 
 /** Who did what to a key between two sights of it. Empty if its history has nothing new. */
 export function changesSince(seen: KeyJson, now: KeyJson): string {
@@ -25,12 +17,8 @@ export function changesSince(seen: KeyJson, now: KeyJson): string {
   return sentences.join(' ')
 }
 
-function itemOf(className: string, at: string, title: string, detail?: string): HTMLElement {
-  return h('li', { className }, h('b', {}, title), detail && h('p', {}, detail), h('small', {}, timeOf(at)))
-}
-
 function reasonOf({ cause, error }: { cause: string; error?: KeyJson['error'] | undefined }): string {
-  return error ? `${causeOf(cause)}: ${errorOf(error)}` : causeOf(cause)
+  return error ? `${causeOf(cause, error)}: ${errorOf(error)}` : causeOf(cause)
 }
 
 export function wordsFor(entry: Entry): [title: string, detail?: string] {
@@ -44,13 +32,20 @@ export function wordsFor(entry: Entry): [title: string, detail?: string] {
       return ['Started over', 'The handler said that nothing remains of its steps.']
     case 'claimed-again':
       return ['Claimed again']
+    case 'ran-again':
+      return ['Ran again', 'A duplicate, which observe mode let through.']
     case 'late-result':
       return [`Late result${step ? ` of ${step}` : ''}: ${entry.outcome.replace('-', ' ')}`]
     case 'contradiction':
+      if (entry.statement) {
+        const paid = entry.statement.result === 'paid-twice' ? 'paid more than once' : 'paid'
+        return [`Contradiction: a statement shows ${step ?? 'it'} as ${paid}`]
+      }
+      if (entry.problem) return [`Contradiction: the signal “${entry.step}” reached no wait`]
       return [`Contradiction: ${step ?? 'the attempt'} reported ${entry.outcome.replace('-', ' ')}`]
     case 'verdict': {
       const settled = `Settled ${step ? `${step} ` : ''}as ${entry.outcome.replace('-', ' ')} by ${entry.by}`
-      return [`${settled}${entry.forced ? ', forced' : ''}`, entry.reason]
+      return [`${settled}${entry.forced ? ', forced' : ''}${entry.newId ? ', with a new id' : ''}`, entry.reason]
     }
     case 'cancel':
       return [`Cancelled by ${entry.by}${entry.undoes ? '' : ', with no undo'}`, entry.reason]

@@ -94,6 +94,13 @@ export function responseForm(hint = 'What the caller should have got.'): ResultF
   }
 }
 
+export function newIdField(box: HTMLInputElement): HTMLElement {
+  return checkField(
+    box,
+    'Use a new id, because the provider remembers a failure under the old one. It can then no longer deduplicate.',
+  )
+}
+
 function filledIn(input: HTMLInputElement | HTMLTextAreaElement, advice: string): string {
   if (input.value.trim() !== '') return input.value
   input.focus()

@@ -1,5 +1,5 @@
 import type { Cause } from '../../../../model/record.js'
-import type { KeyJson } from '../../present.js'
+import type { KeyJson, StepJson } from '../../present.js'
 import { type KeyName, paramsOf } from './api.js'
 import { h } from './dom.js'
 
@@ -24,11 +24,15 @@ const CAUSES: Record<string, string> = {
 export const HOW_TO_FIND_OBSERVED =
   'Look for the payment by its labels and its times: “not found” by id proves nothing.'
 
-export function causeOf(cause: string): string {
+type ErrorKind = NonNullable<KeyJson['error']>
+
+/** A call that times out throws, but whoever is on call must look for a slow provider, and not for a bug. */
+export function causeOf(cause: string, error?: ErrorKind | null): string {
+  if (cause === 'throw' && error && /timed?out/i.test(errorOf(error))) return 'A call timed out'
   return CAUSES[cause] ?? cause.replace('status-', 'Answered ')
 }
 
-export function errorOf({ name, code }: NonNullable<KeyJson['error']>): string {
+export function errorOf({ name, code }: ErrorKind): string {
   return code ? `${name} (${code})` : name
 }
 
@@ -47,6 +51,31 @@ export function timeOf(iso: string): string {
 /** "1 key", "1,200 keys". */
 export function countOf(count: number, noun: string): string {
   return `${count.toLocaleString()} ${noun}${count === 1 ? '' : 's'}`
+}
+
+export function versionOf({ name, version }: NonNullable<KeyJson['definition']>): string {
+  return `${name}, version ${version}`
+}
+
+/** What follows "It waits". */
+export function waitOf(wait: StepJson | undefined): string {
+  if (!wait) return 'for its turn'
+  if (wait.kind === 'batch') return `for the items of “${wait.name}”`
+  const until = wait.wakesAt ? `until ${timeOf(wait.wakesAt)}` : ''
+  return wait.kind === 'sleep' ? until : `for the signal “${wait.name}” ${until}`
+}
+
+/** "150 items: 148 completed, 2 unknown". */
+export function countsOf(counts: NonNullable<StepJson['counts']>): string {
+  const parts = Object.entries(counts).filter(([, count]) => count > 0)
+  const total = parts.reduce((sum, [, count]) => sum + count, 0)
+  const states = parts.map(([state, count]) => `${count.toLocaleString()} ${state}`)
+  return total === 0 ? 'No items' : `${countOf(total, 'item')}: ${states.join(', ')}`
+}
+
+/** One click selects it whole. */
+export function idOf(id: string): HTMLElement {
+  return h('code', { className: 'id' }, id)
 }
 
 /** A key that may have been paid twice never looks well, whatever its state. */

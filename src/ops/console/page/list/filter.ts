@@ -10,8 +10,11 @@ import { causeOf, timeOf } from '../kit/words.js'
 export const LISTINGS = {
   unknown: 'Unknown',
   paused: 'Paused',
+  waiting: 'Waiting',
   running: 'Running',
+  open: 'Open',
   completed: 'Completed',
+  cancelled: 'Cancelled',
   released: 'Released',
   contradicted: 'Contradicted',
   all: 'All',
@@ -23,16 +26,29 @@ export interface Filter {
   readonly cause: string
   readonly route: string
   readonly tenant: string
+  /** The name of a defined operation, and the version that a key began with. */
+  readonly definition: string
+  readonly version: string
   /** The first request's time, in ISO 8601. */
   readonly since: string
   readonly until: string
 }
 
-export const NO_FILTER: Filter = { state: 'all', search: '', cause: '', route: '', tenant: '', since: '', until: '' }
+export const NO_FILTER: Filter = {
+  state: 'all',
+  search: '',
+  cause: '',
+  route: '',
+  tenant: '',
+  definition: '',
+  version: '',
+  since: '',
+  until: '',
+}
 
 /** The store lists open keys oldest first, and the others in an order that means nothing. */
 export function isOrdered({ state }: Filter): boolean {
-  return state === 'unknown' || state === 'paused' || state === 'running'
+  return ['unknown', 'paused', 'waiting', 'running', 'open'].includes(state)
 }
 
 /** People type addresses too. `problem` says what in this one was passed over. */
@@ -54,6 +70,8 @@ export function filterIn(place: URLSearchParams): { filter: Filter; problem: str
     cause: text('cause'),
     route: text('route'),
     tenant: text('tenant'),
+    definition: text('definition'),
+    version: text('version'),
     since: time('since'),
     until: time('until'),
   }
@@ -70,11 +88,13 @@ export function isNarrowed({ state: _state, ...narrowing }: Filter): boolean {
 }
 
 /** The fields of the filter that are filled in, in words. */
-export function filtersIn({ cause, route, tenant, since, until }: Filter): string {
+export function filtersIn({ cause, route, tenant, definition, version, since, until }: Filter): string {
   const parts = [
     cause && `cause “${causeOf(cause)}”`,
     route && `route ${route}`,
     tenant && `tenant ${tenant}`,
+    definition && `operation ${definition}`,
+    version && `version ${version}`,
     since && `from ${timeOf(since)}`,
     until && `until ${timeOf(until)}`,
   ]
@@ -108,7 +128,7 @@ const LARGEST_PAGE = 1000
 const PAGES_FOR_EXACT = 20
 
 /** A page may be short because the server read much and found little, so the number of pages is bounded too. */
-export async function find(
+async function find(
   query: Query,
   wanted: number,
   signal: AbortSignal,

@@ -12,6 +12,7 @@ export class Overview {
   private readonly unknownNote = h('small')
   private readonly paused = h('a', { href: '#state=paused' }, '…')
   private readonly pausedNote = h('small')
+  private readonly waiting = h('a', { href: '#state=waiting' }, '…')
   private readonly contradicted = h('a', { href: '#state=contradicted' }, '…')
   private readonly chart = h('ol', { className: 'chart' })
   private readonly drawChart = redrawing(this.chart, barsOf)
@@ -22,16 +23,18 @@ export class Overview {
     figureCard('Unknown', this.unknown, this.unknownNote),
     card('Unknown keys by age', this.chart),
     figureCard('Paused', this.paused, this.pausedNote),
-    figureCard('Contradicted', this.contradicted, h('small', {}, 'May be paid twice.')),
+    figureCard('Waiting', this.waiting, h('small', {}, 'Goes on by itself.')),
+    figureCard('Contradicted', this.contradicted, h('small', {}, 'The books may differ.')),
   )
 
-  draw({ unknown, paused, ages, contradicted }: Figures): void {
+  draw({ unknown, paused, waiting, ages, contradicted }: Figures): void {
     setFigure(this.unknown, 'unknown', unknown.count.toLocaleString())
     setFigure(this.paused, 'paused', paused.count.toLocaleString())
-    setFigure(this.contradicted, 'contradicted', `${contradicted.count}${contradicted.isWhole ? '' : '+'}`)
-    this.contradicted.classList.toggle('alarm', contradicted.count > 0)
+    setFigure(this.waiting, 'waiting', waiting.toLocaleString())
+    setFigure(this.contradicted, 'contradicted', contradicted.toLocaleString())
+    this.contradicted.classList.toggle('alarm', contradicted > 0)
     setText(this.unknownNote, unknown.count > 0 ? oldest(unknown.oldestMs) : 'Held until settled.')
-    setText(this.pausedNote, paused.count > 0 ? oldest(paused.oldestMs) : 'Waiting to resume.')
+    setText(this.pausedNote, paused.count > 0 ? oldest(paused.oldestMs) : 'To be resumed.')
     this.drawChart(ages)
   }
 
@@ -39,6 +42,7 @@ export class Overview {
   doubt(): void {
     setFigure(this.unknown, 'unknown', '?')
     setFigure(this.paused, 'paused', '?')
+    setFigure(this.waiting, 'waiting', '?')
     setFigure(this.contradicted, 'contradicted', '?')
     setText(this.unknownNote, 'Not known now.')
     setText(this.pausedNote, 'Not known now.')
@@ -69,8 +73,9 @@ function barsOf(ages: Figures['ages']): HTMLElement[] {
 interface Figures {
   readonly unknown: Group
   readonly paused: Group
+  readonly waiting: number
   readonly ages: Summary['ages']
-  readonly contradicted: { readonly count: number; readonly isWhole: boolean }
+  readonly contradicted: number
 }
 
 interface Group {
@@ -79,12 +84,12 @@ interface Group {
 }
 
 /** Keys come and go between the count and the listing, and where they differ the rows win. */
-export function figuresOf(summary: Summary, contradicted: Found, filter: Filter, rows: Found): Figures {
+export function figuresOf(summary: Summary, filter: Filter, rows: Found): Figures {
   const isWholeOf = (state: Filter['state']): boolean =>
     filter.state === state && !isNarrowed(filter) && rows.isWhole && rows.unreadable.length === 0
 
   /** The ages of the rows in this state, if they show that its count is out of date. */
-  function betterAges(state: 'unknown' | 'paused', count: number): number[] | undefined {
+  function betterAges(state: 'unknown' | 'paused' | 'waiting', count: number): number[] | undefined {
     const ages = rows.keys.filter((key) => key.state === state).map((key) => rows.now - Date.parse(key.claimedAt))
     return isWholeOf(state) || ages.length > count ? ages : undefined
   }
@@ -97,10 +102,9 @@ export function figuresOf(summary: Summary, contradicted: Found, filter: Filter,
   return {
     unknown: unknownAges ? groupOf(unknownAges) : { count: summary.unknown, oldestMs: summary.oldestMs },
     paused: pausedAges ? groupOf(pausedAges) : paused,
+    waiting: betterAges('waiting', summary.waiting)?.length ?? summary.waiting,
     ages: unknownAges ? recounted(summary.ages, unknownAges) : summary.ages,
-    contradicted: isWholeOf('contradicted')
-      ? { count: contradictedRows, isWhole: true }
-      : { count: Math.max(contradictedRows, contradicted.keys.length), isWhole: contradicted.isWhole },
+    contradicted: isWholeOf('contradicted') ? contradictedRows : Math.max(contradictedRows, summary.contradicted),
   }
 }
 

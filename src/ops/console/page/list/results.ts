@@ -94,6 +94,8 @@ function groupOf(words: string, group: readonly KeyResult[]): HTMLElement {
 function lineOf({ key }: KeyResult): HTMLElement {
   // The key opens in another tab, which gets this one's token, so that the results stay.
   const link = Object.assign(linkTo(key), { target: '_blank', rel: 'opener' })
-  const facts = [key.tenant, key.request ?? key.route, key.cause && causeOf(key.cause)].filter(Boolean).join(' · ')
+  const facts = [key.tenant, key.request ?? key.route, key.cause && causeOf(key.cause, key.error)]
+    .filter(Boolean)
+    .join(' · ')
   return h('li', {}, link, h('small', {}, facts))
 }

@@ -7,7 +7,7 @@ import type { KeyJson } from '../../present.js'
 import { ApiError, post } from '../kit/api.js'
 import { Dialog } from '../kit/dialog.js'
 import { type Child, checkField, fill, h, setText } from '../kit/dom.js'
-import { type Form, type ResultForm, responseForm, signatureForm, valueForm } from '../kit/forms.js'
+import { type Form, newIdField, type ResultForm, responseForm, signatureForm, valueForm } from '../kit/forms.js'
 import { refreshNow } from '../kit/live.js'
 import { announce } from '../kit/notices.js'
 import { countOf, HOW_TO_FIND_OBSERVED } from '../kit/words.js'
@@ -30,6 +30,7 @@ export class ManyDialog {
   private readonly signature: Form
   /** Undefined for "not executed". */
   private readonly result: ResultForm | undefined
+  private readonly newId = h('input', { type: 'checkbox' })
   private readonly progress = h('div', { className: 'stack' })
 
   constructor(
@@ -56,10 +57,11 @@ export class ManyDialog {
     const { dialog, signature, result } = this
     // The filter goes by the first claim, so the server must hold back the keys that ran again after the period.
     const basis = { outcome: this.outcome, until: this.filter.until || undefined }
-    dialog.onConfirm = () => this.preview({ ...basis, ...signature.read(), ...result?.read() })
+    const readResult = (): object => result?.read() ?? { newId: this.newId.checked }
+    dialog.onConfirm = () => this.preview({ ...basis, ...signature.read(), ...readResult() })
     dialog.offer('Preview', false)
     dialog.offerBack(undefined)
-    dialog.show(this.consequence(), ...signature.fields, ...(result?.fields ?? []), this.progress)
+    dialog.show(this.consequence(), ...signature.fields, ...(result?.fields ?? [newIdField(this.newId)]), this.progress)
   }
 
   private async preview(verdict: object): Promise<void> {
@@ -83,6 +85,7 @@ export class ManyDialog {
     const isEarly = ({ code }: KeyResult): boolean => code === 'too-early'
     const isToSend = ({ result }: KeyResult): boolean => result === 'settled' || result === 'forced'
     const observed = results.filter(({ key }) => key.observed).length
+    const hasNewId = 'newId' in verdict && verdict.newId === true
     const force = h('input', { type: 'checkbox' })
     const groups = h('div')
     const drawPlan = (): void => {
@@ -108,9 +111,10 @@ export class ManyDialog {
       h('p', { role: 'status' }, 'Nothing has been changed yet.'),
       this.consequence(),
       resultText !== undefined && h('pre', { tabIndex: 0, ariaLabel: 'What retries will get' }, resultText),
+      hasNewId && h('p', { className: 'callout' }, 'Each gets a new id, so the provider can no longer deduplicate it.'),
       observed > 0 && h('p', { className: 'callout bad' }, warning),
       groups,
-      results.some(isEarly) && checkField(force, sure),
+      !hasNewId && results.some(isEarly) && checkField(force, sure),
     )
   }
 

@@ -45,7 +45,7 @@ export function warningsOf(status: Status): Child[] {
 export type Emptiness = Status | 'loading' | 'failing' | 'unsound'
 
 export function noRows(status: Emptiness): HTMLElement {
-  if (status === 'unsound') return emptyBox('Correct the filter', 'No key is listed until its period makes sense.')
+  if (status === 'unsound') return emptyBox('Correct the filter', 'No key is listed while a field above has an error.')
   if (status === 'loading') return h('p', { className: 'empty soft' }, 'Looking…')
   if (status === 'failing') return emptyBox('Not known', 'The keys cannot be listed until the server answers.')
   const { filter, store, isWhole } = status

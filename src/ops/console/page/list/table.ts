@@ -2,9 +2,9 @@
 
 import type { KeyJson } from '../../present.js'
 import { nameOf } from '../kit/api.js'
-import { arrange, h, setText } from '../kit/dom.js'
+import { arrange, type Child, h, setText } from '../kit/dom.js'
 import { named } from '../kit/position.js'
-import { ageOf, badgesOf, causeOf, chipsOf, errorOf, linkTo, timeOf } from '../kit/words.js'
+import { ageOf, badgesOf, causeOf, chipsOf, countsOf, errorOf, linkTo, timeOf, versionOf } from '../kit/words.js'
 import type { Selection } from './selection.js'
 
 interface Drawn extends Row {
@@ -140,10 +140,9 @@ function rowOf({ key, isExact, showsState, isSelectable }: RowData): Row {
 }
 
 function whatHappened(key: KeyJson, showsState: boolean): HTMLElement {
-  const { cause, error, stepInDoubt } = key
-  const finished = key.steps.findLast((step) => step.state === 'done')?.name
-  const badge = (className: string, text: string, step: string): HTMLElement =>
-    h('span', { className: `badge step ${className}` }, text, h('bdi', {}, step))
+  const { cause, error, cancel, definition } = key
+  const isCancelled = key.state === 'cancelled'
+  const where = [key.request ?? (definition ? null : key.route), definition && versionOf(definition)]
   return h(
     'td',
     { className: 'happened' },
@@ -151,10 +150,21 @@ function whatHappened(key: KeyJson, showsState: boolean): HTMLElement {
       'div',
       { className: 'chips' },
       ...(showsState || !cause || key.contradicted ? badgesOf(key) : []),
-      cause && h('span', {}, causeOf(cause)),
-      stepInDoubt !== null && badge('in-doubt', 'in doubt: ', stepInDoubt),
-      stepInDoubt === null && finished !== undefined && badge('', 'after ', finished),
+      cancel && h('bdi', {}, isCancelled ? cancel.reason : 'Being cancelled'),
+      cause && !(cancel && cause === 'queued') && h('span', {}, causeOf(cause, error)),
+      key.resumedBy !== null && stepBadge(key),
     ),
-    h('small', {}, [key.request ?? key.route, error && errorOf(error)].filter(Boolean).join(' · ')),
+    h('small', {}, [...where, error && errorOf(error)].filter(Boolean).join(' · ')),
   )
+}
+
+/** Where an open key stands. */
+function stepBadge({ steps, stepInDoubt }: KeyJson): Child {
+  const badge = (className: string, text: string, step: string): HTMLElement =>
+    h('span', { className: `badge step ${className}` }, text, h('bdi', {}, step))
+  if (stepInDoubt !== null) return badge('in-doubt', 'in doubt: ', stepInDoubt)
+  const wait = steps.find(({ state }) => state === 'waiting')
+  if (wait) return wait.counts ? h('span', {}, countsOf(wait.counts)) : badge('', 'at ', wait.name)
+  const finished = steps.findLast(({ state }) => state === 'done')
+  return finished && badge('', 'after ', finished.name)
 }

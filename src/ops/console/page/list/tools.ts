@@ -23,13 +23,18 @@ export function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: F
   const route = h('input', { value: first.route, placeholder: 'POST /v1/payouts' })
   const tenant = h('input', { value: first.tenant, maxLength: 255, autocapitalize: 'off' })
   const [since, until] = [new TimeField('First request from', first.since), new TimeField('Until', first.until)]
-  const narrowing = [cause, route, tenant, since.input, until.input]
+  const definition = h('input', { value: first.definition, placeholder: 'checkout', autocapitalize: 'off' })
+  const version = h('input', { value: first.version, inputMode: 'numeric' })
+  const versionField = new CheckedField('Version', version)
+  const narrowing = [cause, route, tenant, definition, version, since.input, until.input]
   const panel = h(
     'div',
     { className: 'filters', hidden: narrowing.every(({ value }) => !value) },
     field('Cause', cause),
     field('Route', route),
     field('Tenant', tenant),
+    field('Operation', definition),
+    versionField.element,
     since.element,
     until.element,
   )
@@ -53,7 +58,12 @@ export function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: F
 
   function isSound(): boolean {
     const isBackwards = until.iso !== '' && until.iso <= since.iso
-    return [since.check(''), until.check(isBackwards ? 'Give a time after the start.' : '')].every(Boolean)
+    const isVersion = /^([1-9]\d{0,8})?$/.test(version.value.trim())
+    return [
+      versionField.check(isVersion ? '' : 'Write a whole number from 1.'),
+      since.check(''),
+      until.check(isBackwards ? 'Give a time after the start.' : ''),
+    ].every(Boolean)
   }
 
   let typing: ReturnType<typeof setTimeout> | undefined
@@ -66,6 +76,8 @@ export function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: F
       cause: cause.value,
       route: route.value.trim(),
       tenant: tenant.value.trim(),
+      definition: definition.value.trim(),
+      version: version.value.trim(),
       since: since.iso,
       until: until.iso,
     }
@@ -96,26 +108,38 @@ export function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: F
   return { element, isSound, offerCauses }
 }
 
-/** It shows the browser's own time. */
-class TimeField {
-  readonly input = h('input', { type: 'datetime-local', max: '9999-12-31T23:59', step: 'any' })
+class CheckedField {
   readonly element: HTMLElement
   private readonly problem = h('small', { className: 'problem', role: 'alert' })
 
+  constructor(
+    label: string,
+    readonly input: HTMLInputElement,
+  ) {
+    this.element = h('div', {}, field(label, input), this.problem)
+  }
+
+  /** Shows what is wrong with the field. True if nothing is. */
+  check(problem: string): boolean {
+    setText(this.problem, problem)
+    this.input.ariaInvalid = `${problem !== ''}`
+    return problem === ''
+  }
+}
+
+/** It shows the browser's own time. */
+class TimeField extends CheckedField {
   constructor(label: string, iso: string) {
+    super(label, h('input', { type: 'datetime-local', max: '9999-12-31T23:59', step: 'any' }))
     if (iso) this.input.valueAsNumber = Date.parse(iso) - new Date(iso).getTimezoneOffset() * 60_000
-    this.element = h('div', {}, field(label, this.input), this.problem)
   }
 
   get iso(): string {
     return this.input.value && new Date(this.input.value).toISOString()
   }
 
-  /** Shows what is wrong with the field, or else `problem`. True if there is neither. */
-  check(problem: string): boolean {
-    const text = this.input.validity.badInput ? 'Fill in every part of a real date and time, and AM or PM.' : problem
-    setText(this.problem, text)
-    this.input.ariaInvalid = `${text !== ''}`
-    return text === ''
+  override check(problem: string): boolean {
+    const isPartial = this.input.validity.badInput
+    return super.check(isPartial ? 'Fill in every part of a real date and time, and AM or PM.' : problem)
   }
 }

@@ -11,7 +11,6 @@ import {
   type Filter,
   type Found,
   filterIn,
-  find,
   findEach,
   findInOrder,
   hashOf,
@@ -30,7 +29,6 @@ import { type Tools, toolsFor } from './tools.js'
 /** All that one refresh learns. It is drawn at once, so that figures and rows are of one moment. */
 interface Reading {
   readonly summary: Summary
-  readonly contradicted: Found
   readonly exact: Found
   /** Undefined while a search is still looking for the keys that merely contain its text. */
   readonly others: Listed | undefined
@@ -91,10 +89,9 @@ export class ListView implements View {
     const isNewSearch = this.drawnFilter !== filter && !this.positionToFind
     const quick = Promise.all([
       get<Summary>('summary', {}, signal),
-      find({ contradicted: 'true' }, PAGE_SIZE, signal),
       findEach(isUnsound ? [] : exactQueriesOf(filter), wanted, signal),
-    ]).then(([summary, contradicted, exact]): Reading => {
-      const reading = { summary, contradicted, exact, others: undefined }
+    ]).then(([summary, exact]): Reading => {
+      const reading = { summary, exact, others: undefined }
       // Exact matches come from an index, and need not wait for a search that reads every key.
       if (isNewSearch && exact.keys.length > 0 && !signal.aborted) this.draw(reading)
       return reading
@@ -142,7 +139,7 @@ export class ListView implements View {
     refreshNow()
   }
 
-  private draw({ summary, contradicted, exact, others }: Reading): void {
+  private draw({ summary, exact, others }: Reading): void {
     const { filter } = this
     const found = others ? joined([exact, others]) : { ...exact, isWhole: false }
     const exactNames = new Set(exact.keys.map(nameOf))
@@ -156,7 +153,7 @@ export class ListView implements View {
     const status: Status = { filter, store: summary.store, unreadable, unreadableInCount: summary.unreadable, isWhole }
 
     setText(this.heading, headingOf(filter))
-    this.overview.draw(figuresOf(summary, contradicted, filter, found))
+    this.overview.draw(figuresOf(summary, filter, found))
     this.tools.offerCauses(summary.causes)
     this.drawWarnings(status)
     this.drawEmpty(this.isUnsound ? 'unsound' : status)
