@@ -32,9 +32,9 @@ export const mutations: Mutation[] = [
   },
   {
     name: 'an undo run twice',
-    file: 'model/steps.ts',
-    right: 'if (isLast && leftNoTrace(step)) return begin',
-    wrong: "if (isLast && (leftNoTrace(step) || step.kind === 'undo')) return begin",
+    file: 'model/effects.ts',
+    right: 'if (last.transactional) return',
+    wrong: "if (last.transactional || last.kind === 'undo') return",
     caughtAs: 'two undos',
   },
   {

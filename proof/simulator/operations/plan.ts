@@ -54,7 +54,7 @@ const DAYS = 3 * 86_400_000
 
 export function planOf(world: World): Plan {
   const { random } = world
-  const hasBatch = random.chance(0.35)
+  const hasBatch = random.chance(world.operatorLeavesAt === undefined ? 0.3 : 0.6)
   const itemsOf = (keys: readonly string[]): Cart['items'] =>
     keys.map((key) => ({ key, amount: random.chance(0.07) ? 999 : 100 }))
   const batches = [
