@@ -116,10 +116,12 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', LONG, () => {
     await locker.connect()
     await locker.query(`begin; lock table ${table} in share mode`)
     api.send(PAYOUT, key, { ...order, reference: key }).catch(() => {})
-    await until(
-      'the ledger is waiting',
-      async () => (await locker.query('select from pg_locks where not granted')).rowCount,
-    )
+    // The ledger's upkeep waits for this lock too, but it inserts nothing.
+    const waiting = `select from pg_stat_activity where wait_event_type = 'Lock' and query like 'insert into "${table}"%'`
+    await until('the ledger is waiting', async () => {
+      await locker.query('select pg_stat_clear_snapshot()')
+      return (await locker.query(waiting)).rowCount
+    })
     await Promise.all(api.servers.map((server) => server.process.kill()))
     await locker.end()
     await Promise.all(api.servers.map((server) => server.start()))

@@ -48,7 +48,8 @@ async function paymentsInDoubt(checkout?) {
     ask: async (id) => (await (await fetch(`${sandbox.url}/orders/${id}/void`, { method: 'POST' })).json()).state,
     async upgrade() {
       await api.servers[0].process.kill()
-      api.servers[0] = await startPayments(api.env)
+      // An old key's retry only reads the ledger, so it is the background that asks the provider.
+      api.servers[0] = await startPayments({ ...api.env, SETTLE_DELAY_MS: '100' })
     },
     async expectPaidOnce() {
       isMended = true
