@@ -24,7 +24,7 @@ for (const kind of ALL_STORE_KINDS) {
       url = (await startStore(kind)).url
       store = await openStore(url, { logger: silent })
     })
-    afterAll(() => store.close().then(cleanUp))
+    afterAll(() => store?.close().then(cleanUp))
 
     /** A process whose route hands over to the checkout. */
     function shop() {
