@@ -1,7 +1,7 @@
 /** What follows a cancel from outside, once it is stored. The rules are in `model/cancels.ts`. */
 import { type CancelObjection, callOff, pointOfNoReturn } from '../model/cancels.js'
 import { current, leaveBatch } from '../model/claims.js'
-import { type Cancel, isUnstarted, type KeyRecord, type Snapshot } from '../model/record.js'
+import { type Cancel, type Effect, type KeyRecord, leftNoTrace, type Snapshot } from '../model/record.js'
 import type { Parts } from './parts.js'
 import { lookupOfItems } from './storage/filing.js'
 import { idOf } from './trail.js'
@@ -47,7 +47,7 @@ export async function afterCancel(
  * asks for itself. Rejects if the store fails.
  */
 export async function heedClosedBatches({ records }: Pick<Parts, 'records'>, item: KeyRecord): Promise<void> {
-  for (const { key, id } of isUnstarted(item) ? item.batches : []) {
+  for (const { key, id } of hasOnly(item, leftNoTrace) ? item.batches : []) {
     const batch = current(await records.read({ tenant: item.tenant, key }))
     if (batch?.cancel && closedBatchIn(batch) === id)
       await records.update(await records.read(item), cancelItem(id, batch.cancel))
@@ -76,8 +76,19 @@ async function cancelItems({ records }: Pick<Parts, 'records'>, batchId: string,
 function cancelItem(batchId: string, cancel: Cancel): (seen: Snapshot) => KeyRecord | undefined {
   return (seen) => {
     const record = current(seen)
+    // Its step may yet prove to have had no effect. So it stays in the batch, and asks before it tries again.
+    if (record?.effects.at(-1)?.state === 'running' && hasOnly(record, isTry)) return undefined
     const left = record && leaveBatch(record, batchId)
-    if (!left || !isUnstarted(left) || left.batches.length > 0) return left
+    if (!left || !hasOnly(left, leftNoTrace) || left.batches.length > 0) return left
     return callOff(left, { ...cancel, undoes: true }, seen.now) ?? left
   }
+}
+
+/** An open item has not begun while each of its steps has left no trace. */
+function hasOnly({ input, effects }: KeyRecord, isOfKind: (effect: Effect) => boolean): boolean {
+  return input !== undefined && effects.every(isOfKind)
+}
+
+function isTry(effect: Effect): boolean {
+  return effect.state === 'running' || leftNoTrace(effect)
 }

@@ -150,3 +150,30 @@ test.each([
 test('of no items is over at once', async () => {
   expect(await payroll().batch('k', [])).toEqual([])
 })
+
+test('closing a batch cancels the items whose tries have had no effect, also one that is trying just then', async () => {
+  const { once, clock, info } = shop({ once: { background: false } })
+  const [trying, refused, paid] = [latch(), latch(), []]
+  let isDown = true
+  const payOut = once.define('pay-out', (_input, { step, key }) =>
+    step('send', async ({ setOutcome }) => {
+      if (!isDown) return paid.push(key)
+      if (key === 'slow') await (trying.open() ?? refused)
+      setOutcome('not-executed')
+      throw new Error('The bank is closed')
+    }),
+  )
+  const items = ['quick', 'slow'].map((key) => ({ key, input: {} }))
+  const payroll = once.define('payroll', (_input, { each }) => each('all', payOut, items))
+  await settled(payroll('k', {}))
+  await settled(payOut('quick', {}))
+  const slow = settled(payOut('slow', {}))
+  await trying
+  await payroll.cancel('k', { reason: 'Paid by hand', undo: false })
+  refused.open()
+  await slow
+  isDown = false
+  clock.ahead = DAY
+  await once.runDue({ within: '1m' })
+  expect([paid, (await info('quick')).state, (await info('slow')).state]).toEqual([[], 'cancelled', 'cancelled'])
+})
