@@ -25,7 +25,9 @@ export function contradict(record: KeyRecord, proof: Proof, now: number): KeyRec
   const { step, isKnown, ...statement } = proof
   const about = step === undefined ? {} : { step }
   const noted = addHistory(record, { type: 'contradiction', at: now, outcome: 'executed', ...about, statement })
-  if (isKnown || !(isOpen(record) || record.state === 'released')) return noted
+  if (isKnown) return noted
+  // A key that has ended keeps its unique value from now on, and cannot be forced free.
+  if (!isOpen(record) && record.state !== 'released') return { ...noted, hadEffect: true }
   const reported = { ...noted, effectReported: true }
   return record.state === 'unknown' ? reported : hold(reported, { cause: 'contradiction' }, now)
 }

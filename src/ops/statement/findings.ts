@@ -108,7 +108,9 @@ function resultOf(parts: KeyParts, record: KeyRecord, used: UsedId): Result {
 
 /** Throws without the secret that encrypted the response. A key of `once` has none. */
 function wasRejected(parts: KeyParts, record: KeyRecord): boolean {
-  if (isKnownExecuted(record) || (record.rules && record.request === undefined)) return false
+  // What an earlier statement has proved is not our own word.
+  const wasProved = record.history.some((entry) => entry.type === 'contradiction' && entry.statement)
+  if ((isKnownExecuted(record) && !wasProved) || (record.rules && record.request === undefined)) return false
   return (statusOf(parts, record) ?? 0) >= 400
 }
 

@@ -158,6 +158,16 @@ test('a doubt that a cancel closed is contradicted, and stays cancelled', async 
   expect(stdout).toMatch(/A statement says that the step "send" was paid.*Line 2 of the statement/)
 })
 
+test('a decline that was paid after all keeps its order, and cannot be forced free', async () => {
+  const { store, keys, reconcile, results } = await shop()
+  const { send, runs } = guarded({ store }, () => new Response(null, { status: 402 }), { unique: () => 7 })
+  await send('visa')
+  await reconcile(runs, '--settle', '--yes', '--by', 'Ana')
+  expect((await send('amex', '{"card":2}')).code).toBe('IDEMPOTENCY_DUPLICATE')
+  expect(await keys.free({ tenant: 'shop', key: 'visa' }, SIGNED)).toMatchObject({ done: false })
+  expect(await results(runs)).toEqual(['contradicts visa'])
+})
+
 test("one run settles a key's doubt and marks its double", LONG, async () => {
   const { steps, results, info } = await shop()
   const [charge, transfer] = await steps('k', { charge: () => 'ch_1', transfer: failing() })
