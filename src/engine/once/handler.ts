@@ -124,8 +124,12 @@ export class Handler<Client> {
     private readonly work: Work<Client>,
     makeBatch: BatchMaker,
   ) {
-    const wait = <Value>(what: string, name: string, prepare: () => WaitWork): Promise<Value> =>
-      work.withSteps(name, (steps) => steps.wait(what, name, prepare))
+    const wait = <Value>(what: string, name: string, prepare: () => WaitWork): Promise<Value> => {
+      const waiting = work.withSteps(name, (steps) => steps.wait<Value>(what, name, prepare))
+      // A wait rejects as a rule. If nobody awaits it, that is reported as a misuse, and must not end every worker in turn.
+      waiting.catch(() => {})
+      return waiting
+    }
     const calls: Pick<DefinedContext, 'waitFor' | 'sleep' | 'each' | 'cancel'> = {
       waitFor: (name, options) => wait('waitFor', name, () => waitForSignal(name, options)),
       sleep: (name, until) => wait('sleep', name, () => sleepUntil(name, until)),

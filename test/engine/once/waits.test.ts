@@ -70,6 +70,21 @@ describe('a wait', () => {
     expect({ effects, ...(await info()) }).toMatchObject({ effects: [], state: 'waiting', cancel: undefined })
   })
 
+  test('that is not awaited is a misuse, and does not bring the process down', async () => {
+    const { once } = shop()
+    const [effects, unhandled] = [[], []]
+    const note = (error) => unhandled.push(error)
+    process.on('unhandledRejection', note)
+    const job = once.define('job', async (_input, { sleep, step }) => {
+      sleep('cooling off', '1d')
+      await step('pay', () => effects.push('pay'))
+    })
+    await expect(job('k', {})).rejects.toThrow(/Await each step/)
+    await new Promise(setImmediate)
+    process.off('unhandledRejection', note)
+    expect([effects, unhandled]).toEqual([[], []])
+  })
+
   test('that is due, in a handler that throws on its way there, backs off and is put before a person', async () => {
     const { once, reaches, info } = shop()
     let before = () => {}
