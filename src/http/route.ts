@@ -112,9 +112,10 @@ export class Route<Client = unknown> {
   }
 
   /** A retry of a key that was handed over claims nothing. Its handler can only ask the operation again. */
-  private visit({ route }: Exchange, { tenant, key, operationId }: KeyRecord): Attempt<Client> {
+  private visit({ route }: Exchange, { tenant, key, operationId, fingerprint }: KeyRecord): Attempt<Client> {
     const { engine, policy } = this.parts
     const attempt = engine.unguarded({ tenant, key, operationId }, route, policy.terms)
+    attempt.visited = fingerprint
     attempt.handOver()
     return attempt
   }

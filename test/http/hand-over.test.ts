@@ -149,3 +149,49 @@ test('a key under an account header is signalled through the tenant that find gi
   expect(await checkout.signal(found.key, 'result', 'paid', { tenant: found.tenant, id: ids.charge })).toBe('delivered')
   await until('it is paid', async () => (await checkout.get('k', { tenant: found.tenant })).state === 'completed')
 })
+
+test('a retry is not given the progress of another request that has taken its key meanwhile', async () => {
+  const [arrived, slow] = [latch(), latch()]
+  const { send, guard } = guarded(
+    { background: false },
+    async ({ handOver }, runs, request) => {
+      if (runs.length === 2) await (arrived.open() ?? slow)
+      const progress = await handOver(pay, await request.json())
+      return Response.json(progress, { status: statusOf(progress) })
+    },
+    { resumable: true },
+  )
+  const pay = guard.define('pay', async ({ amount }, { waitFor, startOver }) =>
+    amount < 5 || (await waitFor('approved', { timeout: '1d' })) ? amount : startOver(),
+  )
+  await send('k')
+  const retry = send('k')
+  await arrived
+  await pay.signal('k', 'approved', false, { tenant })
+  await guard.runDue({ within: '1m' })
+  expect(await send('k', '{"amount":1}')).toMatchObject({ status: 201, json: { value: 1 } })
+  slow.open()
+  expect((await retry).json).toEqual({ state: 'released', started: false })
+})
+
+test('an answer that does not wait for it never completes the key', async () => {
+  const held = latch()
+  const store = intercepted(openMemory(), async (name, perform, row) => {
+    if (name === 'swap' && row.isClaim) await held
+    return perform()
+  })
+  let handing
+  const { send, guard } = guarded(
+    { store },
+    ({ handOver }) => {
+      handing = handOver(made.checkout, {})
+      return new Response(null, { status: 202 })
+    },
+    { resumable: true },
+  )
+  const made = checkoutOn(guard)
+  const { status } = await send('k')
+  held.open()
+  await handing.catch(() => {})
+  expect([status, made.effects]).toEqual([500, []])
+})

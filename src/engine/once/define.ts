@@ -199,6 +199,8 @@ class Operation<Client> implements Host<Client> {
     const takesOver = isGuarded && !route.isHandedOver ? claimed.attempt?.id : undefined
     const seen = route.isHandedOver ? await engine.tools.records.read(claimed) : route.latest
     const record = (isGuarded && current(seen)) || claimed
+    if (route.visited && record !== claimed && record.fingerprint !== route.visited)
+      return { state: 'released', started: false }
     if (record.definition && record.definition.name !== name) {
       throw new OnceError('different-request', record.key, {
         message: `This key was handed over to "${record.definition.name}", not to "${name}"`,

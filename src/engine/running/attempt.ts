@@ -41,6 +41,8 @@ export class Attempt<Client = unknown> {
   seal: Sealer | undefined
   /** The key is a defined operation's, so this attempt has no more say in it. */
   isHandedOver = false
+  /** Of the request whose operation a retry comes to ask. It has no claim, so the key may go to another meanwhile. */
+  visited: string | undefined
   private readonly executor: Executor<Client>
   private readonly startedAt: number
   private timeout: Promise<unknown> | undefined

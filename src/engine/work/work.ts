@@ -114,7 +114,13 @@ export class Work<Client = unknown> {
     // Work that runs unguarded is known to have had an effect by its steps.
     if (!attempt.isGuarded) return this.step('hand over', () => takeOver(attempt)) as Promise<HandedOver>
     this.isHandingOver = true
-    this.progress = await takeOver(attempt)
+    // An answer that does not wait for this must not complete the key in the operation's place.
+    runner.underWay = 'handOver'
+    try {
+      this.progress = await takeOver(attempt)
+    } finally {
+      runner.underWay = undefined
+    }
     return { ...this.progress }
   }
 
