@@ -335,10 +335,10 @@ export function recordUntrackedRun(record: KeyRecord, now: number): KeyRecord | 
  * Takes back a claim whose work never started. Undefined if the record no longer has that claim. A defined operation
  * stays paused, because another call of `start` may have found its input stored, and said so.
  */
-export function withdraw(record: KeyRecord, attemptId: string, now: number): KeyRecord | undefined {
+export function withdraw(record: KeyRecord, attemptId: string, now: number, keptMs = DAY): KeyRecord | undefined {
   if (record.attempt?.id !== attemptId) return undefined
   const owner = { attemptId, operationId: record.operationId, resumable: record.attempt.terms.resumable }
-  return finish(record, owner, { outcome: 'not-executed', keptMs: DAY }, now)
+  return finish(record, owner, { outcome: 'not-executed', keptMs }, now)
 }
 
 /** The same, but it drops a defined operation's input, which nobody has seen or which is kept under another name. */

@@ -3,6 +3,7 @@
  * An attempt starts it, and later reports a result, however late. Reporting a result twice changes nothing.
  */
 import {
+  awaitsNewId,
   type Effect,
   type EffectTerms,
   isMarkedTaken,
@@ -60,7 +61,7 @@ type Of<Outcome> = Extract<Result, { outcome: Outcome }>
 /** `earlier` is the same effect as it stands. If that is unsettled, this start is a repeat or a duplicate. */
 export function startEffect(earlier: Effect | undefined, terms: EffectTerms, attemptId: string, now: number): Effect {
   const others = earlier?.starts.filter((id) => id !== attemptId) ?? []
-  const isRenewed = earlier?.needsNewId ?? false
+  const isRenewed = earlier !== undefined && awaitsNewId(earlier)
   return {
     name: terms.name,
     kind: terms.kind,

@@ -185,6 +185,8 @@ export interface Signal {
   readonly fate: 'kept' | 'taken' | 'missed' | 'late' | 'conflicting'
   /** The run that it reached, or was meant for. Empty while it is kept for any run. */
   readonly operationId: string
+  /** The step's id that it came with. Once a verdict has replaced that id, it counts as a run of its own. */
+  readonly echo?: { readonly step: string; readonly id: string } | undefined
   /** Where background work finds the key if no operation comes for it. */
   readonly queue: string
   /** Sealed. It is dropped when the run ends. */
@@ -442,6 +444,11 @@ export function isUnsettled({ state }: Effect): boolean {
 
 export function leftNoTrace({ state, wasFreed }: Effect): boolean {
   return state === 'no-effect' && !wasFreed
+}
+
+/** A verdict has given up its id. A late result or doubt takes that back. */
+export function awaitsNewId({ state, needsNewId }: Effect): boolean {
+  return state === 'no-effect' && needsNewId
 }
 
 export function effectInDoubt(record: KeyRecord): Effect | undefined {

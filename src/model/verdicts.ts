@@ -1,6 +1,7 @@
 /** Verdicts: what a person or a reconciler says of a key, or of a step, whose outcome is unknown. */
 import { replaceEffect } from './effects.js'
 import {
+  awaitsNewId,
   type Effect,
   effectInDoubt,
   type KeyRecord,
@@ -10,6 +11,7 @@ import {
   UNLISTED,
 } from './record.js'
 import { addHistory, complete, pause, release } from './states.js'
+import { retireSignals } from './waits.js'
 
 /** A verdict that drops off this list costs only the report of a contradiction on a key that has since completed. */
 const MOST_VERDICTS = 50
@@ -104,6 +106,7 @@ function settleStep(
       ? { ...step, starts: [], state: 'done', endedAt: now, value: payload }
       : { ...step, starts: [], state: 'no-effect', wasFreed: true, needsNewId: newId }
   const lostRun = record.lostRun && { ...record.lostRun, cleared: [...record.lostRun.cleared, step.name] }
-  const settled = { ...replaceEffect(record, judged), lostRun }
+  const retired = awaitsNewId(judged) ? retireSignals(record, step.name, now) : record
+  const settled = { ...replaceEffect(retired, judged), lostRun }
   return record.state === 'running' ? settled : pause(settled, { cause: 'verdict' }, now)
 }

@@ -102,7 +102,7 @@ export function hurryLook(record: KeyRecord, now: number): KeyRecord | undefined
 export type Receipt = 'delivered' | 'duplicate' | 'late' | 'conflicting' | 'too-many'
 
 /** A signal as it is sent. `operationId` is the run that it is meant for, or empty for whichever has the key. */
-export type Sent = Pick<Signal, 'name' | 'hash' | 'operationId' | 'queue' | 'value'>
+export type Sent = Pick<Signal, 'name' | 'hash' | 'operationId' | 'echo' | 'queue' | 'value'>
 
 /** What its sender is told, and the record to write, if that changes. */
 export function receiveSignal(record: KeyRecord, sent: Sent, now: number): { receipt: Receipt; next?: KeyRecord } {
@@ -143,6 +143,19 @@ export function receiveSignal(record: KeyRecord, sent: Sent, now: number): { rec
 export function giveUpSignals(record: KeyRecord, now: number): KeyRecord | undefined {
   const missed = record.state === 'released' && missSignals(record, 'no-operation', now, ({ at }) => now >= at + DAY)
   return missed && missed !== record ? missed : undefined
+}
+
+/** This step is to have a new id. What came for its old one must not pass for the result of its next start. */
+export function retireSignals(record: KeyRecord, step: string, now: number): KeyRecord {
+  const isRetired = ({ echo, operationId }: Signal): boolean =>
+    echo?.step === step && operationId === record.operationId
+  const signals = record.signals.map((one): Signal => {
+    if (!one.echo || !isRetired(one)) return one
+    return { ...one, fate: 'late', operationId: one.echo.id, value: undefined }
+  })
+  return record.signals
+    .filter((one) => isRetired(one) && isKeptSignal(one))
+    .reduce<KeyRecord>((noted, { name }) => contradictSignal(noted, name, 'late', now), { ...record, signals })
 }
 
 function mayHaveLostSignal(record: KeyRecord, wait: Effect): boolean {

@@ -434,6 +434,26 @@ describe('on a route that hands its key over', () => {
     expect(effects).toEqual(['reserve', 'charge', 'transfer'])
   })
 
+  test('a key that was answered by the first one leads get and signal to it, for as long as that waits', async () => {
+    const { buy, checkout, reaches, clock } = await waitingCheckout()
+    await buy('b')
+    clock.ahead = 2 * DAY
+    expect(await checkout.get('b', { tenant })).toMatchObject({ state: 'waiting' })
+    expect(await checkout.signal('b', 'result', 'paid', { tenant })).toBe('delivered')
+    await reaches('completed')
+    await expect(checkout.cancel('b', { tenant, reason: 'too late' })).rejects.toThrow(/is completed/)
+  })
+
+  test('cancelling such a key calls the payment off, and its retry starts no other', async () => {
+    const { buy, checkout, effects, reaches, info } = await waitingCheckout()
+    await buy('b')
+    await checkout.cancel('b', { tenant, reason: 'changed her mind' })
+    expect((await info('a')).cancel).toMatchObject({ reason: 'changed her mind' })
+    await reaches('cancelled')
+    expect(await buy('b')).toMatchObject({ code: 'IDEMPOTENCY_CANCELLED' })
+    expect(effects).toEqual(['reserve', 'charge', 'refund', 'release reserve_1'])
+  })
+
   test("the value lasts for the operation's retention, though the route's is shorter", async () => {
     const { buy, checkout, reaches, clock, store } = await waitingCheckout({ retention: '1d' })
     await checkout.signal('a', 'result', 'paid', { tenant })

@@ -143,7 +143,9 @@ export class Decider<Client = unknown> {
         if (record.unique !== undefined && request.unique !== undefined) {
           taking = await this.values.take(request, record, record.unique)
           if (taking.rival && !request.observed) {
-            await attempt.withdraw()
+            // Its caller may follow or cancel an operation by this key, days later.
+            const leadsOn = taking.rival.kind === 'twin' && request.terms.resumable
+            await attempt.withdraw(leadsOn ? (own, id, now) => withdraw(own, id, now, Infinity) : withdraw)
             // A key that was held already must not hear that it has had no effect.
             return taking.rival.kind === 'duplicate' && record.attempt?.continues
               ? { kind: 'unknown', record }

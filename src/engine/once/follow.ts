@@ -2,8 +2,16 @@
 import { canonicalValue, fingerprintOf } from '../../fingerprint/canonical.js'
 import { callOff, objectionToCancel } from '../../model/cancels.js'
 import { current, type Unclaimed, unclaimed } from '../../model/claims.js'
-import { type Cancel, type KeyRecord, openWait, type Snapshot, UNREQUESTED, WHOLE } from '../../model/record.js'
-import { MOST_SIGNALS, type Receipt, receiveSignal } from '../../model/waits.js'
+import {
+  awaitsNewId,
+  type Cancel,
+  type KeyRecord,
+  openWait,
+  type Snapshot,
+  UNREQUESTED,
+  WHOLE,
+} from '../../model/record.js'
+import { MOST_SIGNALS, type Receipt, receiveSignal, type Sent } from '../../model/waits.js'
 import { afterCancel, cancelAdvice } from '../cancels.js'
 import { otherServiceAdvice } from '../claiming/service.js'
 import type { Engine } from '../engine.js'
@@ -38,7 +46,7 @@ export async function progressOf({ payloads }: Engine, record: KeyRecord): Promi
 
 export async function getProgress(engine: Engine, target: Target): Promise<Progress | undefined> {
   return withStore(target, 'The store is unavailable: try again later', async () => {
-    const record = current(await target.read())
+    const record = current(await readAnswering(engine, target))
     if (!record || (record.state === 'released' && record.fingerprint === UNREQUESTED)) return undefined
     checkOwner(engine, record, target.name)
     // A route that never handed its key over has a response there, and no value.
@@ -64,16 +72,16 @@ export async function sendSignal(
   let receipt = 'delivered' as Receipt
 
   const { record } = await withStore(target, 'The store is unavailable: send the signal again later', async () => {
-    const seen = await target.read()
+    const seen = await readAnswering(engine, target)
     const found = current(seen) ?? unclaimed(blank, seen.now)
     checkOwner(engine, found, target.name)
     const { payload: value, saveChunks } = payloads.seal(found, signalSlot(name), plain)
     await saveChunks?.()
     return records.update(seen, (latest) => {
-      const record = current(latest) ?? unclaimed({ ...blank, tenant: found.tenant }, latest.now)
+      const record = current(latest) ?? unclaimed({ ...blank, tenant: found.tenant, key: found.key }, latest.now)
       checkOwner(engine, record, target.name)
-      const operationId = id === undefined ? '' : runOf(record, id)
-      const received = receiveSignal(record, { name, hash, operationId, queue: blank.terms.queue, value }, latest.now)
+      const run = id === undefined ? { operationId: '' } : runOf(record, id)
+      const received = receiveSignal(record, { name, hash, ...run, queue: blank.terms.queue, value }, latest.now)
       receipt = received.receipt
       if (receipt === 'delivered' && !hasRoomFor(record, plain))
         throw new Misuse(`The signal "${name}" is too large. ${TOO_LARGE}`)
@@ -91,8 +99,8 @@ export async function sendSignal(
 }
 
 export function cancelKey(engine: Engine, target: Target, cancel: Cancel): Promise<KeyRecord | undefined> {
-  return withStore(target, 'The store is unavailable: cancel again later', async () => {
-    const { record, written } = await engine.tools.records.update(await target.read(), (seen) => {
+  async function cancelAt(known: Snapshot): Promise<KeyRecord | undefined> {
+    const { record, written } = await engine.tools.records.update(known, (seen) => {
       const record = current(seen) ?? unclaimed(target.blank, seen.now)
       checkOwner(engine, record, cancel.undoes ? target.name : undefined)
       const objection = objectionToCancel(record, cancel.undoes)
@@ -102,19 +110,45 @@ export function cancelKey(engine: Engine, target: Target, cancel: Cancel): Promi
     })
     if (record) await afterCancel(engine.tools, record, written)
     return record
+  }
+  return withStore(target, 'The store is unavailable: cancel again later', async () => {
+    const own = await target.read()
+    const original = await originalOf(engine, own)
+    const cancelled = await cancelAt(original ?? own)
+    // The value will be free again, and a retry of this key must not take it.
+    if (original) await cancelAt(own)
+    return cancelled
   })
+}
+
+async function readAnswering(engine: Engine, target: Target): Promise<Snapshot> {
+  const own = await target.read()
+  return (await originalOf(engine, own)) ?? own
+}
+
+/** A key that was answered by the holder of its `unique` value stands for that key, which its caller may not know. */
+async function originalOf(engine: Engine, own: Snapshot): Promise<Snapshot | undefined> {
+  const record = current(own)
+  if (record?.state !== 'released' || record.definition) return undefined
+  const answering = await engine.answering(record)
+  return answering === record ? undefined : engine.tools.records.read(answering)
 }
 
 class Misuse extends TypeError {}
 
 /** The run that an id belongs to. An id that the record does not know is of a run that it no longer remembers. */
-function runOf(record: KeyRecord, id: string): string {
+function runOf(record: KeyRecord, id: string): Pick<Sent, 'operationId' | 'echo'> {
   const wanted = plainId(id)
   const used = idsOf(record).find(
     (one) => plainId(one.id) === wanted || (one.reference && plainId(one.reference) === wanted),
   )
-  if (used) return used.operationId
-  if (/^[\da-f]{32}$/.test(wanted)) return wanted
+  if (used?.step !== undefined) {
+    const { step, state, operationId } = used
+    const isGivenUp =
+      operationId === record.operationId && record.effects.some((one) => one.name === step && awaitsNewId(one))
+    return { operationId: state === 'replaced' || isGivenUp ? used.id : operationId, echo: { step, id: used.id } }
+  }
+  if (used || /^[\da-f]{32}$/.test(wanted)) return { operationId: used?.operationId ?? wanted }
   throw new Misuse("A signal's id must be the operation's id or a step's id, as the provider got it")
 }
 
