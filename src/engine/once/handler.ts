@@ -15,7 +15,7 @@ import type {
 } from '../work/operation.js'
 import type { DefinedOperation, ItemProgress } from '../work/progress.js'
 import { unstorable } from '../work/steps.js'
-import { encodeValue, type Stored } from '../work/values.js'
+import { encodeValue, type Storable, type Stored } from '../work/values.js'
 import type { Work } from '../work/work.js'
 
 /** What a defined operation's handler gets. */
@@ -34,7 +34,7 @@ export interface DefinedContext<Client = unknown> extends PlainOperation<Client>
   each<Input, Value>(
     name: string,
     operation: DefinedOperation<Input, Value>,
-    items: readonly { readonly key: string; readonly input: NoInfer<Input & Stored<Input>> }[],
+    items: readonly { readonly key: string; readonly input: NoInfer<Storable<Input>> }[],
   ): Promise<ItemProgress<Value>[]>
   /** Write `return cancel(reason)`. The finished steps are undone, and the key ends as cancelled, with no value. */
   cancel(reason: string): never

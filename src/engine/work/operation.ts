@@ -2,7 +2,7 @@ import type { Outcome } from '../../model/record.js'
 import type { Duration } from '../options.js'
 import type { ClassifyError } from './policy.js'
 import type { DefinedOperation, Progress } from './progress.js'
-import type { Stored } from './values.js'
+import type { Storable, Stored } from './values.js'
 
 /** What the work of a step gets. An operation has the same members. */
 export interface StepContext {
@@ -37,7 +37,7 @@ export interface PlainOperation<Client = unknown> extends StepContext {
    */
   handOver<Input, Value>(
     operation: DefinedOperation<Input, Value>,
-    input: NoInfer<Input & Stored<Input>>,
+    input: NoInfer<Storable<Input>>,
   ): Promise<Progress<Value> & { readonly started: boolean }>
 }
 

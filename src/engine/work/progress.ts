@@ -1,6 +1,6 @@
 /** A defined operation as its callers see it. */
 import type { LabelsInput } from '../options.js'
-import type { Stored } from './values.js'
+import type { Storable, Stored } from './values.js'
 
 /** How a key stands. Each state has only its own member. */
 export type Progress<Value = unknown> =
@@ -40,9 +40,9 @@ export interface CancelOptions extends TenantOption {
 /** The handler gets its input from the store, so the input's type must be one that comes back as it is. */
 export interface DefinedOperation<Input, Value> {
   /** Runs or resumes the operation, and gives its value. If this run stops short, a later one finishes it. */
-  (key: string, input: Input & Stored<Input>, options?: DefinedCallOptions): Promise<Stored<Value>>
+  (key: string, input: Storable<Input>, options?: DefinedCallOptions): Promise<Stored<Value>>
   /** Resolves once the input is durable, and lets the operation run on by itself. It does nothing if the key is taken. */
-  start(key: string, input: Input & Stored<Input>, options?: Omit<DefinedCallOptions, 'wait'>): Promise<void>
+  start(key: string, input: Storable<Input>, options?: Omit<DefinedCallOptions, 'wait'>): Promise<void>
   /** How the key stands, or undefined if there is none. Nothing runs. */
   get(key: string, options?: TenantOption): Promise<Progress<Value> | undefined>
   /** Sends a value to the operation's `waitFor` of this name. It resolves once that is stored. */

@@ -24,6 +24,9 @@ export type Stored<Value> = unknown extends Value
                 ? StoredArray<Value>
                 : { [Name in keyof Value as DataName<Value, Name>]: Stored<Value[Name]> }
 
+/** An input that comes back from the store as what its type says. A `Date`, which comes back as text, does not. */
+export type Storable<Input> = Input & ([Stored<Input>] extends [Input] ? unknown : Stored<Input>)
+
 type Unstored = symbol | ((...args: never[]) => unknown)
 type DataName<Value, Name extends keyof Value> = Name extends symbol
   ? never
