@@ -31,8 +31,8 @@ export const mutations: Mutation[] = [
   {
     name: 'one id for two steps',
     file: 'engine/step-id.ts',
-    right: ': name)]',
-    wrong: ": 'step')]",
+    right: ': name)',
+    wrong: ": 'step')",
     caughtAs: 'false value',
   },
   {

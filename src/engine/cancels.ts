@@ -55,9 +55,9 @@ export async function heedClosedBatches({ records }: Pick<Parts, 'records'>, ite
 }
 
 /** The id of the `each` that was waiting when this key was closed. */
-function closedBatchIn({ trail }: KeyRecord): string | undefined {
-  const batch = trail.findLast(({ kind, state }) => kind === 'batch' && state === 'waiting')
-  return batch && idOf(batch)
+function closedBatchIn(record: KeyRecord): string | undefined {
+  const batch = record.trail.findLast(({ kind, state }) => kind === 'batch' && state === 'waiting')
+  return batch && idOf(record, batch)
 }
 
 async function cancelItems({ records }: Pick<Parts, 'records'>, batchId: string, cancel: Cancel): Promise<void> {

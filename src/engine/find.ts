@@ -29,8 +29,7 @@ export type Likeness = (typeof LIKENESS)[keyof typeof LIKENESS]
 /** The keys that are not filed yet are among these. */
 export const RUNNING: Omit<RowQuery, 'limit'> = { open: true, untallied: true }
 
-/** Every UUID but those of version 5, which steps have. */
-const MAYBE_OPERATION_ID = /^[\da-f]{12}(?!5)[\da-f]{20}$/
+const MAYBE_OPERATION_ID = /^[\da-f]{32}$/
 
 /** Undefined unless this service has a key with the id. Rejects if several have it. */
 export async function findKey(records: Records, service: Service, id: string): Promise<FoundKey | undefined> {

@@ -111,7 +111,7 @@ export function infoOf(record: KeyRecord): KeyInfo {
   const reason = doubt ?? (pause?.type === 'paused' ? pause : undefined)
   const traces = tracesOf(record)
   const stepsIn = (run: string): StepInfo[] =>
-    traces.filter((one) => one.operationId === run && one.name !== WHOLE).map(stepInfoOf)
+    traces.filter((one) => one.operationId === run && one.name !== WHOLE).map((trace) => stepInfoOf(record, trace))
   const runs = new Set(traces.map((trace) => trace.operationId))
   runs.delete(operationId)
   const isDefined = attempt?.terms.retries !== undefined
@@ -158,10 +158,22 @@ function resumeTime(record: KeyRecord): number | undefined {
   return due === undefined ? undefined : Math.max(due, record.writtenAt)
 }
 
-function stepInfoOf(trace: Trace & Partial<Pick<Effect, 'error' | 'wakesAt'>>): StepInfo {
+function stepInfoOf(record: KeyRecord, trace: Trace & Partial<Pick<Effect, 'error' | 'wakesAt'>>): StepInfo {
   const { name, kind, state, startedAt, reference, counts, error } = trace
-  const formerIds = Array.from({ length: trace.renewals }, (_, renewals) => idOf({ ...trace, renewals }))
+  const formerIds = Array.from({ length: trace.renewals }, (_, renewals) => idOf(record, { ...trace, renewals }))
   const endedAt = state === 'done' ? trace.endedAt : undefined
   const wakesAt = kind === 'batch' ? undefined : trace.wakesAt
-  return { name, id: idOf(trace), formerIds, kind, state, startedAt, endedAt, wakesAt, reference, counts, error }
+  return {
+    name,
+    id: idOf(record, trace),
+    formerIds,
+    kind,
+    state,
+    startedAt,
+    endedAt,
+    wakesAt,
+    reference,
+    counts,
+    error,
+  }
 }

@@ -18,14 +18,31 @@ export interface UsedId {
 export function tracesOf({ trail, effects, operationId, claimedAt }: KeyRecord): Trace[] {
   const live = effects
     .filter(({ name }) => name !== WHOLE)
-    .map((effect) => ({ ...effect, operationId, startedAt: effect.firstStartedAt ?? claimedAt }))
+    .map(({ name, kind, state, firstStartedAt = claimedAt, endedAt, reference, renewals, counts, error, wakesAt }) => {
+      return {
+        name,
+        kind,
+        state,
+        operationId,
+        startedAt: firstStartedAt,
+        endedAt,
+        reference,
+        renewals,
+        counts,
+        error,
+        wakesAt,
+      }
+    })
   const isPast = (past: Trace): boolean =>
     past.operationId !== operationId || !live.some(({ name }) => name === past.name)
   return [...trail.filter(isPast), ...live]
 }
 
-export function idOf({ operationId, name, renewals }: Pick<Trace, 'operationId' | 'name' | 'renewals'>): string {
-  return name === WHOLE ? operationId : stepIdOf(operationId, name, renewals)
+export function idOf(
+  { hasOldStepIds }: KeyRecord,
+  { operationId, name, renewals }: Pick<Trace, 'operationId' | 'name' | 'renewals'>,
+): string {
+  return name === WHOLE ? operationId : stepIdOf({ operationId, hasOldStepIds }, name, renewals)
 }
 
 /** The key's own operation id comes first. A wait has no id that anybody outside could know. */
@@ -38,9 +55,9 @@ export function idsOf(record: KeyRecord): UsedId[] {
   for (const trace of traces.filter((one) => !isOwn(one))) {
     const about = { step: trace.name || undefined, operationId: trace.operationId }
     for (let renewals = 0; renewals < trace.renewals; renewals++) {
-      ids.push({ id: idOf({ ...trace, renewals }), reference: undefined, ...about, state: 'replaced' })
+      ids.push({ id: idOf(record, { ...trace, renewals }), reference: undefined, ...about, state: 'replaced' })
     }
-    ids.push({ id: idOf(trace), reference: trace.reference, ...about, state: trace.state })
+    ids.push({ id: idOf(record, trace), reference: trace.reference, ...about, state: trace.state })
   }
   return ids
 }

@@ -188,6 +188,7 @@ export function claim(
     input: undefined,
     effects: started(),
     trail: previous && previous.operationId !== operationId ? withFormerRun(previous) : (previous?.trail ?? NONE),
+    hasOldStepIds: previous?.hasOldStepIds ?? false,
     definition: request.definition,
     signals: previous ? signalsFor(operationId, previous) : NONE,
     cancel: undefined,

@@ -315,6 +315,8 @@ export interface KeyRecord extends KeyId {
   /** In order. When its run ends, they go to the trail. */
   readonly effects: readonly Effect[]
   readonly trail: readonly Trace[]
+  /** Version 0.2.0 made the key, and a provider may know its steps by the ids that it gave them. */
+  readonly hasOldStepIds: boolean
   readonly definition: Definition | undefined
   readonly signals: readonly Signal[]
   /** Once it is set, no step starts but an undo, and the key can only end as cancelled. */

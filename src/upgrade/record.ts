@@ -99,6 +99,7 @@ export function upgradeRecord(
     rules: blank.rules && ((rules as Rules | undefined) ?? blank.rules),
     attempt: attempt && attemptOf(attempt, blank.writtenAt),
     effects,
+    hasOldStepIds: true,
     definition: attempt?.[14] ? { name: attempt[5], version: 1, isHandedOver: false } : undefined,
     input,
     payload: take(),

@@ -84,9 +84,7 @@ async function batchesThatAreOver(records: Tools['records'], item: KeyRecord): P
   const over: string[] = []
   for (const { key, id } of isOpen(item) ? [] : item.batches) {
     const batch = current(await records.read({ tenant: item.tenant, key }))
-    const isPassed = batch?.effects.some(
-      ({ name, state }) => state === 'done' && stepIdOf(batch.operationId, name) === id,
-    )
+    const isPassed = batch?.effects.some(({ name, state }) => state === 'done' && stepIdOf(batch, name) === id)
     if (!batch || !isOpen(batch) || isPassed) over.push(id)
   }
   return over

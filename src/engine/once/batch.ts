@@ -63,7 +63,7 @@ export class Batch {
     this.hash = fingerprintOf(
       JSON.stringify([operation.name, this.requests.map(({ key, fingerprint }) => [key, fingerprint])]),
     )
-    this.ref = { key: batch.key, id: stepIdOf(batch.operationId, name) }
+    this.ref = { key: batch.key, id: stepIdOf(batch, name) }
   }
 
   /** Starts the items that have not started, and notes those that have ended. Rejects if the store fails. */

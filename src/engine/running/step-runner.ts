@@ -16,10 +16,10 @@ import { doubtStep, keepCaught, keepReference, nextMove, startStep, stepPassedOv
 import { settle } from '../../model/verdicts.js'
 import { askReconciler, type ReconcilerAnswer, reportVerdict } from '../background/reconciler.js'
 import type { Parts } from '../parts.js'
+import { stepIdOf } from '../step-id.js'
 import { hasRoomFor, TOO_LARGE } from '../storage/payloads.js'
 import { NoTransactionsError } from '../storage/store.js'
 import { startSpan } from '../tracing.js'
-import { idOf } from '../trail.js'
 import type { Executor } from './executor.js'
 import type { Journal } from './journal.js'
 import { type Halt, type Halted, QUEUED, type StepAnswer, traceStep } from './step-answer.js'
@@ -310,7 +310,7 @@ export class StepRunner<Client = unknown> {
 
   private idAt(position: number, name: string): string {
     const renewals = this.journal.latest().record?.effects[position]?.renewals ?? 0
-    return idOf({ operationId: this.claimed.operationId, name, renewals })
+    return stepIdOf(this.claimed, name, renewals)
   }
 
   private async recall(step: Effect): Promise<StepAnswer> {

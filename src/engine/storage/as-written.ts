@@ -29,6 +29,7 @@ export function asWritten(record: KeyRecord, row: RowWrite, isClaim: boolean, no
     input: record.input,
     effects: record.effects,
     trail: record.trail,
+    hasOldStepIds: record.hasOldStepIds,
     definition: record.definition,
     signals: record.signals,
     cancel: record.cancel,

@@ -185,6 +185,7 @@ function parse(row: Row, body: Buffer): KeyRecord | undefined {
     input: take(details.input ?? 0),
     effects: effects.map((packed) => unpackEffect(packed, attempt, take)),
     trail: details.trail?.map((packed) => unpackTrace(packed, operationId)) ?? NONE,
+    hasOldStepIds: details.hasOldStepIds ?? false,
     definition: details.definition,
     signals: details.signals?.map((signal) => ({ ...signal, value: take(signal.value) })) ?? NONE,
     cancel: details.cancel,
@@ -220,6 +221,7 @@ function detailsText(record: KeyRecord): string {
   if (record.followUp) details.followUp = record.followUp
   if (record.restarts > 0) details.restarts = record.restarts
   if (trail.length > 0) details.trail = trail.map((trace) => packTrace(trace, record.operationId))
+  if (record.hasOldStepIds) details.hasOldStepIds = true
   if (record.definition) details.definition = record.definition
   if (signals.length > 0) details.signals = signals.map((signal) => ({ ...signal, value: signal.value?.length ?? 0 }))
   if (record.cancel) details.cancel = record.cancel

@@ -55,13 +55,21 @@ export function lookupOfItems(batchId: string): number {
 export function lookupsOf(record: KeyRecord): number[] | undefined {
   const hasSteps = record.trail.length > 0 || record.effects.some(({ name }) => name !== WHOLE)
   if (record.state === 'running' && !hasSteps && record.attempt?.startedAt === record.claimedAt) return undefined
-  const lookups = hasSteps ? lookupsOfIds(idsOf(record)) : [lookupOf(record.operationId)]
+  const lookups = record.hasOldStepIds ? lookupsOfIds(idsOf(record)) : lookupsOfRuns(record)
   for (const label of Object.values(record.labels)) lookups.push(lookupOf(label))
   for (const { id } of record.batches) lookups.push(lookupOfItems(id))
   if (hasUnhandledContradiction(record)) lookups.push(CONTRADICTED)
   if (record.state === 'unknown') lookups.push(UNKNOWN)
   if (needsRenewal(record)) lookups.push(HAS_PARTS)
   return lookups.length === 1 ? lookups : [...new Set(lookups)]
+}
+
+/** The same numbers as those of all its ids, since a step's id has that of its run. */
+function lookupsOfRuns({ operationId, trail, effects }: KeyRecord): number[] {
+  const lookups = [lookupOf(operationId)]
+  for (const trace of trail) if (trace.operationId !== operationId) lookups.push(lookupOf(trace.operationId))
+  for (const { reference } of [...trail, ...effects]) if (reference) lookups.push(lookupOfId(reference))
+  return lookups
 }
 
 export function dueOf(record: KeyRecord, now: number): Due | undefined {
