@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { createServer, type ServerResponse } from 'node:http'
+import { createServer, type Server, type ServerResponse } from 'node:http'
 import { type AddressInfo, connect } from 'node:net'
 import { text } from 'node:stream/consumers'
 import { type Listening, load, startGateway, startServer } from './http.js'
@@ -39,12 +39,16 @@ export async function gatewayMemory(): Promise<Verdict[]> {
 }
 
 async function withWaiters(): Promise<number> {
-  const upstream = createServer().listen(0, '127.0.0.1')
+  // The gateway's health check is answered, and the payment is held.
+  const upstream: Server = createServer((req, res) =>
+    req.method === 'GET' ? res.end() : upstream.emit('payment', res),
+  )
+  upstream.listen(0, '127.0.0.1')
   await once(upstream, 'listening')
   // One tenant's share of this limit is 10,000.
   const limit = ['--max-waiters', '11112']
   const gateway = await startGateway((upstream.address() as AddressInfo).port, '--profile', 'cord', ...limit)
-  const held = once(upstream, 'request')
+  const held = once(upstream, 'payment')
   const order = orderFor('waited-for')
   const answers: Promise<string>[] = []
   // The owner, the waiters, and one more, whose refusal shows that all the others are waiting.
@@ -58,7 +62,7 @@ async function withWaiters(): Promise<number> {
   }
   await Promise.race(answers)
   const size = residentMegabytes(gateway)
-  ;((await held)[1] as ServerResponse).writeHead(201).end()
+  ;((await held)[0] as ServerResponse).writeHead(201).end()
   const answered = (await Promise.all(answers)).filter((answer) => answer.startsWith('HTTP/1.1 201')).length
   if (answered !== WAITERS + 1) throw new Error(`${answered} of ${WAITERS + 1} got the response`)
   upstream.close()

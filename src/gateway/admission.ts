@@ -14,7 +14,7 @@ import type { Upload } from './bodies.js'
 import { Acquaintances, labelsIn } from './bodies.js'
 import type { HeaderMap } from './headers.js'
 import { answerKeyState, KEY_STATE_ROUTE, keyAskedFor } from './key-state.js'
-import type { Gate } from './outages.js'
+import type { Breakers } from './outages.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
 import { overrideOf, type Rule } from './router.js'
 import type { Settings } from './settings.js'
@@ -35,7 +35,7 @@ interface AdmissionParts {
   readonly guard: Guard
   readonly turns: Turns
   readonly settings: Settings
-  readonly gate: Gate
+  readonly breakers: Breakers
   readonly accessLog: AccessLog | undefined
   identify(visit: Visit): Promise<Identified>
 }
@@ -62,8 +62,8 @@ export class Admission {
     const holder = tenant === undefined ? this.holderAt(headers) : { name: tenant, isStranger: caller.isStranger }
     if (!upload.passTo(holder) && mode !== 'observe') return route.refuse(name, this.parts.guard.memory.busy)
 
-    const target = { method: req.method ?? '', path: url, headers }
-    const mayClaim = mode === 'observe' || (await this.parts.gate.mayClaim(target))
+    const target = { path: url, headers }
+    const mayClaim = mode === 'observe' || (await this.parts.breakers.of(target).mayClaim(holder.name, target))
     let fence: number | undefined
     const override = overrideOf(req)
     let method = override ? `${req.method} ${JSON.stringify(override)}` : (req.method ?? '')

@@ -15,15 +15,6 @@ export function endToEnd(headers: IncomingHttpHeaders): HeaderMap {
   return lengthLast(without(headers, FOR_ONE_HOP))
 }
 
-/** With a list for a repeated name, where Node's own `headers` would join the values or drop some. */
-export function headersOf({ headersDistinct }: IncomingMessage): HeaderMap {
-  const headers: HeaderMap = {}
-  for (const [name, values = []] of Object.entries(headersDistinct)) {
-    headers[name] = values.length === 1 ? (values[0] as string) : values
-  }
-  return headers
-}
-
 /** The headers by which an ingress chooses a backend. None is a credential. */
 export function routingOf(headers: Readonly<HeaderMap>): HeaderMap {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => ROUTING.test(name)))

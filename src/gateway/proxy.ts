@@ -8,13 +8,14 @@ import { Pass, Run } from '../http/run/run.js'
 import type { AccessLog } from './access-log.js'
 import { Admission, type Incoming } from './admission.js'
 import { askForBody, Upload } from './bodies.js'
+import type { Report } from './breaker.js'
 import { Cors, isOwnPath, isPreflight } from './cors.js'
-import { GuardedCall } from './guarded-call.js'
 import { forwarder } from './headers.js'
 import { asksForKeyState, KEY_STATE_ROUTE } from './key-state.js'
-import { Gate, HealthProbes } from './outages.js'
+import { Breakers } from './outages.js'
+import { RecordingRelay } from './recording-relay.js'
 import { GATEWAY_REFUSALS } from './refusals.js'
-import { hasBody, ObservedCall, Relay } from './relay.js'
+import { hasBody, Relay } from './relay.js'
 import { Reply, type ReplyParts } from './reply.js'
 import { originForm, Router, type Rule } from './router.js'
 import type { Settings } from './settings.js'
@@ -26,7 +27,7 @@ import { Upstream } from './upstream.js'
 export class ReverseProxy {
   private readonly router: Router
   private readonly upstream: Upstream
-  private readonly gate: Gate
+  private readonly breakers: Breakers
   private readonly admission: Admission
   /** The guarded requests whose answers may still come. */
   private readonly calls = new Set<Promise<unknown>>()
@@ -43,8 +44,8 @@ export class ReverseProxy {
     this.router = new Router(guard, settings)
     this.upstream = new Upstream(settings.upstream, settings.upstreamKeepAlive)
     const identify = identifier(settings, this.upstream, this.router.keyHeaders, logger)
-    this.gate = new Gate(new HealthProbes(this.upstream, settings.upstreamHealth), guard, logger)
-    this.admission = new Admission({ guard, turns, settings, identify, gate: this.gate, accessLog })
+    this.breakers = new Breakers(this.upstream, settings, guard, logger)
+    this.admission = new Admission({ guard, turns, settings, identify, breakers: this.breakers, accessLog })
     this.forwarded = forwarder(settings)
     const cors = new Cors(this.upstream, this.forwarded, settings.corsOrigins, this.router)
     this.replyParts = { upstream: this.upstream, cors, logger, accessLog }
@@ -83,7 +84,7 @@ export class ReverseProxy {
   }
 
   close(): Promise<void> {
-    this.gate.close()
+    this.breakers.close()
     return this.upstream.close()
   }
 
@@ -119,20 +120,18 @@ export class ReverseProxy {
     }
     if (run.isObserved) {
       this.accessLog?.note(reply.res, { answer: 'observed' })
-      const call = new ObservedCall(run, reply, rule.graceMs)
-      this.track(call.ended, reply, upload.tenant)
-      return this.passUnguarded(incoming, call)
+      return this.passUnguarded(incoming, this.record(run, reply, rule, upload.tenant))
     }
     headers['idempotency-operation-id'] = run.operation.id
     const outgoing = { method: req.method ?? '', path: url, headers, body: await upload.take() }
     // The upstream may have gone down while the key was being claimed.
-    const report = await this.gate.pass(outgoing)
+    const report = await this.breakers.of(outgoing).pass(upload.tenant, outgoing)
     if (!report) {
       await run.cancel()
       return reply.send(rule.route.refuse(rule.name, GATEWAY_REFUSALS.down))
     }
     this.accessLog?.note(reply.res, { answer: 'ran' })
-    this.track(new GuardedCall(run, reply, rule.graceMs).send(this.upstream, outgoing, report), reply, upload.tenant)
+    this.upstream.send(outgoing, this.record(run, reply, rule, upload.tenant, report))
   }
 
   /** Sends a request as `passThrough` does, though some of its body may have been read. */
@@ -153,13 +152,13 @@ export class ReverseProxy {
     return { req, url, headers: this.forwarded(req), upload }
   }
 
-  private track(call: Promise<number | undefined>, reply: Reply, tenant: string): void {
-    const ended: Promise<void> = call
-      .then((status = 500) => {
-        if (status < 300) this.admission.noteAccepted(tenant)
-      })
-      .catch((error) => reply.abandon(error))
-      .then(() => void this.calls.delete(ended))
-    this.calls.add(ended)
+  private record(run: Run, reply: Reply, rule: Rule, tenant: string, report?: Report): Relay {
+    const relay = new RecordingRelay(run, reply, rule.graceMs, report)
+    this.calls.add(relay.ended)
+    void relay.ended.then((status = 500) => {
+      this.calls.delete(relay.ended)
+      if (status < 300) this.admission.noteAccepted(tenant)
+    })
+    return relay
   }
 }

@@ -20,15 +20,15 @@ test.skipIf(!has('chromium'))("a page can send its key, ask for its state, and r
   const [shop, listed, stranger] = await Promise.all([1, 2, 3].map(() => serve((_req, res) => res.end('page'))))
   let isDown = false
   // This API has never heard of keys, and has CORS only on its own routes.
-  const upstream = await serve((req, res) => {
+  const api = (req, res) => {
     req.resume()
     if (isDown) return res.writeHead(502).end()
     if (!req.url.startsWith('/pay') || req.headers.origin !== shop.url) return res.writeHead(404).end()
     const allowed = { 'access-control-allow-headers': 'authorization', 'access-control-max-age': '0' }
     const status = req.method === 'OPTIONS' ? 204 : req.url === '/pay/fails' ? 500 : 201
     res.writeHead(status, { 'access-control-allow-origin': shop.url, ...allowed }).end()
-  })
-  const { url } = await startGateway(upstream.url, ['--cors-origin', listed.url])
+  }
+  const { url } = await startGateway((await serve(api, api)).url, ['--cors-origin', listed.url])
   const browser = await launchBrowser()
   onTestFinished(() => browser.close())
   const page = await browser.newPage()

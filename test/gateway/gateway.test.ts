@@ -183,11 +183,14 @@ describe('a guarded request', () => {
 })
 
 test('idle upstream connections are dropped', async () => {
-  const { send, upstream } = await guarding(undefined, ['--upstream-keep-alive'])
+  let socket
+  const answer = (req, res) => {
+    socket = req.socket
+    res.end()
+  }
+  const { send, upstream } = await guarding(answer, ['--upstream-keep-alive'])
   upstream.server.keepAliveTimeout = 600_000
-  const connected = once(upstream.server, 'connection')
   await send('k')
-  const [socket] = await connected
   await until('the gateway closes it', () => socket.destroyed)
   expect(socket.readableEnded).toBe(true)
 })

@@ -1,17 +1,20 @@
 import { afterEach, describe, expect, test, vi } from 'vitest'
-import { Health } from '../../src/gateway/outages.js'
-import { fleetFor, startApi } from '../support/gateway.js'
+import { until } from '../../harness/processes.js'
+import { Breaker } from '../../src/gateway/breaker.js'
+import { fleetFor } from '../support/gateway.js'
 import { latch, post, serve, startGateway, unavez } from '../support/http.js'
 
 /** An ingress. `statusOf(req)` gives its answer, and `payments` has the key of each POST that it got. */
 async function behindIngress(statusOf, flags = []) {
   const [payments, probes] = [[], []]
-  const ingress = await serve(async (req, res) => {
+  const handler = async (req, res) => {
     if (req.method === 'POST') payments.push(req.headers['idempotency-key'])
     else probes.push(req)
     res.writeHead(await statusOf(req.resume())).end()
-  })
+  }
+  const ingress = await serve(handler, handler)
   const gateway = await startGateway(ingress.url, ['--admin-port', '0', ...flags])
+  if (!flags.includes('--preserve-host')) await until('the first check has come', () => probes.length)
   const send = (key, path = '/pay', headers = {}) => post(gateway.url + path, key, undefined, headers)
   return {
     gateway,
@@ -77,27 +80,54 @@ test('a route that keeps failing stops nothing while the probe gets any answer o
   }
 })
 
-test("with the probe's own backend down, the routes of another backend go on", async () => {
-  const { pay, payments } = await behindIngress(({ url }) => (url.startsWith('/payouts') ? 201 : 503))
-  expect({
-    first: await pay('a', '/charges/1'),
-    sameRoute: await pay('b', '/charges/2'),
-    sameBackend: await pay('c', '/refunds'),
-    otherBackend: await Promise.all(['d', 'e', 'f'].map((key, n) => pay(key, `/payouts/${n}`))),
-  }).toEqual({
-    first: 503,
-    sameRoute: 'UPSTREAM_UNAVAILABLE',
-    sameBackend: 'UPSTREAM_UNAVAILABLE',
-    otherBackend: [201, 201, 201],
-  })
-  expect(payments.sort()).toEqual(['a', 'd', 'e', 'f'])
+const BY_TENANT = ['--tenant', 'header:x-tenant']
+const from = (tenant) => ['/pay', { 'x-tenant': tenant }]
+
+test('a check that has never passed stops nobody, and the log says what to set', async () => {
+  const { pay, metrics, gateway } = await behindIngress(
+    ({ url, headers }) => (url === '/' ? 500 : headers['x-tenant'] === 'well' ? 201 : 503),
+    BY_TENANT,
+  )
+  for (const round of ['a', 'b', 'c']) {
+    const answers = []
+    for (const tenant of ['ill', 'ill-too', 'well']) answers.push(await pay(round, ...from(tenant)))
+    expect(answers).toEqual([503, 503, 201])
+  }
+  expect(await metrics()).toContain('unavez_upstream_down 0')
+  await gateway.process.printed(/set --upstream-health/)
 })
 
-test('each host has its own health, which is asked at the given path', async () => {
+test("one tenant's failures stop only its own payments, and a second tenant's stop all", async () => {
+  let isDown = false
+  const { pay } = await behindIngress(() => (isDown ? 503 : 201), BY_TENANT)
+  isDown = true
+  const answers = []
+  for (const tenant of ['a', 'a', 'b', 'b', 'c']) answers.push(await pay(`${answers.length}`, ...from(tenant)))
+  expect(answers).toEqual([503, 'UPSTREAM_UNAVAILABLE', 503, 'UPSTREAM_UNAVAILABLE', 'UPSTREAM_UNAVAILABLE'])
+})
+
+test("with the check's own backend down, another tenant's payment ends the outage", async () => {
+  let root = 200
+  const { pay, metrics } = await behindIngress(
+    ({ url, headers }) => (url === '/' ? root : headers['x-tenant'] === 'well' ? 201 : 503),
+    BY_TENANT,
+  )
+  root = 500
+  const answers = []
+  for (const tenant of ['ill', 'ill', 'well', 'ill', 'well'])
+    answers.push(await pay(`${answers.length}`, ...from(tenant)))
+  expect(answers).toEqual([503, 'UPSTREAM_UNAVAILABLE', 201, 503, 201])
+  expect(await metrics()).toContain('unavez_upstream_down 0')
+})
+
+test('each host has its own breaker, whose check is asked at the given path', async () => {
+  let down
   const { pay, probes } = await behindIngress(
-    ({ headers }) => (headers.host === 'a.test' ? 503 : 201),
+    ({ headers }) => (headers.host === down ? 503 : 201),
     ['--preserve-host', '--upstream-health', '/healthz'],
   )
+  for (const host of ['a.test', 'b.test']) await pay(host, '/pay', { host })
+  down = 'a.test'
   expect({
     first: await pay('a', '/pay', { host: 'a.test' }),
     second: await pay('b', '/pay', { host: 'a.test' }),
@@ -108,8 +138,8 @@ test('each host has its own health, which is asked at the given path', async () 
 
 test("a key under its tenant's previous name replays in an outage too", async () => {
   let isDown = false
-  const api = await startApi((_req, res) => isDown && res.writeHead(503).end())
-  const fleet = fleetFor(api.url)
+  const handler = (_req, res) => res.writeHead(isDown ? 503 : 201).end('1')
+  const fleet = fleetFor((await serve(handler, handler)).url)
   const before = await fleet.start('--tenant fixed:old')
   await before.pay('k')
   await before.process.terminate()
@@ -126,61 +156,58 @@ test("a key under its tenant's previous name replays in an outage too", async ()
 describe('on a clock that the test moves', () => {
   afterEach(() => void vi.useRealTimers())
 
-  /** A request every 20 ms, to each of `routes` in turn. It gives what was sent, and what was refused. */
-  async function load(seconds, routes, probes, statusOf) {
+  /** A payment every 20 ms, to `routes` paths in turn. `checkAt` and `statusAt` get the time in seconds. */
+  async function load(seconds, { checkAt, statusAt, pathFailure = undefined, routes = 1 }) {
     vi.useFakeTimers()
-    const health = new Health(probes, () => {})
-    const counts = { failed: 0, served: 0, refused: 0 }
-    for (let count = 0; count < 50 * seconds; count++) {
-      const destination = { route: `POST /${count % routes}`, path: '/', routing: {} }
-      const report = (await health.mayPass(destination)) && (await health.pass(destination))
-      const status = statusOf(count, destination.route)
-      if (report) report(status)
-      counts[report ? (status < 500 ? 'served' : 'failed') : 'refused']++
+    let now = 0
+    const counts = { failed: 0, served: 0, refused: 0, checks: 0 }
+    const breaker = new Breaker({
+      async check() {
+        counts.checks++
+        return checkAt(now) ? undefined : 'it answered 503'
+      },
+      checkPath: async () => pathFailure,
+      onChange() {},
+      onUseless() {},
+    })
+    for (let count = 1; count <= 50 * seconds; count++) {
       await vi.advanceTimersByTimeAsync(20)
+      now = count / 50
+      const target = { path: `/${count % routes}`, headers: {} }
+      const report = (await breaker.mayClaim('shop', target)) && (await breaker.pass('shop', target))
+      if (report) report(statusAt(now))
+      counts[report ? (statusAt(now) < 500 ? 'served' : 'failed') : 'refused']++
     }
-    health.close()
+    breaker.stop()
     return counts
   }
-  const misleading = { ofHealth: async () => 'it answered 503', ofRoute: async () => undefined }
+  const onlyAtFirst = (now) => now === 0
+
+  test('a healthy API is checked once', async () => {
+    expect(await load(60, { checkAt: () => true, statusAt: () => 201 })).toMatchObject({ checks: 1, served: 3000 })
+  })
+
+  test('an outage costs no trial', async () => {
+    const down = { checkAt: onlyAtFirst, statusAt: () => 502, pathFailure: 'it answered 502' }
+    expect((await load(60, down)).failed).toBe(1)
+  })
 
   test.each([1, 50])(
-    'an ingress that answers for %i routes that are down costs few keys in a minute',
+    'an ingress that answers for %i paths that are down costs 3 trials in a minute',
     async (routes) => {
-      const { failed } = await load(60, routes, misleading, () => 502)
-      expect(failed - 1).toBeLessThanOrEqual(7)
+      expect((await load(60, { checkAt: onlyAtFirst, statusAt: () => 502, routes })).failed).toBe(1 + 3)
     },
   )
 
-  test('a probe that never passes does not keep a healthy route closed', async () => {
-    const counts = await load(20, 1, misleading, (count) => (count % 100 === 0 ? 503 : 201))
+  test('a check that stops passing keeps a healthy API closed once, for a second', async () => {
+    const counts = await load(20, { checkAt: onlyAtFirst, statusAt: (now) => (now % 2 === 0 ? 503 : 201) })
     expect(counts.failed).toBe(10)
-    // Only the first failure closes it, for a second.
     expect(counts.refused).toBeLessThanOrEqual(50)
   })
 
-  test("one route's failed trials leave the others open", async () => {
-    const counts = await load(60, 3, misleading, (_count, route) => (route === 'POST /0' ? 503 : 201))
-    expect(counts.served).toBe(2000)
-  })
-
-  test('a route that fails by itself makes only its own requests wait for a slow probe', async () => {
-    const answers = [latch(), latch()]
-    const pending = [...answers]
-    const health = new Health({ ofHealth: () => pending.shift() }, () => {})
-    const [broken, other] = ['broken', 'other'].map((route) => ({ route, path: '/', routing: {} }))
-    const waits = (destination) => Promise.race([health.mayPass(destination).then(() => false), turnEnds()])
-    const turnEnds = () => new Promise((resolve) => setImmediate(resolve, true))
-
-    health.noteAnswer(broken, 503)
-    const otherAtFirst = await waits(other)
-    answers[0].open()
-    await turnEnds()
-    health.noteAnswer(broken, 503)
-    expect({ otherAtFirst, other: await waits(other), broken: await waits(broken) }).toEqual({
-      otherAtFirst: true,
-      other: false,
-      broken: true,
-    })
+  test('an API that starts after the gateway is checked again, so its outage is seen', async () => {
+    const isUp = (now) => now >= 1 && now < 2
+    const api = { checkAt: isUp, statusAt: (now) => (isUp(now) ? 201 : 502), pathFailure: 'it answered 502' }
+    expect(await load(10, api)).toMatchObject({ failed: 49 + 1, served: 50 })
   })
 })

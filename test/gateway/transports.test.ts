@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, onTestFinished, test } from 'vitest'
 import { makeCertificates } from '../../harness/certificates.js'
 import { has } from '../../harness/programs.js'
-import { listenOn, post, startGateway } from '../support/http.js'
+import { isHealthCheck, listenOn, post, startGateway } from '../support/http.js'
 
 test('an unasked 100 Continue is passed by, in any pieces, and the same text in a body stays', async () => {
   const body = 'HTTP/1.1 100 Continue\r\n\r\n'
@@ -41,6 +41,7 @@ test.runIf(has('openssl'))(
     const { ca, cert, key } = makeCertificates()
     const received = []
     const server = createTlsServer({ key: readFileSync(key), cert: readFileSync(cert) }, (req, res) => {
+      if (isHealthCheck(req)) return res.end()
       received.push(`${req.method} ${req.socket.servername}`)
       if (req.resume().headers['idempotency-key'] === 'broken') return res.destroy()
       res.writeContinue()

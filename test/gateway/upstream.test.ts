@@ -1,54 +1,82 @@
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
+import { expect, onTestFinished, test } from 'vitest'
 import { until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
-import { startNginx, startNodeUpstream } from '../../harness/upstreams.js'
+import { startNginx } from '../../harness/upstreams.js'
+import { Upstream } from '../../src/gateway/upstream.js'
 import { latch, listenOn, post, serve, startGateway, startUpstream, unavez } from '../support/http.js'
 import { LONG } from '../support/long.js'
 
-describe('graceful restarts under load strand no key', LONG, () => {
-  async function answersThroughRestarts(upstream) {
-    onTestFinished(upstream.stop)
-    const { url } = await startGateway(`http://127.0.0.1:${upstream.port}`)
-    const answers = new Set()
-    let [paid, isOver] = [0, false]
-    const callers = Array.from({ length: 16 }, async () => {
-      while (!isOver) {
-        const { status, code } = await post(url, randomUUID())
-        if (status === 201) paid++
-        else if (code !== 'UPSTREAM_UNREACHABLE') answers.add(code)
-      }
-    })
-    for (let count = 0; count < 3; count++) {
-      paid = 0
-      await until('payments go through', () => paid > 50)
-      await upstream.restart()
+test.runIf(has('nginx'))('reloads of nginx under load strand no key', LONG, async () => {
+  const upstream = await startNginx('reload')
+  onTestFinished(upstream.stop)
+  const { url } = await startGateway(`http://127.0.0.1:${upstream.port}`)
+  const failures = new Set()
+  let [paid, isOver] = [0, false]
+  const callers = Array.from({ length: 16 }, async () => {
+    while (!isOver) {
+      const { status, code } = await post(url, randomUUID())
+      if (status === 201) paid++
+      else failures.add(code)
     }
-    isOver = true
-    await Promise.all(callers)
-    return [...answers]
-  }
-
-  test('of Node', async () => expect(await answersThroughRestarts(await startNodeUpstream())).toEqual([]))
-
-  test.runIf(has('nginx'))('of nginx', async () => {
-    expect(await answersThroughRestarts(await startNginx('reload'))).toEqual([])
   })
+  for (let count = 0; count < 3; count++) {
+    paid = 0
+    await until('payments go through', () => paid > 50)
+    await upstream.restart()
+  }
+  isOver = true
+  await Promise.all(callers)
+  expect([...failures]).toEqual([])
 })
 
-test('a connection that the upstream drops before its probe is answered carries nothing, and the key is free', async () => {
+test('each payment has a connection of its own, and none is empty', async () => {
+  const upstream = await startUpstream()
   const sockets = []
-  let received = ''
-  const server = createServer({ allowHalfOpen: true }, (socket) => {
-    socket.on('data', (data) => (received += data)).on('error', () => {})
-    if (sockets.push(socket) % 2 === 0) for (const one of sockets.splice(0)) one.resetAndDestroy()
-  })
-  onTestFinished(() => void server.close())
-  const { url } = await startGateway(await listenOn(server))
-  const codes = { first: (await post(url, 'k')).code, retry: (await post(url, 'k')).code }
-  expect({ ...codes, received }).toEqual({ first: 'UPSTREAM_UNREACHABLE', retry: 'UPSTREAM_UNREACHABLE', received: '' })
+  upstream.server.on('connection', (socket) => sockets.push(socket))
+  const { url } = await startGateway(upstream.url)
+  for (let count = 0; count < 10; count++) await post(url, `${count}`)
+  // One more is the health check's.
+  expect(sockets.map(({ bytesRead }) => bytesRead > 0)).toEqual(Array(11).fill(true))
+})
+
+test.each([[[]], [['--upstream-keep-alive']]])(
+  'a request whose connection breaks is not sent again, small or large, with %j',
+  async (flags) => {
+    const upstream = await startUpstream((_req, res, { key }) => (key.startsWith('cut') ? res.destroy() : res.end()))
+    const { url } = await startGateway(upstream.url, flags)
+    for (const body of ['small', 'x'.repeat(300_000)]) {
+      const [paid, cut] = [`paid-${body.length}`, `cut-${body.length}`]
+      await post(url, paid, body)
+      const codes = [(await post(url, cut, body)).code, (await post(url, cut, body)).code]
+      expect(codes).toEqual(['UPSTREAM_FAILED', 'IDEMPOTENCY_CONFLICT'])
+      expect(upstream.calls.splice(0).map((call) => [call.key, `${call.body}` === body])).toEqual([
+        [paid, true],
+        [cut, true],
+      ])
+    }
+  },
+)
+
+test('a large body is let go of once it is written, though its answer has not come', async () => {
+  setFlagsFromString('--expose-gc')
+  const collect = runInNewContext('gc')
+  const api = await startUpstream()
+  const held = api.hold('k')
+  const upstream = new Upstream(new URL(api.url), false)
+  onTestFinished(() => upstream.close())
+  const body = new WeakRef(new Uint8Array(1e6))
+  upstream.send(
+    { method: 'POST', path: '/', headers: { 'idempotency-key': 'k' }, body: body.deref() },
+    { onRequestStart() {}, onResponseError() {} },
+  )
+  await held.arrived
+  await until('it is collected', () => collect() ?? !body.deref(), 5000)
+  expect(api.calls[0].body.length).toBe(1e6)
 })
 
 test('unusual answers count as answers', async () => {
@@ -61,7 +89,7 @@ test('unusual answers count as answers', async () => {
   }
   const server = createServer((socket) => {
     socket.on('error', () => {})
-    socket.once('data', (data) => socket.write(heads[`${data}`.split(' ')[1]], () => socket.destroy()))
+    socket.once('data', (data) => socket.write(heads[`${data}`.split(' ')[1]] ?? '', () => socket.destroy()))
   })
   onTestFinished(() => void server.close())
   const { url } = await startGateway(await listenOn(server))

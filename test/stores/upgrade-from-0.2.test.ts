@@ -90,6 +90,8 @@ async function startProvider() {
   const provider = { calls: [], stopped: new Set(), isMended: false }
   const server = createServer(async (req, res) => {
     const reply = (body) => res.end(JSON.stringify(body))
+    // The gateway's health check.
+    if (req.url === '/') return res.end()
     if (req.url === '/gateway') {
       const key = req.headers['idempotency-key']
       const [, status] = /-(\d+)$/.exec(key)

@@ -21,9 +21,11 @@ export async function listenOn(server) {
   return `http://127.0.0.1:${server.address().port}`
 }
 
-/** A server for the length of one test. */
-export function serve(handler) {
-  const server = createServer(handler)
+export const isHealthCheck = (req) => req.headers['user-agent'] === 'unavez-health-check'
+
+/** A server for the length of one test. A gateway's health checks go to `onHealthCheck`. */
+export function serve(handler, onHealthCheck = (_req, res) => res.end()) {
+  const server = createServer((req, res) => (isHealthCheck(req) ? onHealthCheck : handler)(req, res))
   onTestFinished(() => void server.close().closeAllConnections())
   return listenOn(server).then((url) => ({ url, server }))
 }

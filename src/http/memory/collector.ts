@@ -106,7 +106,7 @@ interface NodeMessage extends Pick<Readable, 'readableLength' | 'readableHighWat
 }
 
 /** Reading so many takes a few milliseconds. */
-const CHUNKS_IN_A_TURN = 1024
+export const CHUNKS_IN_A_TURN = 1024
 
 /**
  * Returns what to call at each chunk of a message. Node reads up to 2 MiB from a connection in one turn, which in chunks

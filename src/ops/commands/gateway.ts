@@ -64,10 +64,10 @@ export function addGateway(program: Command): void {
     .option('--auth-forward-body', 'POST the body to forward-auth')
     .option('--trust-proxy', 'keep the X-Forwarded-Proto and -Host that arrive')
     .option('--preserve-host', "send the caller's Host upstream")
-    .option('--upstream-keep-alive', 'reuse connections for guarded requests: faster, but a restart can strand keys')
+    .option('--upstream-keep-alive', 'reuse connections for guarded requests: faster, but a restart strands more keys')
     .option(
       '--upstream-health <path>',
-      'probed after a 502, 503 or 504; while it fails too, no key is claimed; default /',
+      'checked at the start, and after a 502, 503 or 504, to tell an outage; default /',
     )
     .option('--cors-origin <origin>', "a page that may read the gateway's own answers (repeatable)", collect)
     .option('--max-request <size>', 'default 10MiB')
