@@ -5,7 +5,7 @@ import { CLI, Process } from '../harness/processes.js'
 import { startStore } from '../harness/stores.js'
 import type { Job } from './load.js'
 import { TENANT } from './payment.js'
-import { type Contender, race, ratio, type Sample, type Timing, type Verdict } from './rounds.js'
+import { type Contender, IN_FLIGHT, type Sample } from './rounds.js'
 
 export interface Listening {
   readonly process: Process
@@ -30,9 +30,12 @@ export const startServer = (kind: string, url = ''): Promise<Listening> =>
   listening('--import', 'tsx', 'bench/server.ts', kind, url)
 
 export async function startGateway(upstreamPort: number, ...flags: string[]): Promise<Listening> {
-  const { url } = await startStore('sqlite')
+  return gatewayOn((await startStore('sqlite')).url, upstreamPort, flags)
+}
+
+export function gatewayOn(url: string, upstreamPort: number, flags: string[] = [], cli = CLI): Promise<Listening> {
   return listening(
-    CLI,
+    cli,
     'gateway',
     '--upstream',
     `http://127.0.0.1:${upstreamPort}`,
@@ -49,32 +52,6 @@ export async function startGateway(upstreamPort: number, ...flags: string[]): Pr
 }
 
 export const at =
-  ({ port }: Listening, keys: Job['keys'], path = '/pay'): Contender =>
+  ({ port }: Listening, keys: Job['keys'], path = '/pay', callers = IN_FLIGHT): Contender =>
   (ms) =>
-    load({ port, path, keys, ms })
-
-export async function gateway(timing: Timing): Promise<Verdict[]> {
-  const upstream = await startServer('unguarded')
-  const [ours, peer] = await Promise.all([
-    startGateway(upstream.port),
-    startServer('http-proxy', `http://127.0.0.1:${upstream.port}`),
-  ])
-  await load({ port: ours.port, path: '/pay', keys: 'remember', count: REPLAYED_KEYS })
-  const contenders = {
-    'unguarded handler': at(upstream, 'none'),
-    '@fastify/http-proxy': at(peer, 'none', '/other'),
-    'pass-through': at(ours, 'none', '/other'),
-    'new keys': at(ours, 'new'),
-    replays: at(ours, 'replay'),
-  }
-  const samples = await race('Gateway on SQLite', contenders, timing)
-  return [
-    ratio('Gateway on SQLite, new keys, against its pass-through', samples['new keys'], samples['pass-through'], 0.6),
-    ratio(
-      'Gateway pass-through, against @fastify/http-proxy',
-      samples['pass-through'],
-      samples['@fastify/http-proxy'],
-      1,
-    ),
-  ]
-}
+    load({ port, path, keys, ms, callers })

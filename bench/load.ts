@@ -10,6 +10,7 @@ export interface Job {
   readonly path: string
   /** `remember` keeps the keys and their answers for `replay`, which checks that each comes back the same. */
   readonly keys: 'new' | 'remember' | 'replay' | 'none'
+  readonly callers?: number
   readonly ms?: number
   readonly count?: number
 }
@@ -37,13 +38,13 @@ function exchanger(socket: Socket): (request: string) => Promise<string> {
     })
 }
 
-async function run({ port, path, keys, ...limits }: Job): Promise<Sample> {
-  const sockets = Array.from({ length: IN_FLIGHT }, () => connect({ port, host: '127.0.0.1', noDelay: true }))
+async function run({ port, path, keys, callers = IN_FLIGHT, ...limits }: Job): Promise<Sample> {
+  const sockets = Array.from({ length: callers }, () => connect({ port, host: '127.0.0.1', noDelay: true }))
   await Promise.all(sockets.map((socket) => once(socket, 'connect')))
   const lanes = sockets.map(exchanger)
   const known = remembered.get(port) ?? []
   remembered.set(port, known)
-  const result = await sample(IN_FLIGHT, limits, async (lane) => {
+  const result = await sample(callers, limits, async (lane) => {
     const earlier = keys === 'replay' ? known[randomInt(known.length)] : undefined
     const key = earlier?.key ?? randomUUID()
     const order = orderFor(key)

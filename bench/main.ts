@@ -1,5 +1,5 @@
 // npm run bench -- [--rounds 5] [--seconds 3] [--sized 200000] [--stored 10000000] [--unknown 1000000] [--times 1] [--outage 60]
-//   [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--lines 1000000] [--load NAME]… [--chart FILE] [PART…]
+//   [--restarts 50] [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--lines 1000000] [--load NAME]… [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
@@ -7,8 +7,8 @@ import { cleanUp } from '../harness/processes.js'
 import { bounded } from './bounded.js'
 import { chartOf } from './chart.js'
 import { copyOfStore } from './copy.js'
+import { gateway } from './gateway.js'
 import { bytesPerKey, fullStore } from './growth.js'
-import { gateway } from './http.js'
 import { besidePeers } from './libraries.js'
 import { gatewayMemory } from './memory.js'
 import { besidePostgres, bytesOnOtherServers } from './other-servers.js'
@@ -33,6 +33,7 @@ const options = {
   unknown: number(1_000_000),
   copied: number(1_000_000),
   outage: number(60),
+  restarts: number(50),
   settled: number(10_000),
   waiting: number(1_000_000),
   batch: number(10_000),
@@ -69,7 +70,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   outage: () => outage(Number(values.outage)),
   settle: () => settleFromFile(Number(values.settled)),
   statement: () => reconcileStatement(Number(values.lines)),
-  restarts: () => restarts(timing),
+  restarts: () => restarts(Number(values.restarts)),
 }
 
 console.log(

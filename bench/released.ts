@@ -26,7 +26,7 @@ const STEPS: readonly Row[] = [
 ]
 
 /** A store that the version in `root` has created. */
-async function storeOf(root: string, kind: Kind): Promise<string> {
+export async function storeOf(root: string, kind: Kind): Promise<string> {
   // No rewrite of Redis's log, which would fall into somebody else's round.
   const { url } = await (kind === 'redis' ? startRedis({ 'auto-aof-rewrite-percentage': '0' }) : startServers(kind))
   const store = await (await import(`${root}/dist/index.js`)).openStore(url, { create: true })

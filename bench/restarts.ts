@@ -1,63 +1,115 @@
+/** The keys that an upstream's graceful restarts leave unknown, with and without a drain. */
+import { execFile } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
+import { loadavg } from 'node:os'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { promisify } from 'node:util'
 import { Pool } from 'undici'
-import { type Restartable, startNginx, startNodeUpstream } from '../harness/upstreams.js'
+import { CLI, until } from '../harness/processes.js'
+import { findProgram, has } from '../harness/programs.js'
+import { startStore } from '../harness/stores.js'
+import {
+  behindBalancer,
+  goUpstreams,
+  type Restartable,
+  startNginx,
+  startNodeUpstream,
+  startUvicorn,
+} from '../harness/upstreams.js'
 import { tally } from './bounded.js'
-import { at, startGateway, startServer } from './http.js'
-import { race, ratio, type Timing, type Verdict } from './rounds.js'
+import { gatewayOn } from './http.js'
+import { IN_FLIGHT, type Verdict } from './rounds.js'
 
-const RESTARTS = 10
-const CALLERS = 32
+const GAP_MS = 5
+/** So many payments go through between two restarts. */
+const BETWEEN = 40
 
-const UPSTREAMS: Record<string, () => Promise<Restartable>> = {
-  'restarts of Node': startNodeUpstream,
-  'reloads of nginx': () => startNginx('reload'),
-  'restarts of nginx': () => startNginx('quit'),
+type Start = () => Promise<Restartable>
+
+/** Each has the program that it needs, and what starts it, given that program's path. */
+const SERVERS: Record<string, [program: string, prepare: (path: string) => Start]> = {
+  Node: ['node', () => startNodeUpstream],
+  nginx: ['nginx', () => () => startNginx('quit')],
+  'nginx, reloaded': ['nginx', () => () => startNginx('reload')],
+  Go: ['go', goUpstreams],
+  uvicorn: ['uvicorn', (path) => () => startUvicorn(path)],
 }
 
-/** The keys that an upstream's graceful restarts leave unknown, and what it costs that they leave none. */
-export async function restarts(timing: Timing): Promise<Verdict[]> {
+export async function restarts(count: number): Promise<Verdict[]> {
   const verdicts: Verdict[] = []
-  for (const [what, start] of Object.entries(UPSTREAMS)) {
-    const [usual, keptAlive] = [await stranded(await start()), await stranded(await start(), '--upstream-keep-alive')]
+  const drains = Math.ceil(count / 5)
+  for (const [name, [program, prepare]] of Object.entries(SERVERS)) {
+    const measure = `Keys left unknown by ${count} graceful restarts of ${name}`
+    const path = findProgram(program)
+    if (!path) {
+      verdicts.push({ measure, target: undefined, measured: `skipped: ${program} is not installed`, met: true })
+      continue
+    }
+    const start = prepare(path)
+    // Side by side, so that both meet the same machine.
+    const [usual, kept] = await Promise.all([
+      stranded(name, start, count),
+      stranded(`${name}, kept connections`, start, count, { flags: ['--upstream-keep-alive'] }),
+    ])
+    verdicts.push({ measure, target: undefined, measured: `${usual} (${kept} with --upstream-keep-alive)`, met: true })
+
+    const [paused, balanced] = await Promise.all([
+      stranded(`${name}, in a pause`, start, drains, { pauses: true }),
+      has('nginx') ? stranded(`${name}, behind nginx`, () => behindBalancer(start), count) : undefined,
+    ])
     verdicts.push({
-      measure: `Keys left unknown by ${RESTARTS} graceful ${what}, under ${CALLERS} callers`,
+      measure: `The same, drained: ${count} behind nginx, and ${drains} in a pause of the store`,
       target: '0',
-      measured: `${usual} (${keptAlive} with --upstream-keep-alive)`,
-      met: usual === 0,
+      measured: `${balanced ?? 'skipped: nginx is not installed'}, and ${paused}`,
+      met: !balanced && !paused,
     })
   }
-  const { port } = await startServer('unguarded')
-  const [usual, keptAlive] = await Promise.all([startGateway(port), startGateway(port, '--upstream-keep-alive')])
-  const samples = await race(
-    'Gateway on SQLite, new keys',
-    { usual: at(usual, 'new'), 'keep-alive': at(keptAlive, 'new') },
-    timing,
-  )
-  return [...verdicts, ratio('Gateway, new keys, against --upstream-keep-alive', samples.usual, samples['keep-alive'])]
+  return verdicts
 }
 
-async function stranded(upstream: Restartable, ...flags: string[]): Promise<number> {
-  const gateway = await startGateway(upstream.port, ...flags)
+async function stranded(
+  title: string,
+  start: Start,
+  count: number,
+  { flags = [], pauses = false }: { flags?: string[]; pauses?: boolean } = {},
+): Promise<number> {
+  const [upstream, store] = [await start(), (await startStore('sqlite')).url]
+  const gateway = await gatewayOn(store, upstream.port, flags)
+  const command = (name: string): Promise<unknown> =>
+    promisify(execFile)(process.execPath, [CLI, 'store', name, '--store', store])
   const pool = new Pool(`http://127.0.0.1:${gateway.port}`)
-  const answers: string[] = []
-  let isOver = false
-  const call = async (): Promise<void> => {
-    while (!isOver) {
-      const request = { method: 'POST', path: '/pay', headers: { 'idempotency-key': randomUUID() }, body: '{}' }
-      const { statusCode, headers, body } = await pool.request(request)
-      await body.dump()
-      answers.push(`${headers['idempotency-status'] ?? statusCode}`)
-    }
+  const calls: Promise<string>[] = []
+  let [paid, inFlight] = [0, 0]
+  const pay = async (): Promise<string> => {
+    const request = { method: 'POST', path: '/pay', headers: { 'idempotency-key': randomUUID() }, body: '{}' }
+    inFlight++
+    const { statusCode, headers, body } = await pool.request(request)
+    await body.dump()
+    inFlight--
+    if (statusCode === 201) paid++
+    return `${headers['idempotency-status'] ?? statusCode}`
   }
-  const callers = Array.from({ length: CALLERS }, call)
-  for (let count = 0; count < RESTARTS; count++) {
-    await sleep(400)
+  const startedAt = performance.now()
+  let dueAt = startedAt
+  // A late timer catches up, so the rate holds for as long as the machine can bear it.
+  const load = setInterval(() => {
+    for (; dueAt <= performance.now(); dueAt += GAP_MS) if (inFlight < IN_FLIGHT) calls.push(pay())
+  }, GAP_MS)
+  for (let done = 0; done < count; done++) {
+    paid = 0
+    await until('payments go through', () => paid >= BETWEEN)
+    // Otherwise each signal would keep step with the payments.
+    await sleep(2 * GAP_MS * Math.random())
+    if (pauses) await command('pause')
     await upstream.restart()
+    if (pauses) await command('resume')
   }
-  isOver = true
-  await Promise.all(callers)
+  clearInterval(load)
+  const rate = Math.round((1000 * calls.length) / (performance.now() - startedAt))
+  const answers = await Promise.all(calls)
   await Promise.all([pool.close(), gateway.process.kill(), upstream.stop()])
-  console.log(`Through ${RESTARTS} restarts: ${tally(answers)}`, ...flags)
+  console.log(
+    `${title}, ${count} restarts at ${rate} a second: ${tally(answers)}; load average ${loadavg()[0]?.toFixed(1)}`,
+  )
   return answers.filter((answer) => answer === 'unknown').length
 }
