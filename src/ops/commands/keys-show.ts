@@ -12,7 +12,10 @@ const OVERDUE_MS = 60_000
 export async function show(keys: Keys, { tenant, json }: Flags, name = ''): Promise<void> {
   const found = await find(keys, name, tenant)
   const [key, other] = found
-  if (!key) throw new Error(`There is no key ${name}${tenant ? ` for tenant ${tenant}` : ''}. It may have expired.`)
+  if (!key)
+    throw new Error(
+      `There is no key ${name}${tenant ? ` for tenant ${tenant}` : ''}. It may have expired. To find a key by an id that a provider has, use "keys list --operation ID".`,
+    )
   if (other)
     throw new Error(
       `Several tenants have this key. Add --tenant with one of: ${found.map((one) => one.tenant).join(', ')}`,

@@ -69,6 +69,7 @@ for (const kind of STORE_KINDS) {
         expect.stringMatching(/tenant +lister[\s\S]*201 own/),
         expect.stringMatching(/Several tenants.*neighbour/),
       ])
+      expect((await keys('show', 'ch_1', ...mine)).stderr).toMatch(/no key ch_1.*keys list --operation ID/)
     })
 
     test('resolve settles either way and records who and why; erase leaves the key taken', async () => {
