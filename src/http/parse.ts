@@ -22,8 +22,6 @@ import type { Profile } from './profiles.js'
 import { type BodyReading, namesOf } from './request.js'
 import { uniqueOf } from './unique-value.js'
 
-export type { Pace }
-
 export type Labeller = (body: Body, pace: Pace) => LabelsInput | undefined | Promise<LabelsInput | undefined>
 
 /** A request whose key can be claimed. */

@@ -19,8 +19,7 @@ import { deliverProgress } from './run/hand-over.js'
 import { endingOf, gatherEvidence, judge, receptionOf } from './run/outcome.js'
 import { Pass, Run } from './run/run.js'
 
-export type { Labeller, Pace } from './parse.js'
-export type { Policy } from './policy.js'
+export type { Labeller } from './parse.js'
 export type { BodyReading, GuardedRequest } from './request.js'
 
 /** The work runs and its response is reported, or it runs untouched, or here is the answer. */

@@ -3,7 +3,7 @@ import { type EffectTerms, type ItemCounts, type KeyRecord, openWait } from '../
 import { keepCaught, nextMove } from '../../model/steps.js'
 import { passWait, recordLook, startWait } from '../../model/waits.js'
 import type { Parts } from '../parts.js'
-import { signalSlot } from '../storage/payloads.js'
+import { signalSlot } from '../storage/slots.js'
 import { encodeValue } from '../work/values.js'
 import type { Executor } from './executor.js'
 import type { Journal } from './journal.js'

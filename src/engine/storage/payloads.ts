@@ -21,8 +21,6 @@ import { ANSWER, INPUT, payloadsOf, signalSlot } from './slots.js'
 import { StoreStoppedError, UnreadableRecordError } from './store.js'
 import { type Place, secretIdOf, type Vault } from './vault.js'
 
-export { ANSWER, INPUT, payloadsOf, signalSlot } from './slots.js'
-
 /** Of the values of one operation's steps together, and of its input. */
 export const MOST_STEP_BYTES = 1024 * 1024
 export const TOO_LARGE = `The values of one operation's steps may take ${MOST_STEP_BYTES} bytes together`

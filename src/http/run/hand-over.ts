@@ -1,6 +1,6 @@
 /** What becomes of a route's response, once its key is a defined operation's. No status changes that key. */
 import type { Engine } from '../../engine/engine.js'
-import { ANSWER } from '../../engine/storage/payloads.js'
+import { ANSWER } from '../../engine/storage/slots.js'
 import type { Work } from '../../engine/work/work.js'
 import { current, keepAnswer } from '../../model/claims.js'
 import type { KeyRecord } from '../../model/record.js'

@@ -1,6 +1,7 @@
 /** What a key stores, as an operator reads it. Each part is opened alone, so one that cannot be read hides no other. */
 
-import { ANSWER, type Payloads, signalSlot } from '../../engine/storage/payloads.js'
+import type { Payloads } from '../../engine/storage/payloads.js'
+import { ANSWER, signalSlot } from '../../engine/storage/slots.js'
 import { decodeValue, isValue, jsonIn } from '../../engine/work/values.js'
 import { type StoredResponse, unpackResponse } from '../../http/response.js'
 import { type KeyRecord, WHOLE } from '../../model/record.js'

@@ -6,7 +6,7 @@ import { callUnwatched, NEVER, ownId, replace } from './own-rows.js'
 
 const DAY = 86_400_000
 /** A step below this is an ordinary correction. */
-export const TOLERANCE_MS = 30_000
+const TOLERANCE_MS = 30_000
 /** No virtual machine is paused for longer, and no hold lasts longer. */
 const LONGEST_PAUSE = 30 * DAY
 /** A hold must outlast the grace periods that it starts again. */
