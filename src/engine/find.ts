@@ -6,7 +6,7 @@ import { callableTenant } from './claiming/tenant-names.js'
 import { canonicalId, lookupOfId } from './storage/filing.js'
 import { isNoteTenant } from './storage/notes.js'
 import type { Records } from './storage/records.js'
-import { FIRST_PAGE_SIZE, type KeyId, nameOf, nextPageSize, type Row, type RowQuery } from './storage/store.js'
+import { type KeyId, nameOf, type Row, type RowQuery } from './storage/store.js'
 import { idsOf, plainId, type UsedId } from './trail.js'
 
 /** The key that used an id. */
@@ -104,11 +104,9 @@ export async function* recordsIn(
   records: Records,
   query: Omit<RowQuery, 'limit'>,
   onDamage: OnDamage,
-  limit = FIRST_PAGE_SIZE,
+  limit?: number,
 ): AsyncGenerator<KeyRecord[]> {
-  let after: string | undefined
-  do {
-    const { now, rows, next } = await records.list({ ...query, after, limit })
+  for await (const { now, rows } of records.pages(query, limit)) {
     yield rows.flatMap((row) => {
       if (isNoteTenant(row.tenant) || (!row.open && row.expiresAt <= now)) return []
       try {
@@ -118,7 +116,5 @@ export async function* recordsIn(
         return []
       }
     })
-    after = next
-    limit = nextPageSize(limit, rows)
-  } while (after !== undefined)
+  }
 }

@@ -9,9 +9,11 @@ import type { LazyStore } from './lazy-store.js'
 import { decodeNote, encodeNote } from './notes.js'
 import {
   type Answered,
+  FIRST_PAGE_SIZE,
   isRefusedByPause,
   type KeyId,
   NoTransactionsError,
+  nextPageSize,
   RAISING_FENCE_MS,
   type Reading,
   type Row,
@@ -76,6 +78,17 @@ export class Records<Client = unknown> {
 
   list(query: RowQuery): Promise<RowPage> {
     return this.call('list', this.store.list(query))
+  }
+
+  /** A whole listing. `limit` is that of its first page. */
+  async *pages(query: Omit<RowQuery, 'limit'>, limit = FIRST_PAGE_SIZE): AsyncGenerator<RowPage> {
+    let { after } = query
+    do {
+      const page = await this.list({ ...query, after, limit })
+      yield page
+      after = page.next
+      limit = nextPageSize(limit, page.rows)
+    } while (after !== undefined)
   }
 
   /** Undefined for a store that keeps no tallies. */

@@ -5,7 +5,7 @@ import { escaped } from '../../engine/claiming/tenant-names.js'
 import { acceptanceOf } from '../../engine/storage/markers.js'
 import { isNoteTenant } from '../../engine/storage/notes.js'
 import type { Records } from '../../engine/storage/records.js'
-import { FIRST_PAGE_SIZE, isStorableName, type KeyId, nextPageSize, type Row } from '../../engine/storage/store.js'
+import { isStorableName, type KeyId, type Row } from '../../engine/storage/store.js'
 import { statusIn } from '../../http/response.js'
 import { current } from '../../model/claims.js'
 import { erase, erased, holdsData, type Signature } from '../../model/overrides.js'
@@ -101,17 +101,12 @@ export async function eraseTenant(
     else if (change.refusal === 'running') counts.running++
   }
 
-  let after: string | undefined
-  let limit = FIRST_PAGE_SIZE
-  do {
-    const { now, rows, next } = await records.list({ keysOnly: true, after, limit })
+  for await (const { now, rows } of records.pages({ keysOnly: true })) {
     const own = rows.filter((row) => row.tenant === tenant || isUnderNaming(row.tenant))
     await inParallel(own, (row) => eraseRow(row, now))
     counts.read += rows.length
     options.onProgress?.(soFar())
-    limit = nextPageSize(limit, rows)
-    after = next
-  } while (after !== undefined)
+  }
 
   if (!options.dryRun) {
     await eraseFromReport(records, tenant)

@@ -6,7 +6,7 @@
 import { RUNNING } from '../../engine/find.js'
 import { UNKNOWN } from '../../engine/storage/filing.js'
 import type { Records } from '../../engine/storage/records.js'
-import { FIRST_PAGE_SIZE, nameOf, nextPageSize, type Row } from '../../engine/storage/store.js'
+import { nameOf, type Row } from '../../engine/storage/store.js'
 import type { Source } from './sources.js'
 
 export const UNKNOWN_SOURCE = 'unknown'
@@ -17,17 +17,12 @@ export async function unknownKeys(records: Records, most: number): Promise<Sourc
   let [now, read] = [0, 0]
   // A running key is unknown once its lease has lapsed. These come first, so that none is missed as it is filed.
   for (const query of [RUNNING, { lookup: UNKNOWN }]) {
-    let after: string | undefined
-    let limit = FIRST_PAGE_SIZE
-    do {
-      const page = await records.list({ ...query, after, limit })
+    for await (const page of records.pages(query)) {
       read += page.rows.length
       if (read > most) return undefined
       for (const row of page.rows) found.set(nameOf(row), row)
       now = page.now
-      after = page.next
-      limit = nextPageSize(limit, page.rows)
-    } while (after !== undefined)
+    }
   }
   const rows = [...found.values()]
     .map((row) => ({ ...row, cursor: positionOf(row) }))
