@@ -3,6 +3,8 @@ import type { Labels } from '../model/record.js'
 
 /** JavaScript has no compiler to catch a misspelt option, and one that is ignored can leave responses unencrypted. */
 export function checkOptionNames(owner: string, options: object, known: readonly string[]): void {
+  if (typeof options === 'string')
+    throw new TypeError(`The options of ${owner} are text: write them as an object, with their names`)
   for (const [name, value] of Object.entries(options)) {
     if (value === undefined || known.includes(name)) continue
     const stem = name.toLowerCase().slice(0, 5)

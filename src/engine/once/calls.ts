@@ -64,9 +64,10 @@ export class Calls<Client> {
     const naming = batch?.rules?.naming ?? this.naming
     const tenant =
       batch?.tenant ?? (typeof given === 'string' && given ? storedTenant(given, naming, NO_HEADERS) : undefined)
-    if (tenant === undefined) throw new TypeError('once needs a tenant: a string of 1 to 255 characters')
+    if (tenant === undefined)
+      throw new TypeError(`${definition ?? 'once'} needs a tenant: pass { tenant }, a string of 1 to 255 characters`)
     if (typeof key !== 'string' || !isStorableName(key)) {
-      throw new TypeError('once needs a key: a string of 1 to 255 characters')
+      throw new TypeError(`${definition ?? 'once'} needs a key: a string of 1 to 255 characters`)
     }
     const kind = definition === undefined ? 'once' : `once ${definition}`
     const fingerprint = (ignored: Ignored): string =>

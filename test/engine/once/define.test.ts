@@ -159,6 +159,11 @@ test('what is wrong with a definition or its input is said before any work', asy
   const job = once.define('job', () => 1)
   expect(() => once.define('job', () => 1)).toThrow(/defined already/)
   expect(() => once.define('other', () => 1, { retries: 3 })).toThrow(/retries is not an option/)
+  const refund = once.define('refund', () => 1)
+  await expect(refund.cancel('k', 'Out of stock')).rejects.toThrow(
+    /options of cancel are text: write them as an object/,
+  )
+  await expect(refund.get('k', { tenant: undefined })).rejects.toThrow('refund needs a tenant: pass { tenant }')
   expect(() => once.define('other', () => 1, { maxAttempts: 0 })).toThrow(/from 1/)
   await expect(job('k', 'x'.repeat(1024 * 1024))).rejects.toThrow(/pass an id/)
   expect(await info()).toBeUndefined()
