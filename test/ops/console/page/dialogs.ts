@@ -23,7 +23,7 @@ export function dialogs() {
     for (const _time of [1, 2, 3]) await page.keyboard.press('Escape')
     expect({
       isOpen: await dialog.isVisible(),
-      mayCancel: await page.getByRole('button', { name: 'Cancel' }).isEnabled(),
+      mayCancel: await dialog.getByRole('button', { name: 'Cancel' }).isEnabled(),
     }).toEqual({ isOpen: true, mayCancel: false })
     save.release()
     await notices.getByText('k2 is settled as executed.').waitFor()

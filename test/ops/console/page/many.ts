@@ -1,6 +1,17 @@
 import { expect, test } from 'vitest'
 import { checkout } from '../../../support/checkout.js'
-import { EXECUTED, figure, HOUR, idle, nextRefresh, press, shop, shownKeys, sign } from '../../../support/console.js'
+import {
+  EXECUTED,
+  figure,
+  HOUR,
+  idle,
+  nextRefresh,
+  PHONE,
+  press,
+  shop,
+  shownKeys,
+  sign,
+} from '../../../support/console.js'
 import { guarded } from '../../../support/guarded.js'
 import { LONG } from '../../../support/long.js'
 
@@ -180,13 +191,14 @@ export function many() {
   test('a preview shows the response, and goes back to its fields', LONG, async () => {
     const { visit, strand, pay } = await shop()
     await strand(2)
-    const page = await visit()
+    const page = await visit('', { viewport: { ...PHONE, height: 480 } })
     await page.getByLabel('Select all shown').check()
     await press(page, /^Executed…/)
     await sign(page, 'The bank’s file has them')
     await page.getByLabel('Response body').fill('{"piad":true}')
     await press(page, 'Preview')
     expect(await page.getByLabel('What retries will get').innerText()).toMatch(/^201\n.*json\n\n\{"piad":true\}$/)
+    expect(await page.locator('dialog pre').evaluate((pre) => pre.scrollHeight - pre.clientHeight)).toBe(0)
     await press(page, 'Back')
     expect(await page.getByLabel('Reason').inputValue()).toBe('The bank’s file has them')
     await page.getByLabel('Response body').fill('{"paid":true}')

@@ -51,8 +51,8 @@ export function operations() {
       effects: ['reserve', 'charge', 'refund', 'release reserve_1'],
       timeline: [
         'First request',
-        'Step reserve: done',
-        'Step charge: done',
+        'Step reserve: undone',
+        'Step charge: undone',
         'Wait result: called off',
         'Cancelled by Ana',
         'Paused',
@@ -80,7 +80,7 @@ export function operations() {
     await page.getByLabel('Undo nothing').check()
     await page.getByText('Its doubt is closed unsettled').waitFor()
     await press(page, 'Cancel the key')
-    await page.getByText('Cancelled: Refunded by hand. Nothing was undone.').waitFor()
+    await page.getByText('It was cancelled (Refunded by hand). Nothing was undone.').waitFor()
     await reaches('cancelled')
     expect({ effects, cancel: (await info('k')).cancel.undoes, timeline: await timeline(page) }).toEqual({
       effects: ['reserve', 'charge', 'transfer'],
@@ -140,6 +140,7 @@ export function operations() {
     await checkout.signal('k', 'result', 'paid')
     const page = await visit('tenant=shop&key=k')
     expect(await page.locator('.callout.bad').innerText()).toMatch(/^Money may have arrived.*"result" came too late/)
+    expect(await timeline(page)).toContain('Wait result: timed out')
   })
 
   test('a batch shows its counts, and its item leads to it', LONG, async () => {
@@ -154,6 +155,7 @@ export function operations() {
     })
     const page = await visit('tenant=shop&key=p1')
     await page.getByRole('link', { name: 'june' }).click()
+    await page.getByText('An item that is unknown must be settled first').waitFor()
     expect(await page.locator('.step', { hasText: 'Batch all' }).innerText()).toMatch(
       /3 items: (2 completed, 1 unknown|1 unknown, 2 completed)/,
     )

@@ -25,6 +25,8 @@ export interface Question {
   readonly path: string
   readonly request: object
   readonly form?: Form
+  /** The form decides the consequence, so it stands right under it. */
+  readonly leadsWithForm?: boolean
   /** The words for a refusal that the operator can overcome in this dialog. */
   explain?(error: ApiError): string | undefined
 }
@@ -69,5 +71,6 @@ export function ask(key: KeyJson | KeyName, question: Question): void {
   dialog.offer(question.confirm, question.isDangerous)
   if (question.dismiss) dialog.cancel.textContent = question.dismiss
   const labels = seen && Object.keys(seen.labels).length > 0 && chipsOf(seen.labels)
-  dialog.show(labels, callout, ...signature.fields, ...(form?.fields ?? []))
+  const forms = question.leadsWithForm ? [form, signature] : [signature, form]
+  dialog.show(labels, callout, ...forms.flatMap((one) => one?.fields ?? []))
 }

@@ -31,6 +31,7 @@ function askCancel(key: KeyPageJson): void {
     done: 'has its cancel stored.',
     path: 'cancel',
     request: {},
+    leadsWithForm: true,
     form: { fields: [choices], read: () => (undo.input.checked ? { undo: true } : { undo: false, ...seen }) },
   })
 }

@@ -26,8 +26,7 @@ function meaningOf(key: KeyPageJson): string {
   }
   if (cancel) return 'It is being cancelled. No further step starts, and the background undoes the finished ones.'
   if (state === 'running') return 'An attempt is at work on this key now.'
-  if (state === 'waiting')
-    return `It waits ${waitOf(key.steps.at(-1))}, and then goes on by itself. Nothing is in doubt.`
+  if (state === 'waiting') return waitingOf(key)
   if (cause === 'queued') return 'Nothing has failed. It starts in the background once its tenant has room.'
   const when = key.resumedBy === 'background' ? 'in the background' : 'when its caller retries'
   return `Nothing is in doubt. It goes on from its last finished step ${when}.`
@@ -44,13 +43,22 @@ function whatFollows({ outlook, observed, stepInDoubt, resumedBy, cause }: KeyPa
     const what = `runs ${stepInDoubt === null ? 'the work' : 'that step'} again with the same id, which the provider deduplicates`
     return `Until ${timeOf(repeatsUntil)}, ${who.toLowerCase()} ${what}. After that, nothing runs until it is settled.`
   }
-  const held = `Retries are held until this key is ${cause === 'not-cancellable' ? 'closed' : 'settled'}.`
+  const until =
+    stepInDoubt === null ? `until this key is ${cause === 'not-cancellable' ? 'closed' : 'settled'}` : 'meanwhile'
+  const held = `Retries are held ${until}.`
   return isFollowedUp ? `${held} Its service’s reconciler is being asked.` : held
 }
 
-function completedOf({ response, hadEffect }: KeyPageJson): string {
+function waitingOf({ steps }: KeyPageJson): string {
+  const wait = steps.at(-1)
+  const doubt = wait?.counts?.unknown ? 'An item that is unknown must be settled first.' : 'Nothing is in doubt.'
+  return `It waits ${waitOf(wait)}, and then goes on by itself. ${doubt}`
+}
+
+function completedOf({ response, hadEffect, history }: KeyPageJson): string {
   const status = response && 'status' in response ? response.status : 0
-  if (status < 400) return 'The work is done, and never runs again with this key.'
+  const unless = history.some(({ type }) => type === 'ran-again') ? ', except in observe mode' : ''
+  if (status < 400) return `The work is done, and never runs again with this key${unless}.`
   const effect = hadEffect ? 'The work had an effect all the same' : 'That does not show that anything was paid'
   return `It ended with an error, status ${status}, which its retries get. ${effect}.`
 }
@@ -65,8 +73,8 @@ function cancelledOf({ cancel, steps }: KeyPageJson): string {
   const undone = steps.some(({ kind, state }) => kind === 'undo' && state === 'done')
   const rest = undone ? 'Its undoing was cut short, so some steps may stand.' : 'Nothing was undone.'
   const effects = cancel?.undoes ? `Its steps ${undone ? 'were undone' : 'left nothing to undo'}.` : rest
-  const reason = cancel ? `: ${cancel.reason.replace(/\.$/, '')}` : ''
-  return `Cancelled${reason}. ${effects} Nothing runs with this key again.`
+  const reason = cancel ? ` (${cancel.reason.replace(/\.$/, '')})` : ''
+  return `It was cancelled${reason}. ${effects} Nothing runs with this key again.`
 }
 
 function contradictionsOf({ history, contradictions, operationId }: KeyPageJson): Child {

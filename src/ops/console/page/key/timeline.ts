@@ -14,13 +14,15 @@ type Signal = KeyDetail['signals'][number]
 
 export function timelineOf(key: KeyDetail): HTMLElement {
   const { history, claimedAt, signals } = key
-  const earlier = key.earlierRuns.flatMap(({ operationId, steps }) => steps.map((step) => stepItem(step, operationId)))
+  const earlier = key.earlierRuns.flatMap(({ operationId, steps }) =>
+    steps.map((step) => stepItem(step, stateOf(step), operationId)),
+  )
   const [undos, steps] = [key.steps.filter(isUndo), key.steps.filter((step) => !isUndo(step))]
   // A process reckons a step's time from its last sight of the store's clock, so only the steps' order is sure.
   let latest = ''
   const inTurn = (step: StepJson): Item => {
     if (step.startedAt > latest) latest = step.startedAt
-    return { ...stepItem(step), at: latest }
+    return { ...stepItem(step, fateOf(step, key)), at: latest }
   }
   const isFor = (signal: Signal, { kind, name }: StepJson): boolean => kind === 'signal' && name === signal.name
   // A key that got a new operation id has a history from before its claim, and that claim has an entry of its own.
@@ -35,6 +37,26 @@ export function timelineOf(key: KeyDetail): HTMLElement {
     ...undos.map(inTurn),
   ].sort((one, other) => Date.parse(one.at) - Date.parse(other.at))
   return h('ol', { className: 'timeline', ariaLabel: 'Timeline' }, ...items.map(({ element }) => element))
+}
+
+/** "Done" would read as paid, on a step that was undone and on a wait that nobody answered. */
+function fateOf(step: StepJson, { steps, signals, history }: KeyDetail): string {
+  const { name, kind, state } = step
+  if (state !== 'done') return stateOf(step)
+  if (kind === 'step' && steps.some((one) => isUndo(one) && one.state === 'done' && titleOf(one) === name))
+    return 'undone'
+  const wasAnswered =
+    signals.some((signal) => signal.name === name && signal.fate === 'taken') ||
+    history.some((entry) => entry.type === 'verdict' && entry.step === name && entry.outcome === 'executed')
+  return kind === 'signal' && !wasAnswered ? 'timed-out' : state
+}
+
+function stateOf(step: StepJson): string {
+  return isWait(step) && step.state === 'no-effect' ? 'called-off' : step.state
+}
+
+function isWait({ kind }: StepJson): boolean {
+  return kind !== 'step' && kind !== 'undo'
 }
 
 function isUndo({ kind }: StepJson): boolean {
@@ -67,21 +89,19 @@ const KINDS: Record<StepJson['kind'], string> = {
 }
 
 /** `run` is the operation id of an earlier run that the step was part of. */
-function stepItem(step: StepJson & { readonly value?: ValueJson }, run?: string): Item {
+function stepItem(step: StepJson & { readonly value?: ValueJson }, fate: string, run?: string): Item {
   const { name, kind, state, startedAt, endedAt, reference, counts, error } = step
-  const isWait = kind !== 'step' && kind !== 'undo'
   const title = h('b', {}, h('span', { className: 'soft' }, KINDS[kind]), ' ', h('bdi', {}, titleOf(step)))
-  const stateText = isWait && state === 'no-effect' ? 'called off' : state.replace('-', ' ')
   const fact = (label: string, id: string): HTMLElement =>
     h('p', { className: 'fact' }, h('small', {}, label), idOf(id))
   const element = h(
     'li',
-    { className: `step ${state}` },
-    h('div', { className: 'row' }, title, h('span', { className: `badge ${state}` }, stateText)),
+    { className: `step ${fate}` },
+    h('div', { className: 'row' }, title, h('span', { className: `badge ${fate}` }, fate.replace('-', ' '))),
     state === 'waiting' && kind !== 'batch' && step.wakesAt && h('p', {}, `It waits ${waitOf(step)}.`),
     counts && h('p', {}, countsOf(counts)),
     // No provider has seen the id of a wait.
-    !isWait && fact('Id', step.id),
+    !isWait(step) && fact('Id', step.id),
     ...step.formerIds.map((id) => fact('Former id', id)),
     reference !== null && fact('Reference', reference),
     run !== undefined && fact('Earlier run', run),

@@ -23,8 +23,8 @@ export class Overview {
     figureCard('Unknown', this.unknown, this.unknownNote),
     card('Unknown keys by age', this.chart),
     figureCard('Paused', this.paused, this.pausedNote),
-    figureCard('Waiting', this.waiting, h('small', {}, 'Goes on by itself.')),
-    figureCard('Contradicted', this.contradicted, h('small', {}, 'The books may differ.')),
+    figureCard('Waiting', this.waiting, h('small', {}, 'Not in doubt.')),
+    figureCard('Contradicted', this.contradicted, h('small', {}, 'To look into.')),
   )
 
   draw({ unknown, paused, waiting, ages, contradicted }: Figures): void {

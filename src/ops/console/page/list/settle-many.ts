@@ -69,7 +69,8 @@ export class ManyDialog {
     // The fields can still be typed in while the keys are checked.
     const resultText = this.result?.text()
     // The body of a response would be handed to the code as its value, though nobody meant it as one.
-    const fits = ({ kind }: KeyJson): boolean => this.outcome !== 'executed' || (kind === 'once') === this.takesValue
+    const fits = ({ kind, stepInDoubt }: KeyJson): boolean =>
+      !this.result || stepInDoubt !== null || (kind === 'once') === this.takesValue
     const fitting = this.keys.filter(fits)
     const advance = this.startProgress('Checked', fitting.length)
     const { results, error } = await sendInBatches(fitting, { ...verdict, dryRun: true }, signal, advance)

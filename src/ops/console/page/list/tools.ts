@@ -23,7 +23,7 @@ export function toolsFor(title: HTMLElement, first: Filter, onChange: (filter: F
   const route = h('input', { value: first.route, placeholder: 'POST /v1/payouts' })
   const tenant = h('input', { value: first.tenant, maxLength: 255, autocapitalize: 'off' })
   const [since, until] = [new TimeField('First request from', first.since), new TimeField('Until', first.until)]
-  const definition = h('input', { value: first.definition, placeholder: 'checkout', autocapitalize: 'off' })
+  const definition = h('input', { value: first.definition, autocapitalize: 'off' })
   const version = h('input', { value: first.version, inputMode: 'numeric' })
   const versionField = new CheckedField('Version', version)
   const narrowing = [cause, route, tenant, definition, version, since.input, until.input]
