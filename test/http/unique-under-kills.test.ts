@@ -6,6 +6,7 @@ import { post, serve } from '../support/http.js'
 import { LONG } from '../support/long.js'
 
 const KEYS = 200
+const LANES = 10
 
 for (const kind of ALL_STORE_KINDS) {
   const options = { ...LONG, skip: !isInstalled(kind), timeout: 360_000 }
@@ -47,12 +48,12 @@ for (const kind of ALL_STORE_KINDS) {
 
       /** Each key is retried until it has the payment. Every tenth has another card, and may be refused instead. */
       function buy(orderId) {
+        const lanes = Array.from({ length: LANES }, () => Promise.resolve())
         const answerTo = (_, index) => {
           const body = JSON.stringify({ orderId, card: index % 10 === 9 ? 'other' : 'usual' })
           let tries = 0
           const send = async () => {
-            // The pause grows, so that the retries alone do not keep a slow store from answering in time.
-            if (tries++ > 0) await sleep(500 * tries * (1 + Math.random()))
+            tries++
             const { status, json, code } = await post(
               `${shops[(index + tries) % 3].url}/pay`,
               `${orderId}-${index}`,
@@ -63,7 +64,13 @@ for (const kind of ALL_STORE_KINDS) {
             if (isPaid && code === 'IDEMPOTENCY_DUPLICATE') return code
             throw new Error(`Its last answer was ${status} ${code}`)
           }
-          return until(`key ${index} is answered`, send, 180_000)
+          // All are sent at once, but retries take turns, or they alone could keep a slow store from answering in time.
+          const retry = () => {
+            const sent = lanes[index % LANES].then(() => sleep(50)).then(send)
+            lanes[index % LANES] = sent.catch(() => {})
+            return sent
+          }
+          return send().catch(() => until(`key ${index} is answered`, retry, 240_000))
         }
         return Promise.all(Array.from({ length: KEYS }, answerTo))
       }
