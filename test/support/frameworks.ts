@@ -272,7 +272,7 @@ export const frameworks = {
       globalThis.routeHandler = (request) =>
         app.interruption ? Promise.race([pay(request), app.interruption.then(busy)]) : pay(request)
       // Next writes into its project, and must find node_modules above it.
-      const dir = `${ROOT}/.cache/next-${process.pid}`
+      const dir = `${ROOT}/.cache/next-${randomUUID()}`
       cpSync(`${ROOT}/test/fixtures/next`, dir, { recursive: true })
       await promisify(execFile)(process.execPath, [`${ROOT}/node_modules/next/dist/bin/next`, 'build', dir], {
         env: { ...process.env, NODE_ENV: 'production' },
