@@ -34,8 +34,13 @@ export function spellerFor(method: string, pattern: string): Speller {
   return (url) => {
     if (!hasParameter(pattern)) throw new Error(`unavez refuses ${method} ${pattern}, because ${NEEDS_PARAMETER}`)
     // A route with several paths has commas between them.
-    return spell(method, pattern.split(/,(?=\/)/).reduce(inCaseOf, segmentsIn(url)))
+    return spell(method, pattern.split(/,(?=\/)/).reduce(inCaseOf, segmentsIn(withWholeIds(url))))
   }
+}
+
+/** A router gives `a;1` whole, so that is not `a;2`. One that is told to cut a path there does so for a session's id. */
+function withWholeIds(url: string): string {
+  return url.replace(/;\w?session(id)?=[^/?#]*/gi, '').replaceAll(';', '%3B')
 }
 
 export const NEEDS_PARAMETER =

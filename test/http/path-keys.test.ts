@@ -36,6 +36,9 @@ test.each([
   ['/refunds/:id', '/mounted/REFUNDS/Refunds', '/mounted/refunds/Refunds'],
   ['/a/:id,/b/:id', '/B/X', '/b/X'],
   ['/refunds/:id', '/refunds/./x/../a%2Fb;session=1', '/refunds/a%2Fb'],
+  ['/refunds/:id', '/refunds/a;1?b=2', '/refunds/a%3B1'],
+  ['/refunds/:id', '/refunds/a%3b1', '/refunds/a%3B1'],
+  ['/refunds/:id', '/refunds/a;line=2;jsessionid=1', '/refunds/a%3Bline%3D2'],
   ['/refunds/:id', '/refunds/%ff%00', '/refunds/%25ff%2500'],
 ])('under %s, %s is %s', (pattern, path, spelled) => {
   expect(spellerFor('PUT', pattern)(path)).toBe(`PUT ${spelled}`)
