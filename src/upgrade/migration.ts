@@ -3,13 +3,14 @@
  * today's, and nothing is served until it has ended:
  *
  * 1. The state row is written in today's form, which shuts out 0.2.0. It says that the store is being upgraded.
- * 2. Each record of 0.1.0 is rewritten, a page at a time. So is each open one of 0.2.0, whose others stay as they are.
+ * 2. Each record of 0.1.0 is rewritten, a page at a time. So is each open or contradicted one of 0.2.0.
  * 3. The state row says that the upgrade has ended.
  *
  * Each step can be repeated, so any process may be killed in it, and several may be at it together.
  */
 import { setTimeout as sleep } from 'node:timers/promises'
 import { defaultLogger } from '../engine/events.js'
+import { CONTRADICTED } from '../engine/storage/filing.js'
 import { decodeNote, encodeNote, noteTenant } from '../engine/storage/notes.js'
 import type { KeyId, Row } from '../engine/storage/store.js'
 import type { Driver } from '../stores/kit/driver.js'
@@ -73,7 +74,7 @@ export async function migrateStore(driver: Driver, options: OpenOptions, steps?:
   report(`done, after ${keysRead(keys)}`)
 }
 
-/** Gives the number of keys that it has read. If the closed ones are filed, it reads only open ones. */
+/** Gives the number of keys that it has read. If the closed ones are filed, it reads only open and contradicted ones. */
 async function rewriteKeys(
   driver: Driver,
   store: Unwatched,
@@ -104,6 +105,7 @@ async function rewriteKeys(
     report(`${keysRead(keys)} so far`)
     reportedAt = performance.now()
   }
+  if (isFiled) for await (const { rows, now } of store.pages({ lookup: CONTRADICTED })) await rewriteAll(rows, now)
   return keys
 }
 

@@ -1,10 +1,12 @@
-/** The rows that version 0.1.0 wrote, and the open ones of 0.2.0. They are missing from indexes until they are rewritten. */
+/** The rows that version 0.1.0 wrote, and the open or contradicted ones of 0.2.0. They are missing from indexes until they are rewritten. */
 import { systemRuntime } from '../engine/runtime.js'
 import { AT, decodeRecord, encodeRecord, METHOD } from '../engine/storage/codec.js'
 import { copyOf } from '../engine/storage/filing.js'
 import { isNoteTenant } from '../engine/storage/notes.js'
 import type { Row, RowWrite } from '../engine/storage/store.js'
 import { UnreadableRecordError } from '../engine/storage/store.js'
+import { asBuffer } from '../model/bytes.js'
+import { isKept } from '../model/record.js'
 
 /** Whether version 0.1.0 claimed this key, in whichever format it has been written since. */
 export function isKeyOfFirstVersion(row: Row): boolean {
@@ -12,7 +14,9 @@ export function isKeyOfFirstVersion(row: Row): boolean {
 }
 
 export function needsRewrite(row: Row): boolean {
-  return !isNoteTenant(row.tenant) && (row.body[AT.format] === 1 || (row.open && row.body[AT.format] === 2))
+  if (isNoteTenant(row.tenant)) return false
+  const format = row.body[AT.format]
+  return format === 1 || (format === 2 && (row.open || asBuffer(row.body).includes('"type":"contradiction"')))
 }
 
 /**
@@ -21,7 +25,10 @@ export function needsRewrite(row: Row): boolean {
  */
 export function rewritten(row: Row, now: number): RowWrite | undefined {
   try {
-    return copyOf({ ...row, body: encodeRecord(decodeRecord(row)), revision: systemRuntime.revision() }, now)
+    const record = decodeRecord(row)
+    // These versions let a contradiction expire.
+    const open = isKept(record)
+    return copyOf({ ...row, open, body: encodeRecord(record), revision: systemRuntime.revision() }, now)
   } catch (error) {
     if (error instanceof UnreadableRecordError) return undefined
     throw error
