@@ -11,6 +11,7 @@ import {
   isWait,
   type KeyRecord,
   leftNoTrace,
+  mayRepeat,
   openWait,
   type Reason,
   type Signal,
@@ -224,7 +225,10 @@ export function backOff(record: KeyRecord, reason: Reason, now: number): KeyReco
   // After a first crash, the lease has been wait enough.
   const isFirstCrash = reason.cause === 'lease-lapsed' && times === 0
   const pauseMs = isFirstCrash ? 0 : Math.min(retries.backoffMs * 2 ** failures, retries.maxBackoffMs)
-  return { ...record, followUp: { times, notBefore: notPastGrace(record, now + pauseMs, now) } }
+  // Each repeat starts a new grace period. A pause that ended with it would leave no moment for a verdict.
+  const step = stepInDoubt(record)
+  const notBefore = step && mayRepeat(record, step, now) ? now + pauseMs : notPastGrace(record, now + pauseMs, now)
+  return { ...record, followUp: { times, notBefore } }
 }
 
 /** No pause runs past the end of the grace period, because from then on a reconciler's "not executed" counts. */

@@ -7,6 +7,8 @@ import { startStore } from '../../harness/stores.js'
 import { idempotent } from '../../src/adapters/fetch.js'
 import { renewOpenKeys } from '../../src/engine/background/open-keys.js'
 import { createGuard, openMemory } from '../../src/index.js'
+import { keyText } from '../../src/ops/commands/keys-show.js'
+import { keyDetail } from '../../src/ops/console/present.js'
 import { guarded, intercepted } from '../support/guarded.js'
 import { latch, post } from '../support/http.js'
 import { routers } from '../support/routers.js'
@@ -486,4 +488,11 @@ test.each([
   }
   await callsOf('warm-up')
   expect([await callsOf('a'), await callsOf('a')]).toEqual([expected, ['insert']])
+})
+
+test("an operator who looks at an order's second key is sent to the one that paid it", async () => {
+  const { pay, keys, info } = shop()
+  expect([await pay('first'), await pay('second')]).toEqual(['run 1', 'replay 1'])
+  expect(keyText(await keyDetail(keys, await info('second')))).toContain('may have been paid under first')
+  expect((await keyDetail(keys, await info('first'))).sameOrder).toEqual([])
 })

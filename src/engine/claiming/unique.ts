@@ -20,7 +20,7 @@ import type { Service } from './service.js'
 const MOST_TAKERS = 16
 
 /** The latest key comes first. The others have run in observe mode, or may yet get a late result. */
-interface Note {
+export interface ValueNote {
   readonly keys: readonly string[]
   /** More keys held it than can be listed, so it counts as held for as long as the note lasts. */
   readonly isCrowded?: true | undefined
@@ -56,7 +56,7 @@ export class UniqueValues {
   async take(request: WorkRequest, own: KeyRecord, value: string): Promise<Taking> {
     const { records } = this.parts
     const id = valueNoteOf(own.tenant, value)
-    let note: Note = { keys: [own.key] }
+    let note: ValueNote = { keys: [own.key] }
     let lifetime = lifetimeBeside(own)
     let rival: Taking['rival']
     let seen = await records.writeNote(id, note, lifetime, undefined)
@@ -99,7 +99,7 @@ export class UniqueValues {
    */
   async originalOf(own: KeyRecord): Promise<Twin | undefined> {
     if (own.unique === undefined) return undefined
-    const { value: note } = await this.parts.records.readNote<Note>(valueNoteOf(own.tenant, own.unique))
+    const { value: note } = await this.parts.records.readNote<ValueNote>(valueNoteOf(own.tenant, own.unique))
     if (own.state !== 'released' && (note?.isCrowded || note?.keys.includes(own.key))) return undefined
     const takers = await this.takersIn(note, own.unique, ownNameOf(own), own.key)
     const original = takers.find(({ holds, record }) => holds && record.fingerprint === own.fingerprint)
@@ -108,7 +108,7 @@ export class UniqueValues {
 
   private async rivalUnder(aliases: readonly Alias[], request: WorkRequest, value: string): Promise<Taking['rival']> {
     const look = async (alias: Alias): Promise<Taking['rival']> => {
-      const { value: note } = await this.parts.records.readNote<Note>(valueNoteOf(alias.tenant, value))
+      const { value: note } = await this.parts.records.readNote<ValueNote>(valueNoteOf(alias.tenant, value))
       // The request's own key has been looked for there already.
       const takers = (await this.takersIn(note, value, alias, request.key)).filter(
         ({ record }) => record.rules?.naming === alias.naming && !this.service.disowns(record),
@@ -119,7 +119,7 @@ export class UniqueValues {
     return (await Promise.all(aliases.map(look))).find(Boolean)
   }
 
-  private async takersIn(note: Note | undefined, value: string, alias: Alias, except: string): Promise<Taker[]> {
+  private async takersIn(note: ValueNote | undefined, value: string, alias: Alias, except: string): Promise<Taker[]> {
     const { records } = this.parts
     const read = async (key: string): Promise<Taker[]> => {
       const seen = await readFenced(records, { tenant: alias.tenant, key })
@@ -144,7 +144,7 @@ export class UniqueValues {
 
 async function rivalAmong(
   takers: readonly Taker[],
-  note: Note | undefined,
+  note: ValueNote | undefined,
   request: WorkRequest,
 ): Promise<Taking['rival']> {
   const holders = takers.filter(({ holds }) => holds)

@@ -32,16 +32,17 @@ export function keyText(key: KeyDetail, now = Date.now()): string {
     ['resumedBy', (key.state === 'paused' && key.resumedBy) || ''],
     ['graceEndsAt', (key.state !== 'waiting' && key.state !== 'cancelled' && key.graceEndsAt) || ''],
     ['cancel', cancel ? `by ${cancel.by}, with ${cancel.undoes ? '' : 'no '}undo: ${cancel.reason}` : ''],
+    ...key.sameOrder.map((other) => ['sameOrder', other]),
     ...key.batches.map((batch) => ['inBatch', batch]),
     ...Object.entries(key.labels).map(([name, value]) => [`label ${name}`, value]),
     ...key.history.map(({ at, type, attemptId: _attempt, ...details }) => [
       'history',
       `${at} ${type} ${JSON.stringify(details)}`,
     ]),
-    ['value', (definition?.isHandedOver && valueText(key.value)) || ''],
-    ['response', responseLine(key.response)],
+    ['value', (definition && valueText(key.value)) || ''],
+    ['response', definition && !definition.isHandedOver && key.value ? '' : responseLine(key.response)],
   ]
-  const advice = adviceOn(key) ?? whyOverdue(key, now)
+  const advice = adviceOn(key) ?? whereToLook(key) ?? whyOverdue(key, now)
   const parts = [
     table(facts.filter(([, value]) => value)),
     stepsText(key.steps),
@@ -115,6 +116,11 @@ function adviceOn({ verdictOn, cause, steps, stepInDoubt, observed, hadEffect }:
   if (verdictOn === 'key' && steps.length > 0)
     return "Ask the providers about the steps' ids, not about the operation's."
   return undefined
+}
+
+function whereToLook({ state, sameOrder }: KeyDetail): string | undefined {
+  if (state !== 'released' || sameOrder.length === 0) return undefined
+  return `This key paid nothing, but its order may have been paid under ${sameOrder.join(' or ')}. Look there.`
 }
 
 function whyOverdue({ resumesAt, definition }: KeyJson, now: number): string | undefined {

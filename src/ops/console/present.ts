@@ -89,6 +89,8 @@ export interface KeyDetail extends KeyJson {
   /** What a defined operation returned. */
   readonly value: ValueJson
   readonly response: ResponseJson
+  /** The other keys that came with the same value of `unique`, and may have paid it. */
+  readonly sameOrder: readonly string[]
 }
 
 /** What the console's page for a key is drawn from. */
@@ -191,7 +193,8 @@ export async function keyDetail(keys: Keys, info: KeyInfo): Promise<KeyDetail> {
       value: await valueJson(signal.fate === 'kept' ? values?.signals.get(signal.name) : undefined),
     })),
   )
-  return { ...key, steps, signals, value: await valueJson(values?.result), response: await responseJson(keys, info) }
+  const [value, response] = [await valueJson(values?.result), await responseJson(keys, info)]
+  return { ...key, steps, signals, value, response, sameOrder: await keys.keysOfSameOrder(info) }
 }
 
 export async function keyPageJson(keys: Keys, id: KeyId): Promise<KeyPageJson | undefined> {

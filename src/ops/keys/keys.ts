@@ -1,9 +1,11 @@
 import { reportVerdict } from '../../engine/background/reconciler.js'
+import type { ValueNote } from '../../engine/claiming/unique.js'
 import type { Listener } from '../../engine/events.js'
 import { infoOf, type KeyInfo } from '../../engine/key-info.js'
 import { checkOptionNames } from '../../engine/options.js'
 import { createParts } from '../../engine/parts.js'
 import { STORE_OPTION_NAMES, type StoreOptions } from '../../engine/settings.js'
+import { valueNoteOf } from '../../engine/storage/markers.js'
 import { noteTenant } from '../../engine/storage/notes.js'
 import { type KeyId, nameOf } from '../../engine/storage/store.js'
 import type { StoredResponse } from '../../http/response.js'
@@ -107,6 +109,16 @@ export class Keys {
   async values(id: KeyId): Promise<Values | undefined> {
     const record = await this.#read(id)
     return record && valuesOf(this.#parts.payloads, record)
+  }
+
+  /** @internal The other keys that have taken this one's value of `unique`, and have not been released. */
+  async keysOfSameOrder(id: KeyId): Promise<string[]> {
+    const { tenant, key, unique } = (await this.#read(id)) ?? { ...id, unique: undefined }
+    if (unique === undefined) return []
+    const { value } = await this.#parts.records.readNote<ValueNote>(valueNoteOf(tenant, unique))
+    const others = (value?.keys ?? []).filter((other) => other !== key)
+    const records = await Promise.all(others.map((other) => this.#read({ tenant, key: other })))
+    return records.flatMap((record) => (record?.unique === unique && record.state !== 'released' ? record.key : []))
   }
 
   /** @internal What a retry would do now, and which changes would be taken. */

@@ -47,3 +47,19 @@ test('a step that a late doubt holds again is repeated under the id that is in d
   expect((await info()).state).toBe('unknown')
   expect([await job('k', {}), ids[1]]).toEqual(['paid', ids[0]])
 })
+
+test('a step that is repeated into a stored failure can get a new id between two repeats', async () => {
+  const { once, info, clock, keys, reaches } = shop()
+  const ids = []
+  const charge = ({ id }) => (ids.push(id) && id === ids[0] ? failing()() : 'paid')
+  const job = once.define('job', (_input, { step }) => step('charge', charge, { repeatable: '20h' }), {
+    backoff: '10m',
+  })
+  await settled(job('k', {}))
+  const { resumesAt, attempt } = await info()
+  expect(resumesAt - attempt.graceEndsAt).toBeGreaterThan(60_000)
+  clock.ahead = 8 * 60_000
+  await keys.resolve(theKey, { outcome: 'not-executed', newId: true }, { ...ana, step: 'charge' })
+  await reaches('completed')
+  expect([ids.length, new Set(ids).size]).toEqual([2, 2])
+})

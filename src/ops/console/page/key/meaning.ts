@@ -63,7 +63,9 @@ function completedOf({ response, hadEffect, history }: KeyPageJson): string {
   return `It ended with an error, status ${status}, which its retries get. ${effect}.`
 }
 
-function releasedOf({ signals }: KeyPageJson): string {
+function releasedOf({ signals, sameOrder }: KeyPageJson): string {
+  if (sameOrder.length > 0)
+    return 'This key paid nothing, but its order may have been paid under another key. See the details.'
   if (signals.some(({ fate }) => fate === 'kept'))
     return 'A signal is kept here for an operation that has yet to begin.'
   return 'It counts as not executed. The next retry runs the work.'

@@ -87,6 +87,7 @@ function detailsCard(key: KeyPageJson): HTMLElement {
     ['Operation', definition && versionOf(definition)],
     ['Operation id', h('code', {}, key.operationId)],
     ...key.earlierRuns.map(({ operationId }): Fact => ['Earlier id', h('code', {}, operationId)]),
+    ...key.sameOrder.map((other): Fact => ['Same order', linkTo({ tenant, key: other })]),
     ...key.batches.map((batch): Fact => ['In the batch', linkTo({ tenant, key: batch })]),
     ['Request', key.request],
     ['Route', route && route !== key.request && !definition ? route : null],
