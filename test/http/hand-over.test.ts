@@ -145,7 +145,7 @@ test('a key under an account header is signalled through the tenant that find gi
   const { send, guard, checkout, ids } = checkoutRoute({ profile: 'stripe' })
   await send('k', undefined, { 'stripe-account': 'acct_1' })
   const found = await guard.find(ids.charge)
-  expect(await checkout.get('k', { tenant: 'shop|stripe-account=acct_1' })).toBeUndefined()
+  await expect(checkout.get('k', { tenant: 'shop|stripe-account=acct_1' })).rejects.toThrow(/stored name/)
   expect(await checkout.signal(found.key, 'result', 'paid', { tenant: found.tenant, id: ids.charge })).toBe('delivered')
   await until('it is paid', async () => (await checkout.get('k', { tenant: found.tenant })).state === 'completed')
 })

@@ -41,6 +41,13 @@ export function wholeNameIn(callable: string | undefined): string | undefined {
   return stored.includes('|') && !isNoteTenant(stored) ? stored : undefined
 }
 
+/** Whether a tenant that a caller gives already has a part that this naming adds. */
+export function looksStored(tenant: string, naming: string): boolean {
+  return (
+    naming !== '' && naming.split('|').some((part) => tenant.includes(part.startsWith('@') ? `|${part}` : `|${part}=`))
+  )
+}
+
 /** The part of a stored name that the account headers give, in one spelling. */
 export function accountOf(naming: string, header: HeaderOf): string {
   return naming && suffixOf(naming, withHost(header, hostSpellings(header('host'))[0]), false)

@@ -5,7 +5,7 @@ import type { Resumer } from '../background/resumer.js'
 import { heedClosedBatches } from '../cancels.js'
 import type { Decision } from '../claiming/decider.js'
 import type { Defined, WorkRequest } from '../claiming/request.js'
-import { wholeNameIn } from '../claiming/tenant-names.js'
+import { looksStored, wholeNameIn } from '../claiming/tenant-names.js'
 import type { Engine } from '../engine.js'
 import { type Events, messageOf } from '../events.js'
 import { checkName, checkOptionNames, type Duration, toFlag, toLimit, toMilliseconds } from '../options.js'
@@ -329,6 +329,11 @@ class Operation<Client> implements Host<Client> {
     const given = this.tenantOf(options)
     const whole = wholeNameIn(given)
     const named = this.requestFor(key, undefined, { tenant: whole === undefined ? given : name }, false)
+    if (whole === undefined && looksStored(`${given}`, named.rules?.naming ?? '')) {
+      throw new TypeError(
+        'This tenant is a stored name, as operation.tenant is. Give your own name for it, or the one that find() gives',
+      )
+    }
     const request = whole === undefined ? named : { ...named, tenant: whole, aliasesUnder: () => [] }
     const { tenant, rules } = request
     const blank = {
