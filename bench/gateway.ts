@@ -82,7 +82,15 @@ async function passingThrough(upstream: number, timing: Timing): Promise<Verdict
     startGateway(upstream),
     startServer('http-proxy', `http://127.0.0.1:${upstream}`),
   ])
-  const contenders = { '@fastify/http-proxy': at(peer, 'none', '/other'), unavez: at(ours, 'none', '/other') }
-  const samples = await race('Gateway pass-through', contenders, timing)
-  return [ratio('Gateway pass-through, against @fastify/http-proxy', samples.unavez, samples['@fastify/http-proxy'], 1)]
+  const contenders = {
+    '@fastify/http-proxy': at(peer, 'none', '/other'),
+    'pass-through': at(ours, 'none', '/other'),
+    'new keys': at(ours, 'new'),
+  }
+  const samples = await race('Gateway on SQLite', contenders, timing)
+  const passed = samples['pass-through']
+  return [
+    ratio('Gateway on SQLite, new keys, against its pass-through', samples['new keys'], passed),
+    ratio('Gateway pass-through, against @fastify/http-proxy', passed, samples['@fastify/http-proxy'], 1),
+  ]
 }

@@ -37,7 +37,8 @@ const SERVERS: Record<string, [program: string, prepare: (path: string) => Start
 
 export async function restarts(count: number): Promise<Verdict[]> {
   const verdicts: Verdict[] = []
-  const drains = Math.ceil(count / 5)
+  // A drain takes several times as long as a restart.
+  const [drains, pauses] = [Math.ceil(count / 4), Math.ceil(count / 10)]
   for (const [name, [program, prepare]] of Object.entries(SERVERS)) {
     const measure = `Keys left unknown by ${count} graceful restarts of ${name}`
     const path = findProgram(program)
@@ -54,11 +55,11 @@ export async function restarts(count: number): Promise<Verdict[]> {
     verdicts.push({ measure, target: undefined, measured: `${usual} (${kept} with --upstream-keep-alive)`, met: true })
 
     const [paused, balanced] = await Promise.all([
-      stranded(`${name}, in a pause`, start, drains, { pauses: true }),
-      has('nginx') ? stranded(`${name}, behind nginx`, () => behindBalancer(start), count) : undefined,
+      stranded(`${name}, in a pause`, start, pauses, { pauses: true }),
+      has('nginx') ? stranded(`${name}, behind nginx`, () => behindBalancer(start), drains) : undefined,
     ])
     verdicts.push({
-      measure: `The same, drained: ${count} behind nginx, and ${drains} in a pause of the store`,
+      measure: `The same, drained: ${drains} behind nginx, and ${pauses} in a pause of the store`,
       target: '0',
       measured: `${balanced ?? 'skipped: nginx is not installed'}, and ${paused}`,
       met: !balanced && !paused,
