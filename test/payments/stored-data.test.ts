@@ -148,7 +148,7 @@ test.for([
     expect(await api.client().balance()).toEqual({ available: 99_996_000, held: 3000 })
 
     await restart(api, { PROVIDER_TIMEOUT_MS: '3000', SETTLE_DELAY_MS: '100' })
-    await until('what was cut has finished with no retry', async () => (await api.client().balance()).held === 2000)
+    await until('every payout has finished with no retry', async () => (await api.client().balance()).held === 0)
     await fetch(`${api.providerUrl()}/orders/${(await api.called('pending')).operationId}/approve`, { method: 'POST' })
     const [retries, calls] = [{}, {}]
     for (const key of Object.keys(requests)) {
