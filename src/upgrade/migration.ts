@@ -3,7 +3,7 @@
  * today's, and nothing is served until it has ended:
  *
  * 1. The state row is written in today's form, which shuts out 0.2.0. It says that the store is being upgraded.
- * 2. Each record of 0.1.0 is rewritten, a page at a time. So is each open or contradicted one of 0.2.0.
+ * 2. Each record of 0.1.0 is rewritten, a page at a time. So is each held or contradicted one of 0.2.0.
  * 3. The state row says that the upgrade has ended.
  *
  * Each step can be repeated, so any process may be killed in it, and several may be at it together.

@@ -6,7 +6,7 @@ import { isNoteTenant } from '../engine/storage/notes.js'
 import type { Row, RowWrite } from '../engine/storage/store.js'
 import { UnreadableRecordError } from '../engine/storage/store.js'
 import { asBuffer } from '../model/bytes.js'
-import { isKept } from '../model/record.js'
+import { isKept, STATES } from '../model/record.js'
 
 /** Whether version 0.1.0 claimed this key, in whichever format it has been written since. */
 export function isKeyOfFirstVersion(row: Row): boolean {
@@ -16,7 +16,10 @@ export function isKeyOfFirstVersion(row: Row): boolean {
 export function needsRewrite(row: Row): boolean {
   if (isNoteTenant(row.tenant)) return false
   const format = row.body[AT.format]
-  return format === 1 || (format === 2 && (row.open || asBuffer(row.body).includes('"type":"contradiction"')))
+  if (format !== 2) return format === 1
+  // Every search reads the running keys, and a new revision would fail a transaction that is under way.
+  if (STATES[row.body[AT.state] as number] === 'running') return false
+  return row.open || asBuffer(row.body).includes('"type":"contradiction"')
 }
 
 /**
