@@ -26,7 +26,7 @@ export const mutations: Mutation[] = [
     name: 'a repeat past the window',
     file: 'model/record.ts',
     right: 'effect.firstStartedAt ?? record.claimedAt',
-    wrong: 'effect.firstStartedAt ? now : record.claimedAt',
+    wrong: 'effect.firstStartedAt ? Infinity : record.claimedAt',
   },
   {
     name: 'one id for two steps',
