@@ -75,7 +75,10 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
   if (!record || (now >= record.expiresAt && !isKept(record))) return undefined
   if (record.state !== 'running' || !record.attempt) return record
   const lapsedAt = record.writtenAt + record.attempt.terms.leaseMs
-  return now < lapsedAt ? record : interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
+  if (now < lapsedAt) return record
+  const lapsed = interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
+  // A key that is open in its store does not expire, so a cancel's retention starts only when its end is written.
+  return lapsed.state === 'cancelled' ? { ...lapsed, expiresAt: now + record.attempt.terms.retentionMs } : lapsed
 }
 
 /** Undefined if the request may claim the key. */

@@ -179,3 +179,16 @@ describe('a cancel with no undo', () => {
     expect((await info()).state).toBe('cancelled')
   })
 })
+
+test('a cancel whose run has died keeps its key, however long no process was there to end it', async () => {
+  const { once, clock, store } = shop()
+  const [effects, frozen] = [[], latch()]
+  const job = once.define('job', (_input, { step }) => (effects.push('run') === 1 ? frozen : step('pay', () => 1)))
+  await job.start('k', {})
+  await job.cancel('k', why)
+  clock.ahead = 120 * DAY
+  await until('its end is written', async () => !(await store.get(theKey)).row?.open)
+  await store.purge(100)
+  expect(await settled(job('k', {}))).toMatchObject({ code: 'IDEMPOTENCY_CANCELLED' })
+  frozen.open()
+})
