@@ -6,7 +6,7 @@ import { at, type Listening, listening, load, REPLAYED_KEYS } from './http.js'
 import { fastest, race, ratio, type Timing, type Verdict } from './rounds.js'
 
 const SERVERS = { Fastify: 'bench/server.ts', Express: 'bench/express-server.ts' }
-const TARGETS = { new: 0.9, replay: 1.1 }
+const TARGETS = { Fastify: { new: 0.75, replay: 0.95 }, Express: { new: 0.7, replay: 1 } }
 const DELAY_MS = 1
 
 export async function besidePeers(
@@ -42,7 +42,7 @@ export async function besidePeers(
     }
     const samples = await race(title, contenders, timing)
     const peer = fastest(samples['@node-idempotency/core'], samples.Powertools)
-    const target = framework === 'Fastify' && redis === 'near' ? TARGETS[keys] : undefined
+    const target = redis === 'near' ? TARGETS[framework][keys] : undefined
     verdicts.push(ratio(`${title}, against the faster peer`, samples.unavez, peer, target))
   }
   return verdicts

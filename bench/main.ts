@@ -13,7 +13,7 @@ import { besidePeers } from './libraries.js'
 import { gatewayMemory } from './memory.js'
 import { besidePostgres, bytesOnOtherServers } from './other-servers.js'
 import { outage } from './outage.js'
-import { besideRelease, pathOfOneKey } from './released.js'
+import { besideRelease, drainingBesideRelease, pathOfOneKey } from './released.js'
 import { restarts } from './restarts.js'
 import type { Verdict } from './rounds.js'
 import { settleFromFile } from './settle.js'
@@ -52,6 +52,7 @@ const PARTS: Record<string, () => Promise<Verdict[]>> = {
   'fastify-link': () => besidePeers(timing, 'Fastify', 'far'),
   'express-link': () => besidePeers(timing, 'Express', 'far'),
   steps: () => besideDbos(timing),
+  defined: () => drainingBesideRelease(timing),
   resume: resumingAfterKill,
   released: () => besideRelease(timing),
   path: pathOfOneKey,

@@ -9,7 +9,7 @@ import { startServers } from '../harness/stores.js'
 import { at, type Listening, listening, load, REPLAYED_KEYS, startServer } from './http.js'
 import type { Job } from './load.js'
 import { TENANT } from './payment.js'
-import { race, ratio, type Timing, type Verdict } from './rounds.js'
+import { type Contender, race, ratio, type Sample, type Timing, type Verdict } from './rounds.js'
 
 const RELEASE = '0.2.0'
 
@@ -68,6 +68,22 @@ export async function besideRelease(timing: Timing): Promise<Verdict[]> {
     await Promise.all(both.map(({ process }) => process.kill()))
   }
   return verdicts
+}
+
+/** Each round starts two operations for each of its milliseconds, and lasts until they have all completed. */
+export async function drainingBesideRelease(timing: Timing): Promise<Verdict[]> {
+  const contenderIn = async (root: string): Promise<Contender> => {
+    const url = await storeOf(root, 'postgres')
+    const { port } = await listening('--import', 'tsx', 'bench/draining-server.ts', url, root)
+    return async (ms) => (await fetch(`http://127.0.0.1:${port}/${2 * ms}`)).json() as Promise<Sample>
+  }
+  const title = 'Defined operations of three steps on PostgreSQL, started and drained'
+  const contenders = {
+    [RELEASE]: await contenderIn(await releasedVersion(RELEASE)),
+    'this version': await contenderIn(ROOT),
+  }
+  const samples = await race(title, contenders, timing)
+  return [ratio(`${title}, against ${RELEASE}`, samples['this version'], samples[RELEASE], 1.5)]
 }
 
 /** What one new key touches in Fastify on Redis. */
