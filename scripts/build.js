@@ -4,12 +4,13 @@ import { chmodSync, cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeF
 import { posix } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { build } from 'esbuild'
+import { vendor } from './vendor.js'
 
 process.chdir(`${import.meta.dirname}/..`)
 rmSync('dist', { recursive: true, force: true })
 execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '-p', 'tsconfig.build.json'], { stdio: 'inherit' })
 await embedPage()
-await includeZod()
+await vendor(builtModules())
 await buildCommonJs()
 chmodSync('dist/ops/commands/main.js', 0o755)
 writeFileSync('dist/.built', '')
@@ -28,38 +29,34 @@ async function embedPage() {
   rmSync(`dist/${folder}`, { recursive: true })
 }
 
-/** Installed, zod takes 8 MB. As one file it takes under a tenth of that, and none of our public types names it. */
-async function includeZod() {
-  const outfile = 'dist/vendor/zod.js'
-  const stdin = { contents: "export * from 'zod'", resolveDir: '.' }
-  const banner = { js: `/*! zod\n\n${readFileSync('node_modules/zod/LICENSE', 'utf8')}*/` }
-  await build({ stdin, banner, outfile, bundle: true, format: 'esm', minifyWhitespace: true, lineLimit: 200 })
-  for (const module of builtModules()) {
-    const text = readFileSync(module, 'utf8')
-    const from = `from '${posix.relative(posix.dirname(module), outfile)}'`
-    if (text.includes("from 'zod'")) writeFileSync(module, text.replace("from 'zod'", from))
-  }
-}
-
 /**
  * For loaders that cannot require an ES module, as Jest's cannot. `exports` gives every other loader the ES modules,
- * even for `require`, so that a program never has two copies of a class.
+ * even for `require`, so that a program never has two copies of a class. It is one file, since hundreds of small ones
+ * take far more room, and each module in it still runs only when an entry needs it.
  */
 async function buildCommonJs() {
+  const entries = Object.values(JSON.parse(readFileSync('package.json', 'utf8')).exports).filter((one) => one.require)
+  const loaders = entries.map((entry) => `exports['${entry.default}'] = () => require('${entry.default}')`)
+  const outfile = 'dist/cjs/all.js'
   await build({
-    entryPoints: builtModules().filter((module) => !/^dist\/(ops\/(commands|check)|gateway)\//.test(module)),
-    outbase: 'dist',
-    outdir: 'dist/cjs',
+    stdin: { contents: loaders.join('\n'), resolveDir: '.' },
+    outfile,
+    bundle: true,
+    packages: 'external',
     format: 'cjs',
     platform: 'node',
+    keepNames: true,
+    minifyWhitespace: true,
+    lineLimit: 200,
     supported: { 'dynamic-import': false },
   })
   writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n')
-  // The types have one copy too.
-  for (const entry of Object.values(JSON.parse(readFileSync('package.json', 'utf8')).exports)) {
-    if (!entry.require) continue
-    const folder = posix.dirname(entry.require.types)
+  for (const entry of entries) {
+    const folder = posix.dirname(entry.require.default)
     mkdirSync(folder, { recursive: true })
+    const all = `./${posix.relative(folder, outfile)}`
+    writeFileSync(entry.require.default, `module.exports = require('${all}')['${entry.default}']()\n`)
+    // The types have one copy too.
     const ignoreOldRule = '// @ts-ignore: before version 5.8, TypeScript did not let CommonJS name an ES module'
     writeFileSync(entry.require.types, `${ignoreOldRule}\nexport * from '${posix.relative(folder, entry.default)}'\n`)
   }

@@ -6,12 +6,13 @@ import { join } from 'node:path'
 import { condaProgram } from '../harness/conda.js'
 import { freePort, ROOT, scratchFolder } from '../harness/processes.js'
 import { bundle, checkEveryEntryLoads, checkLoadsLittle, checkTypes } from './package-check/loading.js'
-import { checkNewestPeers } from './package-check/peers.js'
+import { checkNewestPeers, checkOldestDrivers } from './package-check/peers.js'
 import { MANIFEST, Project } from './package-check/project.js'
 import { checkReadme } from './package-check/readme.js'
 
 const TOOLS = join(import.meta.dirname, 'package-check/tools/node_modules')
 const ADDON_BINARY = 'node_modules/better-sqlite3/build/Release/better_sqlite3.node'
+const CLI = 'node_modules/unavez/dist/ops/commands/main.js'
 const NODE_24 = condaProgram('node24', 'node', 'nodejs=24')
 const NPM_12 = join(TOOLS, 'npm/bin/npm-cli.js')
 const BUN = [binaryIn('@oven', 'bin/bun'), '--no-install']
@@ -24,6 +25,7 @@ const storedKeys: string[] = []
 
 const own = new Project(process.execPath)
 const modern = new Project(NODE_24)
+const withPeers = new Project(NODE_24)
 const tarball = join(own.cwd, `unavez-${MANIFEST.version}.tgz`)
 
 await check('The tarball passes publint, and holds only the product', () => {
@@ -34,25 +36,43 @@ await check('The tarball passes publint, and holds only the product', () => {
 
 await check(`It installs on ${OWN_NODE}`, () => {
   const source = process.argv.includes('--git') ? `git+file://${ROOT}` : tarball
-  const compiles = !process.argv.includes('--no-compile')
-  own.run('npm', 'install', source, ...(compiles ? [] : ['--ignore-scripts']))
-  if (compiles) console.log(`     ${own.megabytes()} MB`)
-  else cpSync(join(ROOT, ADDON_BINARY), join(own.cwd, ADDON_BINARY))
-  for (const name of ['fastify', 'mongodb', 'mysql2']) {
+  own.run('npm', 'install', source)
+  console.log(`     ${own.megabytes()} MB`)
+  for (const name of Object.keys(MANIFEST.peerDependencies)) {
     assert.ok(!existsSync(join(own.cwd, 'node_modules', name)), `${name} must stay optional`)
   }
   assert.equal(own.run('npx', 'unavez', '--version').trim(), MANIFEST.version)
-  own.run('npx', 'unavez', 'store', 'init', '--store', `sqlite:${sharedFile}`)
-  own.run('npm', 'install', 'express', '@types/express')
 })
 
-await check('It installs on Node 24 with npm 12, and nothing is compiled', () => {
+await check('A store whose driver is not installed gives the command that installs it', () => {
+  const drivers = { postgres: 'pg', redis: '@redis/client', mongodb: 'mongodb', mysql: 'mysql2' }
+  const gateway = ['gateway', '--upstream', 'http://127.0.0.1:1', '--tenant', 'whoami:/me']
+  for (const [scheme, name] of Object.entries(drivers)) {
+    for (const command of [['store', 'status'], gateway]) {
+      const args = [CLI, ...command, '--store', `${scheme}://127.0.0.1:1/0`]
+      assert.throws(() => own.run('node', ...args), new RegExp(`not installed. Run: npm install ${name}`))
+    }
+  }
+  assert.match(own.run('node', CLI, 'migrations'), /create table/i)
+})
+
+await check(`SQLite works on ${OWN_NODE}, once the advice of its errors is followed`, () => {
+  const init = (): string => own.run('npx', 'unavez', 'store', 'init', '--store', `sqlite:${sharedFile}`)
+  own.run('npm', 'install', 'express', '@types/express')
+  if (!process.getBuiltinModule('node:sqlite')) {
+    assert.throws(init, /npm install better-sqlite3@12/)
+    own.run('npm', 'install', '--ignore-scripts', 'better-sqlite3@12')
+    assert.throws(init, /npm install-scripts approve better-sqlite3/)
+    if (process.argv.includes('--no-compile')) cpSync(join(ROOT, ADDON_BINARY), join(own.cwd, ADDON_BINARY))
+    else own.run('npm', 'rebuild', 'better-sqlite3')
+  }
+  init()
+})
+
+await check('It installs on Node 24 with npm 12', () => {
   assert.match(modern.run('node', NPM_12, '--version'), /^12\./)
-  modern.run('node', NPM_12, 'install', tarball, '--omit=optional')
-  const least = modern.megabytes()
-  modern.run('node', NPM_12, 'install')
-  console.log(`     ${modern.megabytes()} MB, or ${least} MB with --omit=optional`)
-  assert.ok(!existsSync(join(modern.cwd, ADDON_BINARY)))
+  modern.run('node', NPM_12, 'install', tarball)
+  console.log(`     ${modern.megabytes()} MB`)
   modern.run('node', NPM_12, 'install', 'express')
 })
 
@@ -75,24 +95,14 @@ for (const [name, runtime] of Object.entries({ 'Node 24': ['node'], Bun: BUN, De
 }
 
 await check('The newest version of each peer installs beside it, and works on Node 24', () =>
-  checkNewestPeers(new Project(NODE_24), tarball),
+  checkNewestPeers(withPeers, tarball),
 )
 
-if (!process.getBuiltinModule('node:sqlite')) {
-  await check(`On ${OWN_NODE}, an install that compiled nothing says what to do`, () => {
-    const init = ['node_modules/unavez/dist/ops/commands/main.js', 'store', 'init', '--store', 'sqlite:other.db']
-    assert.throws(() => modern.run(process.execPath, ...init), /npm install-scripts approve better-sqlite3/)
-  })
-}
+await check('The oldest drivers for PostgreSQL and Redis pass the store suite', () =>
+  checkOldestDrivers(new Project(NODE_24), tarball),
+)
 
-await check('A store whose driver is not installed gives the command that installs it', () => {
-  for (const [scheme, name] of Object.entries({ mongodb: 'mongodb', mysql: 'mysql2' })) {
-    const status = ['unavez', 'store', 'status', '--store', `${scheme}://127.0.0.1:1/payments`]
-    assert.throws(() => own.run('npx', ...status), new RegExp(`not installed. Run: npm install ${name}`))
-  }
-})
-
-await check('It loads no driver until it is asked for, and has its types', () => {
+await check('It loads no driver until it is asked for, and its types need only the driver in use', () => {
   checkLoadsLittle(own)
   checkTypes(own)
 })
@@ -108,7 +118,9 @@ for (const format of ['esm', 'cjs'] as const) {
     async () => {
       const alone = scratchFolder()
       checkReplay(modern, ['node', bundle(modern, 'replay.js', format, alone)])
-      modern.run('node', bundle(modern, 'drivers.js', format, alone), `${await freePort()}`)
+      const port = `${await freePort()}`
+      modern.run('node', bundle(modern, 'drivers.js', format, alone), port, 'absent')
+      withPeers.run('node', bundle(withPeers, 'drivers.js', format, alone), port, 'installed')
       for (const program of ['all.js', 'one-copy.cjs']) modern.run('node', bundle(modern, program, format, alone))
       checkReplay(own, ['node', bundle(own, 'replay.js', format, own.cwd)])
     },

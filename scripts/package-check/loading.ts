@@ -56,9 +56,19 @@ export async function main(): Promise<Guard> {
   return guard
 }`
 
+/** The entries that need no package of the user's. */
+const PLAIN_ENTRIES = ENTRIES.filter((entry) => !/postgres|mysql|mongodb|express|fastify|hono|koa/.test(entry))
+
 export function checkTypes(project: Project): void {
+  compile(project, PLAIN_ENTRIES.map((entry, index) => `export * as entry${index} from '${entry}'`).join('\n'))
+  project.run('npm', 'install', '--ignore-scripts', 'pg', '@types/pg')
+  compile(project, TYPED)
+}
+
+/** The packages' own types are checked too. */
+function compile(project: Project, program: string): void {
   const files = ['typed.mts', 'typed.cts']
-  for (const file of files) project.write(file, TYPED)
+  for (const file of files) project.write(file, program)
   for (const module of ['nodenext', 'node16']) {
     project.run(
       join(ROOT, 'node_modules/.bin/tsc'),

@@ -1,5 +1,6 @@
 /** What PostgreSQL shows of a restore, on real servers with their own backup tools. */
 import { join } from 'node:path'
+import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { postgresTool, sql, startPgBouncer, startPostgres } from '../../harness/postgres.js'
 import { cleanUp, scratchFolder } from '../../harness/processes.js'
@@ -10,7 +11,7 @@ import { originReader } from '../../src/stores/postgres/origin.js'
 import { LONG } from '../support/long.js'
 
 async function originOf(url) {
-  const connections = new Connections({ connectionString: url }, 1)
+  const connections = new Connections(pg.Pool, { connectionString: url }, 1)
   return originReader(connections, 'public.unavez_keys')().finally(() => connections.end())
 }
 

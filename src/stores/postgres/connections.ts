@@ -1,10 +1,11 @@
 /** The store's own connections. They behave the same whatever defaults the database or the application has set. */
-import pg from 'pg'
+import type pg from 'pg'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
 
 const SERIALIZATION_FAILURE = '40001'
 
-const { BOOL, BYTEA, INT2, INT4, INT8, FLOAT8 } = pg.types.builtins
+/** PostgreSQL's own ids for these types. */
+const [BOOL, BYTEA, INT8, INT2, INT4, FLOAT8] = [16, 17, 20, 21, 23, 701]
 const PARSERS: Readonly<Record<number, (text: string) => unknown>> = {
   [BOOL]: (text) => text === 't',
   [BYTEA]: bytesIn,
@@ -48,9 +49,9 @@ export class Connections {
   /** A stricter level takes other batches for conflicts. A pooler keeps no setting, so each statement must ask. */
   private hasStricterDefault = false
 
-  constructor(config: pg.PoolConfig, max: number) {
+  constructor(Pool: typeof pg.Pool, config: pg.PoolConfig, max: number) {
     this.pool = quiet(
-      new pg.Pool({
+      new Pool({
         ...config,
         min: 0,
         max,

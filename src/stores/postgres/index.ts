@@ -1,11 +1,12 @@
 import '../../engine/bundled-require.js'
-import pg from 'pg'
+import type pg from 'pg'
 import { messageOf } from '../../engine/events.js'
 import {
   cannotOpen,
   type DurableStore,
   listSelect,
   mayCreate,
+  missingDriver,
   NoStoreError,
   type OpenOptions,
   SERVER_TIMEOUT_MS,
@@ -58,12 +59,13 @@ export async function openPostgres(
     migrate: options.migrate ?? true,
     skipSync: durabilityOf(config.connectionString, options) === 'vouched',
   }
+  const { Pool, DatabaseError } = await loadDriver()
   const users =
-    typeof source === 'string' ? quiet(new pg.Pool({ ...config, connectionTimeoutMillis: SERVER_TIMEOUT_MS })) : source
-  const [batches, chores] = [new Connections(config, 2), new Connections(config, 3)]
+    typeof source === 'string' ? quiet(new Pool({ ...config, connectionTimeoutMillis: SERVER_TIMEOUT_MS })) : source
+  const [batches, chores] = [new Connections(Pool, config, 2), new Connections(Pool, config, 3)]
   const endPools = (): Promise<unknown> =>
     Promise.all([batches.end(), chores.end(), users === source || users.ending || users.end()])
-  const writing = standbyWatch(chores)
+  const writing = standbyWatch(chores, DatabaseError)
 
   try {
     const schema = await prepare(users, chores, may)
@@ -124,6 +126,14 @@ export async function openPostgres(
   }
 }
 
+async function loadDriver(): Promise<typeof pg> {
+  try {
+    return (await import('pg')).default
+  } catch (error) {
+    throw missingDriver('pg', error)
+  }
+}
+
 function nameIfGone(error: unknown): never {
   throw GONE.has(codeOf(error)) ? new NoStoreError(messageOf(error)) : error
 }
@@ -152,7 +162,10 @@ async function prepare(users: pg.Pool, own: Connections, may: SchemaPermissions)
  * A commit that waits for a missing standby outlives its connection, and each new write would take one more of the
  * server's. So after a timeout, nothing is sent while such commits are waiting.
  */
-function standbyWatch(connections: Connections): <T>(write: () => Promise<T>) => Promise<T> {
+function standbyWatch(
+  connections: Connections,
+  ServerError: typeof pg.DatabaseError,
+): <T>(write: () => Promise<T>) => Promise<T> {
   const stuck = `select from pg_stat_activity
     where wait_event = 'SyncRep' and query like '%.unavez\\_%' and query_start < now() - interval '1 s' limit 1`
   let suspect = false
@@ -161,7 +174,7 @@ function standbyWatch(connections: Connections): <T>(write: () => Promise<T>) =>
       throw new Error('PostgreSQL is waiting for a synchronous standby')
     suspect = false
     return write().catch((error) => {
-      suspect ||= !(error instanceof pg.DatabaseError)
+      suspect ||= !(error instanceof ServerError)
       throw error
     })
   }

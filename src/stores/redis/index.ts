@@ -13,6 +13,7 @@ import {
   storeOn,
 } from '../kit/index.js'
 import { applyBatch } from './batch.js'
+import { loadClient } from './client.js'
 import { BUCKETS, bucketGroups, bucketOf, indexName, SCHEMA_KEY, SCHEMA_VERSION } from './layout.js'
 import { countTallies, listRows } from './list.js'
 import { Replicas } from './replicas.js'
@@ -33,6 +34,7 @@ const BEING_CREATED = 'new'
  */
 export async function openRedis(url: string, options: RedisOptions = {}): Promise<DurableStore> {
   const settings = settingsOf(url, options)
+  await loadClient()
   const session = new Session(settings.address, settings.durability, settings.tls)
   const spare = new Session(settings.address, settings.durability, settings.tls)
   const close = async (): Promise<void> => void (await Promise.all([session.close(), spare.close()]))

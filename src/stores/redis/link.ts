@@ -1,9 +1,10 @@
 import { isIP } from 'node:net'
 import type { SecureContextOptions } from 'node:tls'
-import { createClient, createCluster, ErrorReply, RESP_TYPES, type RedisClientOptions } from '@redis/client'
+import type { RedisClientOptions } from '@redis/client'
 import { messageOf } from '../../engine/events.js'
 import { systemRuntime, within } from '../../engine/runtime.js'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
+import { isErrorReply, loadClient } from './client.js'
 import { bucketGroups } from './layout.js'
 
 export type Command = readonly (string | Buffer)[]
@@ -53,7 +54,9 @@ function clientOptions(url: string, tls: Tls): ClientOptions {
   return { disableOfflineQueue: true, socket: { ...socket, ...tls, tls: true, servername } }
 }
 
-const AS_BYTES = { typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer }, timeout: 0 }
+/** The protocol marks a string with `$`. */
+const BLOB_STRING = 36
+const AS_BYTES = { typeMapping: { [BLOB_STRING]: Buffer }, timeout: 0 }
 const ignore = (): void => {}
 
 export function inTime<T>(promise: Promise<T>): Promise<T> {
@@ -92,12 +95,13 @@ async function refusesMixedSlots(send: Send): Promise<boolean> {
     await send(['EVAL', 'return 0', `${keys.length}`, ...keys])
     return false
   } catch (error) {
-    if (error instanceof ErrorReply && /CROSSSLOT|same (hash )?slot/i.test(error.message)) return true
+    if (isErrorReply(error) && /CROSSSLOT|same (hash )?slot/i.test(error.message)) return true
     throw error
   }
 }
 
 async function connectOne(url: string, tls: Tls): Promise<{ url: string; link: Link; inCluster: boolean }> {
+  const { createClient } = await loadClient()
   const client = createClient({ ...clientOptions(url, tls), url, RESP: 2 }).on('error', ignore)
   const send: Send = (command) => client.sendCommand(command, AS_BYTES)
   const server = { address: new URL(url).host, master: true, connected: true, send }
@@ -120,6 +124,7 @@ async function connectOne(url: string, tls: Tls): Promise<{ url: string; link: L
 
 async function connectCluster(url: string, tls: Tls): Promise<Link> {
   const { username, password } = new URL(url)
+  const { createCluster } = await loadClient()
   const cluster = createCluster({
     RESP: 2,
     rootNodes: [{ url }],

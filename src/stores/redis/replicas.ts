@@ -1,4 +1,4 @@
-import { ErrorReply } from '@redis/client'
+import { isErrorReply } from './client.js'
 import type { Link, Master } from './link.js'
 import type { Session } from './session.js'
 
@@ -120,7 +120,7 @@ export class Replicas {
       const attached = info.match(/^slave\d+:.*state=online.*,lag=[0-3]\b/gm)?.length ?? 0
       return { server: /^run_id:(\w+)/m.exec(info)?.[1] ?? master.address, attached }
     } catch (error) {
-      if (!(error instanceof ErrorReply) || !/^(NOPERM|ERR)/.test(error.message)) throw error
+      if (!isErrorReply(error) || !/^(NOPERM|ERR)/.test(error.message)) throw error
       // Asked for more replicas than there are, WAIT times out and says how many answered. That blocks a connection.
       const count = async (link: Link): Promise<number> => (await link.masterOf(key)).send(['WAIT', '1000', '100'])
       return { server: master.address, attached: await this.spare.use(count) }

@@ -1,6 +1,6 @@
-import { DisconnectsClientError, ErrorReply } from '@redis/client'
 import { messageOf } from '../../engine/events.js'
 import { SERVER_TIMEOUT_MS } from '../kit/index.js'
+import { isDisconnect, isErrorReply } from './client.js'
 import { connect, hello, inTime, type Link, type Send, type Server, type Tls } from './link.js'
 
 /**
@@ -59,12 +59,12 @@ export class Session {
     } catch (error) {
       // Redis 6.2 puts a script's own words before the code.
       const serverIsFine =
-        link && error instanceof ErrorReply && !/\b(READONLY|CLUSTERDOWN|MASTERDOWN|UNBLOCKED)\b/.test(error.message)
+        link && isErrorReply(error) && !/\b(READONLY|CLUSTERDOWN|MASTERDOWN|UNBLOCKED)\b/.test(error.message)
       if (!serverIsFine && this.link === opening) {
         this.link = undefined
         if (link) this.retire(link, error)
       }
-      throw (error instanceof DisconnectsClientError && link && this.failures.get(link)) || error
+      throw (isDisconnect(error) && link && this.failures.get(link)) || error
     }
   }
 
@@ -128,7 +128,7 @@ export class Session {
         if (value === undefined) whyHidden = `CONFIG GET ${name} gives nothing`
         else if (`${value}` !== needed) wrong.push(`"${name} ${needed}" (it has ${value})`)
       } catch (error) {
-        if (!(error instanceof ErrorReply) || /^(LOADING|BUSY)/.test(error.message)) throw error
+        if (!isErrorReply(error) || /^(LOADING|BUSY)/.test(error.message)) throw error
         whyHidden = messageOf(error).slice(0, 60)
       }
     }
