@@ -1,5 +1,6 @@
 // npm run bench -- [--rounds 5] [--seconds 3] [--sized 200000] [--stored 10000000] [--unknown 1000000] [--times 1] [--outage 60]
-//   [--restarts 50] [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--lines 1000000] [--load NAME]… [--chart FILE] [PART…]
+//   [--restarts 50] [--copied 1000000] [--settled 10000] [--waiting 1000000] [--batch 10000] [--lines 1000000] [--load NAME]…
+//   [--section NAME]… [--chart FILE] [PART…]
 import { writeFileSync } from 'node:fs'
 import { cpus, totalmem } from 'node:os'
 import { parseArgs } from 'node:util'
@@ -23,6 +24,7 @@ import { groupCommit } from './stores.js'
 import { costOfUnique } from './unique.js'
 import { manyUnknown } from './unknown.js'
 import { killedBatch, manyWaiting } from './waiting.js'
+import { wide } from './wide/index.js'
 
 const number = (fallback: number) => ({ type: 'string', default: `${fallback}` }) as const
 const options = {
@@ -40,6 +42,7 @@ const options = {
   lines: number(1_000_000),
   times: number(1),
   load: { type: 'string', multiple: true },
+  section: { type: 'string', multiple: true },
   chart: { type: 'string' },
 } as const
 const { values, positionals } = parseArgs({ allowPositionals: true, options })
@@ -47,6 +50,7 @@ const timing = { rounds: Number(values.rounds), roundMs: 1000 * Number(values.se
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130))
 
 const PARTS: Record<string, () => Promise<Verdict[]>> = {
+  wide: () => wide(timing, values.section),
   fastify: () => besidePeers(timing, 'Fastify', 'near'),
   express: () => besidePeers(timing, 'Express', 'near'),
   'fastify-link': () => besidePeers(timing, 'Fastify', 'far'),
@@ -84,7 +88,7 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
   verdicts.push(...(await part()))
   cleanUp()
 }
-console.log('\n| Measure | Target | Measured | |\n|---|---|---|---|')
+if (verdicts.length > 0) console.log('\n| Measure | Target | Measured | |\n|---|---|---|---|')
 for (const { measure, target, measured, met } of verdicts)
   console.log(
     `| ${measure} | ${target ?? ''} | ${measured} | ${target === undefined ? '' : met ? 'met' : '**missed**'} |`,
