@@ -15,7 +15,8 @@ export async function checkReadme(project: Project): Promise<void> {
     project.run('npx', ...command.split(' '))
   }
   const server = new Process('node', ['server.js'], { cwd, env })
-  const flags = ['--upstream', `http://127.0.0.1:${port}`, '--tenant', 'whoami:/me', '--port', `${gatewayPort}`]
+  const [, line = ''] = /^npx unavez gateway (.*)/m.exec(readme) ?? []
+  const flags = [...line.replace('3000', `${port}`).split(' '), '--port', `${gatewayPort}`]
   const gateway = new Process('npx', ['unavez', 'gateway', ...flags], { cwd, env })
   // npx runs it through a shell, so it is not our own child.
   const gatewayPid = Number(await gateway.printed(/"pid":(\d+).*listening/))

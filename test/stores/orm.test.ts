@@ -31,7 +31,8 @@ beforeAll(generatePrismaClient)
 
 test("the manual's set-up lines are those of the applications below", () => {
   const manual = readFileSync(`${ROOT}/docs/transactions.md`, 'utf8')
-  const [block] = /^import \{ withDrizzle \}.*\n.*openPostgres.*$/m.exec(manual)
+  const example = readFileSync(`${ROOT}/examples/drizzle.js`, 'utf8')
+  const [block] = /^import \{ withDrizzle \}.*\n.*openPostgres.*$/m.exec(example)
   const lastLines = [...manual.matchAll(/\| `await (\w+)\(store, ([^)]+)\)` \|/g)]
   const missing = lastLines.flatMap(([, name, client], index) => {
     const last = `const store = await ${name}(await openPostgres(url), ${client})`
