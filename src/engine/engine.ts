@@ -2,6 +2,7 @@ import { current, type Plan } from '../model/claims.js'
 import { isDue, queueOf } from '../model/follow-up.js'
 import type { KeyRecord, Snapshot, Terms } from '../model/record.js'
 import { giveUpSignals } from '../model/waits.js'
+import { Alarms } from './background/alarms.js'
 import { askHook, type Reconcile, Reconciler } from './background/reconciler.js'
 import { Resumer } from './background/resumer.js'
 import { type RunDueOptions, type RunDueResult, Sweeper } from './background/sweeper.js'
@@ -33,6 +34,7 @@ export class Engine<Client = unknown> {
   readonly service: Service
   readonly namings: Namings
   readonly payloads: Payloads
+  readonly alarms: Alarms
   private readonly parts: Parts<Client>
   private readonly decider: Decider<Client>
   private readonly sweeper: Sweeper
@@ -52,6 +54,7 @@ export class Engine<Client = unknown> {
     this.payloads = this.parts.payloads
     this.namings = new Namings(this.parts.records, this.service)
     this.sweeper = new Sweeper(this.parts)
+    this.alarms = new Alarms(this.sweeper)
     this.reconciler = setup.reconcile && new Reconciler(this.parts, this.service, this.sweeper, setup.reconcile)
     this.decider = new Decider(this.parts, this.service, this.namings, this.sweeper, {
       ...setup,

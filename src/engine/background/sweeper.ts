@@ -83,6 +83,12 @@ export class Sweeper {
     if (this.calls.size > 0) for (const { key } of batches) this.batches.set(nameOf({ tenant, key }), { tenant, key })
   }
 
+  /** Makes a batch due now. Rejects if the store fails. */
+  async hurry(batch: KeyId): Promise<void> {
+    const { records } = this.parts
+    await records.update(await records.read(batch), ({ record, now }) => record && hurryLook(record, now))
+  }
+
   /** Makes `stop` wait for this work. */
   track(work: Promise<unknown>): Promise<void> {
     // The store's faults are reported where they happen, and the next round tries again.
@@ -187,10 +193,9 @@ export class Sweeper {
   }
 
   private async hurryBatches(): Promise<void> {
-    const { records } = this.parts
     for (const [name, id] of this.batches) {
       this.batches.delete(name)
-      await records.update(await records.read(id), ({ record, now }) => record && hurryLook(record, now))
+      await this.hurry(id)
     }
   }
 

@@ -69,6 +69,7 @@ export class Batch {
   /** Starts the items that have not started, and notes those that have ended. Rejects if the store fails. */
   async look(batch: KeyRecord, stored: Uint8Array | undefined, mayGoOn: () => boolean): Promise<Sight | undefined> {
     const { requests } = this
+    this.engine.alarms.beforeLook(batch)
     const ends: Ends = stored ? decodeValue(stored) : requests.map(() => null)
     const firstWith = new Map(requests.map(({ key }, at) => [key, at] as const).reverse())
     const states = new Map<number, ItemState>()

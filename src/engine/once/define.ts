@@ -271,7 +271,7 @@ class Operation<Client> implements Host<Client> {
   private async run(attempt: Attempt<Client>): Promise<Ran> {
     const { engine, calls } = this
     const { claimed } = attempt
-    const { policy, handler } = this.versionOf(claimed) as Version<Client>
+    const { policy, handler, resumer } = this.versionOf(claimed) as Version<Client>
     const work = new Work(attempt, engine.events, policy.classifyError)
     const run = new Handler(work, (name, operation, items) => this.batchOf(claimed, name, operation, items))
     const perform = async (): Promise<unknown> => {
@@ -279,7 +279,9 @@ class Operation<Client> implements Host<Client> {
       const input = await engine.payloads.loadWhole(claimed, INPUT, claimed.input as Uint8Array)
       return handler(decodeValue(input), run.context)
     }
-    return calls.run(work, perform, (failure) => run.callOff(failure))
+    const ran = await calls.run(work, perform, (failure) => run.callOff(failure))
+    engine.alarms.afterRun(claimed, ran.conclusion.saved, resumer)
+    return ran
   }
 
   private batchOf(batch: KeyRecord, ...[name, given, items]: Parameters<BatchMaker>): ReturnType<BatchMaker> {
