@@ -3,7 +3,9 @@ import type { Snapshot } from '../../model/record.js'
 import type { Parts } from '../parts.js'
 import { type KeyId, nameOf } from '../storage/store.js'
 
-const POLL_MS = 50
+/** The pause between two looks at a key doubles, so that short work is not waited for much longer than it takes. */
+const FIRST_PAUSE_MS = 3
+const LONGEST_PAUSE_MS = 50
 /** A tenant may have so many waiters for each place that it leaves free. Alone, it gets nine tenths of them. */
 const TAKEN_FOR_EACH_LEFT = 9
 
@@ -14,14 +16,14 @@ interface Watch {
   readonly id: KeyId
   readonly waiters: Set<(awaited: Awaited) => void>
   polling: boolean
+  cancelPoll?(): void
 }
 
-/** Duplicates that wait for a running key. A local owner wakes them; for other keys they share one poll. */
+/** Duplicates that wait for a running key. A local owner wakes them; otherwise those of one key share a poll. */
 export class Waiters {
   private readonly watches = new Map<string, Watch>()
   private readonly countByTenant = new Map<string, number>()
   private count = 0
-  private cancelPoll: (() => void) | undefined
 
   constructor(
     private readonly parts: Pick<Parts, 'settings' | 'runtime' | 'records'>,
@@ -39,16 +41,15 @@ export class Waiters {
     const watch = this.watches.get(name) ?? { id: { tenant, key }, waiters: new Set(), polling: false }
     this.watches.set(name, watch)
     this.countIn(tenant, 1)
-    this.cancelPoll ??= this.parts.runtime.after(POLL_MS, () => this.poll())
+    if (watch.waiters.size === 0) this.pollAfter(FIRST_PAUSE_MS, name, watch)
     return new Promise((resolve) => {
       const wake = (awaited: Awaited): void => {
         cancel()
         watch.waiters.delete(wake)
-        if (watch.waiters.size === 0) this.watches.delete(name)
         this.countIn(tenant, -1)
-        if (this.count === 0) {
-          this.cancelPoll?.()
-          this.cancelPoll = undefined
+        if (watch.waiters.size === 0) {
+          this.watches.delete(name)
+          watch.cancelPoll?.()
         }
         resolve(awaited)
       }
@@ -89,11 +90,11 @@ export class Waiters {
     }
   }
 
-  private poll(): void {
-    this.cancelPoll = this.parts.runtime.after(POLL_MS, () => this.poll())
-    for (const [name, watch] of this.watches) {
+  private pollAfter(pauseMs: number, name: string, watch: Watch): void {
+    watch.cancelPoll = this.parts.runtime.after(pauseMs, () => {
+      this.pollAfter(Math.min(2 * pauseMs, LONGEST_PAUSE_MS), name, watch)
       if (!watch.polling && !this.isRunningHere(name)) void this.look(watch)
-    }
+    })
   }
 
   private async look(watch: Watch): Promise<void> {
