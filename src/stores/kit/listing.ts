@@ -122,7 +122,9 @@ export function listSelect(table: string, query: RowQuery, now: string): { text:
   const { text, values } = listClauses(query, now)
   const lookups = lookupsIn(query)
   if (lookups) {
-    const [limit, isFiled] = [`$${values.length}`, `lookup in (${lookups.map(Number)})`]
+    const limit = `$${values.length}`
+    // With one look-up the text is always the same, so its plan can be kept.
+    const isFiled = lookups.length === 1 ? `lookup = $${values.push(lookups[0])}` : `lookup in (${lookups.map(Number)})`
     // The inner limit keeps a planner from walking the whole table for the sake of its order.
     const byFirst = `select * from (select * from ${table} where ${isFiled} limit 1000000) found ${text}`
     const filed = `select key, tenant from ${table.replace(/keys$/, 'lookups')} where ${isFiled}`

@@ -1,4 +1,5 @@
 import '../../engine/bundled-require.js'
+import { hash } from 'node:crypto'
 import type pg from 'pg'
 import { messageOf } from '../../engine/events.js'
 import {
@@ -69,7 +70,8 @@ export async function openPostgres(
 
   try {
     const schema = await prepare(users, chores, may)
-    const statement = (await batches.isDirect()) ? 'unavez_batch' : undefined
+    const isDirect = await batches.isDirect()
+    const statement = isDirect ? 'unavez_batch' : undefined
     const table = `${schema}.unavez_keys`
     const dialect = postgresDialect(schema, async (text) => (await chores.query({ text })).rows)
     const readOrigin = originReader(chores, table)
@@ -83,8 +85,11 @@ export async function openPostgres(
         isContention: (error) => CONTENTION.has(codeOf(error)),
         async list(query) {
           const { text, values } = listSelect(table, query, NOW)
+          // Planning takes longer than finding one id. A later page is of a common look-up, and needs its own plan.
+          const isKept = isDirect && query.lookup !== undefined && query.after === undefined
           // The join brings the time even when no row is found.
           const { rows } = await chores.query<SqlRow & { now: number }>({
+            ...(isKept && { name: `unavez_${hash('sha256', text, 'base64url')}` }),
             text: `select clock.now, found.*, kept_until as expires_at from (select ${NOW} as now) clock left join (${text}) found on true`,
             values,
           })
