@@ -140,7 +140,7 @@ class Parser {
     do {
       const name = this.peek() === QUOTE ? this.string() : undefined
       if (name === undefined || !this.take(':')) return undefined
-      const below = ignored?.get(JSON.parse(name))
+      const below = ignored?.get(name.includes('\\') ? JSON.parse(name) : name.slice(1, -1))
       const value = this.atContainer() ? yield* this.container(depth, below) : this.scalar()
       if (value === undefined) return undefined
       if (!this.onlyChecks) members.add(name, below === true ? '' : value)

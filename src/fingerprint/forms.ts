@@ -28,21 +28,26 @@ export function* canonicalForm(form: Buffer, ignored: Ignored): Paced<string> {
   )
 }
 
+const [PERCENT, PLUS, SPACE] = [0x25, 0x2b, 0x20]
+/** By character code: a hexadecimal digit's value, or NaN. */
+const HEX = Array.from({ length: 256 }, (_, code) => Number.parseInt(String.fromCharCode(code), 16))
+
 function* percentDecode(text: string): Paced<string> {
   if (!text.includes('%') && !text.includes('+')) return text
-  const bytes = Buffer.from(text, 'latin1')
+  const bytes = Buffer.allocUnsafe(text.length)
   let length = 0
   for (let at = 0; at < text.length; at++) {
-    const escaped = text[at] === '%' && /^[\da-f]{2}$/i.test(text.slice(at + 1, at + 3))
-    bytes[length++] = escaped
-      ? Number.parseInt(text.slice(at + 1, at + 3), 16)
-      : text[at] === '+'
-        ? 0x20
-        : text.charCodeAt(at)
-    if (escaped) at += 2
+    const code = text.charCodeAt(at)
+    const escaped = code === PERCENT && at + 2 < text.length ? 16 * hexAt(text, at + 1) + hexAt(text, at + 2) : NaN
+    bytes[length++] = escaped >= 0 ? escaped : code === PLUS ? SPACE : code
+    if (escaped >= 0) at += 2
     if (length % STRETCH.characters === 0) yield
   }
   return bytes.toString('latin1', 0, length)
+}
+
+function hexAt(text: string, at: number): number {
+  return HEX[text.charCodeAt(at)] as number
 }
 
 /** The pointer `/meta/sentAt` names the field `meta[sentAt]`. */
@@ -102,10 +107,18 @@ function* piecesOfJson(texts: Texts): Generator<string> {
   }
   yield '['
   for (const [index, item] of texts.entries()) {
-    if (index > 0) yield ','
-    yield* piecesOfJson(item)
+    const comma = index > 0 ? ',' : ''
+    if (sizeOf(item) <= STRETCH.characters) yield comma + JSON.stringify(item)
+    else {
+      yield comma
+      yield* piecesOfJson(item)
+    }
   }
   yield ']'
+}
+
+function sizeOf(texts: Texts): number {
+  return typeof texts === 'string' ? texts.length : texts.reduce((size, item) => size + 1 + sizeOf(item), 0)
 }
 
 function fieldNameOf(part: string): string {

@@ -94,7 +94,9 @@ export function* parseJson(json: string, read: (token: string) => unknown = JSON
     else if (name === undefined) name = value as string
     else {
       // An assignment to `__proto__` would set the prototype.
-      Object.defineProperty(parent, name, { value, enumerable: true, writable: true, configurable: true })
+      if (name in Object.prototype)
+        Object.defineProperty(parent, name, { value, enumerable: true, writable: true, configurable: true })
+      else (parent as Record<string, unknown>)[name] = value
       name = undefined
     }
     if (first === '{' || first === '[') open.push(value as unknown[])
