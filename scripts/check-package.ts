@@ -15,7 +15,8 @@ const ADDON_BINARY = 'node_modules/better-sqlite3/build/Release/better_sqlite3.n
 const CLI = 'node_modules/unavez/dist/ops/commands/main.js'
 const NODE_24 = condaProgram('node24', 'node', 'nodejs=24')
 const NPM_12 = join(TOOLS, 'npm/bin/npm-cli.js')
-const BUN = [binaryIn('@oven', 'bin/bun'), '--no-install']
+/** Where npm runs Bun's install script, that moves the binary. */
+const BUN = [[binaryIn('@oven', 'bin/bun')].find(existsSync) ?? join(TOOLS, 'bun/bin/bun.exe'), '--no-install']
 const DENO = [binaryIn('@deno', 'deno'), 'run', '--allow-all']
 const OWN_NODE = `Node ${process.versions.node}`
 

@@ -4,6 +4,7 @@ import { auditEvents, auditLedger, bookAt, type Partner } from '../../harness/pa
 import { until } from '../../harness/processes.js'
 import { compare, type Operation } from './load.js'
 import type { Aftermath } from './loss.js'
+import { faultIn } from './payins.js'
 
 export interface Outcome {
   readonly counts: Record<string, number>
@@ -75,35 +76,56 @@ export async function audit(scene: Scene): Promise<Outcome> {
     'keys left to a person': (await openKeys(allKeys)).filter(needsPerson).length,
     'ledger lines left to a person': seen.ledger.length,
   }
-  const counts = { ...(await countSteps(allKeys)), deliveries: deliveriesTo(partners), ...losses }
+  const { counts: stored, wrongEnding } = await readOperations(allKeys, operations)
+  const counts = { ...stored, deliveries: deliveriesTo(partners), ...losses }
   await Promise.all(stores.map((store) => store.close()))
-  return { counts, problems: { ...compare(operations, seen.book), ...aftermath?.problems, ...seen.unsettled } }
+  return {
+    counts,
+    problems: { ...compare(operations, seen.book), wrongEnding, ...aftermath?.problems, ...seen.unsettled },
+  }
 }
 
 async function openKeys(allKeys: readonly Keys[]): Promise<KeyInfo[]> {
   const pages = allKeys.flatMap((keys) =>
-    (['running', 'unknown', 'paused'] as const).map((state) => keys.list({ state })),
+    (['running', 'unknown', 'paused', 'waiting'] as const).map((state) => keys.list({ state })),
   )
   return (await Promise.all(pages)).flatMap((page) => page.keys)
 }
 
 /**
- * Counts the keys for which the stores have a completed `pay` operation, which has three steps or more. A webhook's
- * delivery has steps too, and is left out.
+ * Counts the keys that have a `pay` operation, and checks those of the pay-ins that wait. A completed one has three
+ * steps or more. A webhook's delivery has steps too, and is left out.
  */
-async function countSteps(allKeys: readonly Keys[]): Promise<Record<string, number>> {
-  const [completed, interrupted] = [new Set<string>(), new Set<string>()]
+async function readOperations(
+  allKeys: readonly Keys[],
+  operations: readonly Operation[],
+): Promise<{ counts: Record<string, number>; wrongEnding: string[] }> {
+  const payins = new Map(operations.filter(({ sequel }) => sequel).map((one) => [one.order.reference, one]))
+  const marks: Record<string, (key: KeyInfo) => boolean> = {
+    'with steps': ({ state }) => state === 'completed' || state === 'cancelled',
+    'of those interrupted': ({ history }) => history.some(({ type }) => type !== 'cancel'),
+    'with a wait': ({ steps }) => steps.some(({ kind }) => kind === 'signal'),
+    'woken by a signal': ({ signals }) => signals.some(({ fate }) => fate === 'taken'),
+    cancelled: ({ state }) => state === 'cancelled',
+    'of those by an operator': ({ key }) => payins.get(key)?.wasCancelled === true,
+  }
+  const counts = Object.fromEntries(Object.keys(marks).map((name) => [name, 0]))
+  const [seen, wrongEnding] = [new Set<string>(), [] as string[]]
   for (const keys of allKeys) {
     let after: string | undefined
     do {
       const page = await until('the keys are listed', () => keys.list({ after, limit: PAGE }), PATIENCE_MS)
-      for (const { key, state, definition, history } of page.keys) {
-        if (definition?.name !== 'pay' || state !== 'completed') continue
-        completed.add(key)
-        if (history.length > 0) interrupted.add(key)
+      for (const key of page.keys) {
+        if (key.definition?.name !== 'pay' || key.state === 'released' || seen.has(key.key)) continue
+        seen.add(key.key)
+        for (const [name, has] of Object.entries(marks)) if (has(key)) counts[name] = (counts[name] ?? 0) + 1
+        const payin = payins.get(key.key)
+        const fault = payin && faultIn(key, payin)
+        if (fault) wrongEnding.push(fault)
       }
       after = page.next
     } while (after !== undefined)
   }
-  return { 'with steps': completed.size, 'of those interrupted': interrupted.size }
+  for (const key of payins.keys()) if (!seen.has(key)) wrongEnding.push(`${key} has no key`)
+  return { counts, wrongEnding }
 }

@@ -5,12 +5,19 @@ import { type Bookkeeping, type Call, callFor } from '../../apps/payments/sandbo
 export class MemoryBook implements Bookkeeping {
   private readonly all: Call[] = []
   private readonly fates = new Map<string, 'paid' | 'voided'>()
+  private readonly ids = new Map<string, string>()
   private readonly toDeliver = new Set<Call>()
 
   async receive(order: ProviderOrder, open: boolean): Promise<Call> {
     const call = callFor(order, open)
     this.all.push(call)
+    this.ids.set(order.reference, order.operationId)
     return call
+  }
+
+  /** The operation id of the latest order with this reference. */
+  idOf(reference: string): string | undefined {
+    return this.ids.get(reference)
   }
 
   async pay(call: Call): Promise<boolean> {

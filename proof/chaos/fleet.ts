@@ -9,6 +9,8 @@ export interface Member {
   readonly server: Server
   readonly link: Link
   readonly pool: Pool
+  /** It changes at each start. */
+  readonly console: { url: string }
   takesRequests: boolean
   /** The requests that it has been sent, and has not answered. */
   underWay: number
@@ -16,6 +18,7 @@ export interface Member {
 }
 
 const SIZE = 3
+const TOKEN = 'a-token-for-the-crash-test'
 
 /** Three payments processes, and a load balancer in front of them. */
 export class Fleet {
@@ -32,8 +35,7 @@ export class Fleet {
    * at once. The platform's own `fetch` would cost several times as much.
    */
   readonly fetch = async (url: string | URL | Request, init: RequestInit = {}): Promise<Response> => {
-    const up = this.members.filter(({ takesRequests }) => takesRequests)
-    const member = up.reduce((best, other) => (other.underWay < best.underWay ? other : best))
+    const member = this.leastBusy()
     const { pathname, search } = new URL(`${url}`)
     this.requests++
     member.underWay++
@@ -53,6 +55,17 @@ export class Fleet {
     }
   }
 
+  /** Posts to the admin API of one of the processes. */
+  async askConsole<Body>(action: string, body: object): Promise<{ status: number; body: Body }> {
+    const response = await fetch(`${this.leastBusy().console.url}/api/${action}`, {
+      method: 'POST',
+      headers: { authorization: `Bearer ${TOKEN}`, 'content-type': 'application/json' },
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(5000),
+    })
+    return { status: response.status, body: await response.json() }
+  }
+
   /** Node writes its compile cache only when a process ends in good order. With it, a restart costs a third less. */
   async fillCompileCache(): Promise<void> {
     const { server } = this.members[0] as Member
@@ -64,6 +77,11 @@ export class Fleet {
     for (const { link } of this.members) link.close()
     await Promise.all(this.members.map(({ pool }) => pool.destroy()))
   }
+
+  private leastBusy(): Member {
+    const up = this.members.filter(({ takesRequests }) => takesRequests)
+    return up.reduce((best, other) => (other.underWay < best.underWay ? other : best))
+  }
 }
 
 /** A process gives up its start if its store is slow or still recovering. A supervisor would then start it again. */
@@ -73,15 +91,16 @@ export async function startPatiently(server: Server): Promise<void> {
 
 async function startMember(program: string, env: Record<string, string>, fate: () => Fate): Promise<Member> {
   const port = await freePort()
+  const console = { url: '' }
   const server = new Server(`http://127.0.0.1:${port}`, port, async () => {
     const all = { DATABASE_URL: '', KEYS_URL: '', REDIS_URL: '', PORT: `${port}`, CONSOLE_PORT: '0', ...env }
     const started = new Process(process.execPath, [...BUSY_FLAGS, program], {
-      env: { ...all, NODE_COMPILE_CACHE: join(dirname(program), 'compiled') },
+      env: { ...all, UNAVEZ_ADMIN_TOKEN: TOKEN, NODE_COMPILE_CACHE: join(dirname(program), 'compiled') },
     })
-    await started.printed(/Payments API/)
+    console.url = await started.printed(/^Console +(http:[^\s]+?)\/(?=[#\s])/m)
     return started
   })
   await startPatiently(server)
   const link = await startLink(() => port, fate)
-  return { server, link, pool: new Pool(link.url), takesRequests: true, underWay: 0, answered: 0 }
+  return { server, link, pool: new Pool(link.url), console, takesRequests: true, underWay: 0, answered: 0 }
 }

@@ -9,6 +9,11 @@ export interface Operation {
   readonly type: PaymentType
   readonly order: Order & { readonly reference: string }
   readonly client: PaymentsClient
+  readonly tenant: string
+  /** What follows once a pay-in waits for its payer. */
+  readonly sequel?: 'pay' | 'cancel' | 'expire'
+  /** The store has acknowledged an operator's cancel. */
+  wasCancelled?: boolean
   /** The first ending that said what became of it. */
   ending?: Ending
   /** What a retry got when all was over. */
@@ -27,20 +32,28 @@ export const USUAL_PRESSURE: Pressure = { callers: 64, attemptTimeoutMs: 3000 }
 /** What a source of operations gives while it holds the next one back. */
 export const NOT_YET = Symbol('not yet')
 
-/** Mostly payments that succeed, and some for each way in which the sandbox can misbehave. */
+export type Caller = Pick<Operation, 'client' | 'tenant'>
+
+const SHARE_THAT_WAITS = 0.08
+
+/** Mostly payments that succeed, some that wait, and some for each way in which the sandbox can misbehave. */
 export function newOperation(
   random: Random,
   number: number,
-  clients: readonly PaymentsClient[],
+  callers: readonly Caller[],
   chargeShare: number,
 ): Operation {
   const steering = random.chance(0.03) ? random.pick([400, 500, 500, 503, 504, 202]) : undefined
-  const [client, reference] = [random.pick(clients), `order-${number}`]
+  const [caller, reference] = [random.pick(callers), `order-${number}`]
   const amount = random.between(1, 200)
+  if (random.chance(SHARE_THAT_WAITS)) {
+    const sequel = random.pick(['pay', 'cancel', 'expire'] as const)
+    return { type: 'PAYIN_PUSH', ...caller, sequel, order: { reference, amount, phoneNumber: '3000000001' } }
+  }
   if (random.chance(chargeShare))
-    return { type: 'CHARGE', client, order: { reference, amount: steering ?? amount, currency: 'usd' } }
+    return { type: 'CHARGE', ...caller, order: { reference, amount: steering ?? amount, currency: 'usd' } }
   const type = steering === 500 && random.chance(0.5) ? 'PAYIN_PUSH' : 'PAYOUT'
-  return { type, client, order: { reference, amount, phoneNumber: `3000000${steering ?? '001'}` } }
+  return { type, ...caller, order: { reference, amount, phoneNumber: `3000000${steering ?? '001'}` } }
 }
 
 /** Undefined if it is still unknown, or the service refused for now. */
@@ -98,14 +111,20 @@ export function compare(
     ending?.ending === 'answer'
       ? `${ending.payment.status} ${ending.payment.id}`
       : `${ending?.code} ${ending?.payment?.id}`
+  // A pay-in that was waiting is the same payment later, and then says how it ended.
+  const wasWaiting = ({ ending }: Operation): boolean => ending?.payment?.status === 'PENDING'
+  const isSame = (one: Operation): boolean =>
+    wasWaiting(one) ? one.ending?.payment?.id === one.lastWord?.payment?.id : gist(one.ending) === gist(one.lastWord)
   const where = (test: (operation: Operation, times: number) => boolean): string[] =>
     operations
       .filter((one) => test(one, paid.get(one.order.reference) ?? 0))
       .map((one) => `${one.order.reference}: ${gist(one.ending)}, then ${gist(one.lastWord)}`)
   return {
     paidTwice: where((_, times) => times > 1),
-    wrongAnswer: where(({ ending }, times) => (ending?.ending === 'answer') !== times > 0),
+    wrongAnswer: where(
+      (one, times) => ((wasWaiting(one) ? one.lastWord : one.ending)?.ending === 'answer') !== times > 0,
+    ),
     // A 422 frees its key, so the retry is a new run, which a fault may leave FAILED. Every other ending is final.
-    changedAnswer: where(({ ending, lastWord }) => ending?.status !== 422 && gist(ending) !== gist(lastWord)),
+    changedAnswer: where((one) => one.ending?.status !== 422 && !isSame(one)),
   }
 }

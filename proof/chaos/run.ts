@@ -14,6 +14,7 @@ import { Killer } from './kills.js'
 import { ask, drive, NOT_YET, newOperation, type Operation, USUAL_PRESSURE } from './load.js'
 import { type Aftermath, loseKeys } from './loss.js'
 import { Pace } from './pace.js'
+import { followUp } from './payins.js'
 import type { Stores } from './scenarios.js'
 
 export interface Plan {
@@ -28,6 +29,7 @@ const QUICK = {
   SWEEP_INTERVAL_MS: '500',
   LEASE_MS: '2000',
   GRACE_MS: '1000',
+  PAYIN_EXPIRY_MS: '6000',
   LOG_LEVEL: 'error',
 }
 /** With fewer, payouts would queue for the lock on their partner's balance. */
@@ -53,7 +55,8 @@ export async function runChaos(
   }
   const credentials = Array.from({ length: PARTNERS }, newPartner)
   writeFileSync(credentialsFile(shared), JSON.stringify({ partners: credentials }))
-  const sandbox = await startSandbox({ port: 0, book: new MemoryBook(), webhookSecret: shared.WEBHOOK_SECRET })
+  const book = new MemoryBook()
+  const sandbox = await startSandbox({ port: 0, book, webhookSecret: shared.WEBHOOK_SECRET })
   const providerUrl = sandbox.url
   let faulty = true
   const fate = lossy(random, 0.01, 1500)
@@ -77,7 +80,7 @@ export async function runChaos(
     fetch: fleet.fetch,
   }
   const firstUrl = fleet.members[0]?.server.url ?? ''
-  const clients = credentials.map((partner) => new PaymentsClient(firstUrl, partner, patience))
+  const callers = credentials.map((one) => ({ client: new PaymentsClient(firstUrl, one, patience), tenant: one.id }))
   const partners = new Map<string, Partner>()
   const withWebhooks = stores.hasWebhooks === false ? 0 : Math.ceil((PARTNERS * ENOUGH_WEBHOOKS) / plan.operations)
   for (const one of credentials.slice(0, withWebhooks)) {
@@ -101,7 +104,7 @@ export async function runChaos(
   function* fresh(): Generator<Operation | typeof NOT_YET> {
     while (!pace.isSpent) {
       while (!pace.admit()) yield NOT_YET
-      const operation = newOperation(random, operations.length, clients, chargeShare)
+      const operation = newOperation(random, operations.length, callers, chargeShare)
       operations.push(operation)
       yield operation
     }
@@ -124,16 +127,17 @@ export async function runChaos(
   }
 
   async function askFirst(operation: Operation): Promise<boolean> {
-    const ending = await ask(operation)
+    const ending = operation.ending ?? (await ask(operation))
     if (!ending) return false
     operation.ending = ending
+    if (!(await followUp(operation, { fleet, book, providerUrl }))) return false
     answered++
     return true
   }
 
   async function askAgain(operation: Operation): Promise<boolean> {
     const ending = await ask(operation)
-    if (!ending) return false
+    if (!ending || ending.payment?.status === 'PENDING') return false
     operation.lastWord = ending
     askedAgain++
     return true

@@ -12,6 +12,8 @@ const sum = (numbers: readonly number[]): number => numbers.reduce((total, numbe
 const COLUMNS: Record<string, ((row: Row) => number)[]> = {
   Operations: [count('operations')],
   'With steps': [count('with steps')],
+  'With a wait': [count('with a wait')],
+  Cancelled: [count('cancelled')],
   Kills: [count('kills')],
   Freezes: [count('freezes')],
   'Store kills or failovers': [count('store kills'), count('failovers')],
