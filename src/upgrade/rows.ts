@@ -4,7 +4,6 @@ import { AT, decodeRecord, encodeRecord, METHOD } from '../engine/storage/codec.
 import { copyOf } from '../engine/storage/filing.js'
 import { isNoteTenant } from '../engine/storage/notes.js'
 import type { Row, RowWrite } from '../engine/storage/store.js'
-import { UnreadableRecordError } from '../engine/storage/store.js'
 import { asBuffer } from '../model/bytes.js'
 import { isKept, STATES } from '../model/record.js'
 
@@ -32,8 +31,8 @@ export function rewritten(row: Row, now: number): RowWrite | undefined {
     // These versions let a contradiction expire.
     const open = isKept(record)
     return copyOf({ ...row, open, body: encodeRecord(record), revision: systemRuntime.revision() }, now)
-  } catch (error) {
-    if (error instanceof UnreadableRecordError) return undefined
-    throw error
+  } catch {
+    // Some damage shows only when the record is written, and one key must not stop the upgrade of all the others.
+    return undefined
   }
 }

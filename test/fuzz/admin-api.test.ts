@@ -12,15 +12,26 @@ import { damaged, holds, jsonOf, NOT_OURS, name, text } from '../support/fuzz.js
 import { guarded } from '../support/guarded.js'
 import { silent } from '../support/http.js'
 import { quickOn } from '../support/long.js'
+import { onceWith } from '../support/once.js'
 import { opened } from '../support/stores.js'
 
 const TOKEN = 'a-token-for-these-tests'
+const WAITING = [
+  ['order', 1],
+  ['order', 2],
+  ['refund', 1],
+]
 const caller = operatorFinder(TOKEN)(TOKEN)
 
-/** The API of a store with three unknown keys: a, b and c. */
+/** The API of a store with three unknown keys, a, b and c, and three that wait: `order 1`, `order 2` and `refund 1`. */
 async function apiOn(store?) {
   const service = guarded(store && { store }, () => new Response('', { status: 500 }))
   for (const key of 'abc') await service.send(key)
+  const { once } = onceWith({ store: service.store })
+  for (const [name, version] of WAITING) {
+    const operation = once.define(name, (_input, { waitFor }) => waitFor('paid', { timeout: '1d' }), { version })
+    await operation(`${name} ${version}`, 1).catch(() => {})
+  }
   const keys = createKeys({ store: service.store, logger: silent })
   return async (path, query, body?) => {
     const headers = { 'content-length': body?.length }
@@ -45,12 +56,47 @@ const odd = fc.oneof(
 test('any query is answered, or refused with its reason', async () => {
   const api = await apiOn()
   const names =
-    'tenant key state label search exact operationId contradicted cause route since until olderThan newerThan after limit days __proto__'
-  const good = fc.constantFrom('shop', 'a', 'unknown', 'open', 'a=b', 'true', '*', '1h', '1', '2026-01-01T00:00Z')
+    'tenant key state label definition version search exact operationId contradicted cause route since until olderThan newerThan after limit days __proto__'
+  const good = fc.constantFrom(
+    'shop',
+    'a',
+    'unknown',
+    'open',
+    'waiting',
+    'order',
+    'a=b',
+    'true',
+    '*',
+    '1h',
+    '1',
+    '2026-01-01T00:00Z',
+  )
   const query = fc.array(fc.tuple(fc.constantFrom(...names.split(' ')), fc.oneof(good, odd)), { maxLength: 2 })
   const property = fc.asyncProperty(fc.constantFrom('keys', 'keys', 'key', 'report'), query, async (path, pairs) =>
     expectAnswerOrRefusal(await api(path, pairs)),
   )
+  await holds(property, { oneIn: 8 })
+})
+
+test('a definition and a version list just the keys that began with them', async () => {
+  const api = await apiOn()
+  const definition = fc.oneof(fc.constantFrom('order', 'refund', 'Order'), damaged(fc.constant('order')))
+  const version = fc.oneof(fc.constantFrom('1', '2', '3'), odd)
+  const query = fc.record(
+    { state: fc.constantFrom('waiting', 'open'), definition, version },
+    { requiredKeys: ['definition'] },
+  )
+  const property = fc.asyncProperty(query, async (given) => {
+    const { status, keys } = await api('keys', given)
+    if (status === 400) return given.version !== undefined && !/^[1-9]\d{0,8}$/.test(given.version)
+    const wanted = WAITING.filter(
+      ([name, version]) => name === given.definition.trim() && version === Number(given.version ?? version),
+    )
+    deepStrictEqual(
+      keys.map(({ key }) => key).sort(),
+      wanted.map((one) => one.join(' ')),
+    )
+  })
   await holds(property, { oneIn: 8 })
 })
 
@@ -65,11 +111,16 @@ test('any change to a good request is carried out, or refused with its reason', 
     ['resolve', { ...id, ...signature, ...executed }],
     ['resolve', { ...id, key: 'b', ...signature, outcome: 'not-executed' }],
     ['resolve-many', { keys: [{ ...id, key: 'b', attemptId: 'x' }], ...signature, ...executed, dryRun: true }],
+    ['resolve', { ...id, key: 'c', ...signature, outcome: 'not-executed', newId: true }],
+    ['cancel', { ...id, key: 'order 1', ...signature, undo: true }],
+    ['cancel', { ...id, key: 'order 2', ...signature, undo: false, dryRun: true }],
+    ['mark-handled', { ...id, ...signature }],
     ['free', { ...id, ...signature }],
     ['mark-taken', { ...id, key: 'forgotten', ...signature }],
     ['erase', { ...id, key: 'c', ...signature }],
   )
-  const members = 'tenant key by reason revision retention step attemptId response value keys until'.split(' ')
+  const members =
+    'tenant key by reason revision retention step attemptId response value keys until undo newId dryRun'.split(' ')
   const value = fc.oneof(
     odd,
     jsonOf(['status', 'headers', 'body', 'a b', 'toString'], fc.oneof(odd, fc.constantFrom(null, 201, 1e99, 0.5))),

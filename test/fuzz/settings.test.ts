@@ -5,7 +5,9 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'vitest'
 import { scratchFolder } from '../../harness/processes.js'
+import { toMilliseconds } from '../../src/engine/options.js'
 import { loadSettings } from '../../src/gateway/config.js'
+import { readSecret } from '../../src/gateway/secret-files.js'
 import { SETTING_NAMES } from '../../src/gateway/settings.js'
 import { parseSpec, specText } from '../../src/gateway/tenants/spec.js'
 import { namedTokens, tenantModes } from '../../src/gateway/values.js'
@@ -99,6 +101,66 @@ test('any value of any setting is taken, or refused by its name', () => {
     return read.refusal !== undefined || read.value.upstream instanceof URL
   })
   holds(property, { oneIn: 8 })
+})
+
+test("any value in a route's section is taken, or refused by its name", () => {
+  const good = fc.constantFrom('/order/id', 'status', '/a/*', '/~2', 'unknown', 'true', 704, null, '')
+  const value = jsonOf(['pointer', 'equals', 'outcome', '__proto__'], fc.oneof(good, text))
+  const rule = fc.record({ pointer: good, equals: value, outcome: fc.constantFrom('unknown', 'paid') })
+  const member = fc.constantFrom('classify', 'unique', 'keyFromPath', 'keyField')
+  const path = fc.constantFrom('/refunds', '/refunds/:id')
+  const property = fc.property(path, fc.dictionary(member, fc.oneof(good, value, rule)), (path, members) => {
+    const routes = [{ route: `PUT ${path}`, ...members }]
+    const { value: read } = outcomeOf(() => loadSettings({ ...NEEDED, routes }, {}), NAMES_ITS_PLACE)
+    const { keyFromPath, keyField, classify = [] } = read?.routes[0] ?? {}
+    const hasOneKey = !keyFromPath || (path.includes(':') && keyField === undefined)
+    return (
+      hasOneKey && classify.every(({ equals }) => equals.length > 0 && equals.every((one) => typeof one === 'string'))
+    )
+  })
+  holds(property, { oneIn: 8 })
+})
+
+test('a duration is its number times its unit, and any other text is refused by its name', () => {
+  const units = { ms: 1n, s: 1000n, m: 60_000n, h: 3_600_000n, d: 86_400_000n }
+  const good = fc.tuple(fc.nat(99_999), fc.constantFrom('', '.5', '.25'), fc.constantFrom(...Object.keys(units)))
+  const given = damaged(
+    good.map((parts) => parts.join('')),
+    pieces(...' 0.-+eSx,٣'),
+  )
+  const property = fc.property(given, (given) => {
+    const [, whole, fraction = '', unit] = /^\s*([0-9]+)(?:\.([0-9]+))? ?(ms|[smhd])\s*$/.exec(given) ?? []
+    const { value } = outcomeOf(() => toMilliseconds('lease', given), /^lease is /)
+    if (!unit) return value === undefined
+    const exact = Number(BigInt(whole + fraction) * units[unit]) / 10 ** fraction.length
+    return exact < 0.5 || exact > 36_500 * 86_400_000 ? value === undefined : Math.abs(value - exact) <= 0.5
+  })
+  holds(property)
+})
+
+test('a secret file gives what its variable would, under any line ending', () => {
+  const file = join(scratchFolder(), 'secret')
+  const tokens = fc.uniqueArray(pieces(...'aZ0=+/"\\#'), { minLength: 1, maxLength: 3 })
+  const ending = fc.constantFrom('\n', '\r\n', '\r', ' \n\n\t')
+  const property = fc.property(tokens, ending, fc.constantFrom('', '\ufeff'), (tokens, ending, start) => {
+    const lines = tokens.map((token, at) => `Ana ${at}=${SECRET}${token}`)
+    writeFileSync(file, start + lines.map((line) => line + ending).join(''))
+    const { operators } = loadSettings(NEEDED, { UNAVEZ_OPERATORS_FILE: file })
+    deepStrictEqual(operators, namedTokens.parse(lines.join()))
+  })
+  holds(property, { oneIn: 10 })
+})
+
+test('any bytes in a secret file are one line of text, or are refused without the secret or the path', () => {
+  const file = join(scratchFolder(), 'secret')
+  const bytes = fc.oneof(fc.uint8Array({ maxLength: 4 }), text).map((one) => Buffer.from(one))
+  const property = fc.property(bytes, bytes, (before, after) => {
+    writeFileSync(file, Buffer.concat([before, Buffer.from(SECRET), after]))
+    const { value, refusal } = outcomeOf(() => readSecret('TOKEN_FILE', file), /^TOKEN_FILE /)
+    if (refusal) return !refusal.includes(SECRET) && !refusal.includes(file)
+    return value.includes(SECRET) && value === value.trim() && !/[\r\n\0]/.test(value)
+  })
+  holds(property, { oneIn: 4 })
 })
 
 test('any config file is taken, or refused by its name with no secret repeated', () => {
