@@ -20,7 +20,7 @@ type Request = Partial<Job>
 
 const FRAMEWORKS = { 'node:http': false, Express: true, Fastify: true, Koa: true, Hono: true, Fetch: false, Nest: true }
 /** A new process needs about so many requests to reach its pace. */
-const WARM_UP = { count: 1500 }
+const WARM_UP = { count: 3000 }
 
 const newStore = async (): Promise<string> => (await startStore('sqlite')).url
 const start = (file: string, ...args: string[]): Promise<Listening> =>

@@ -1,11 +1,13 @@
-/** Spares a batch or a short wait its time until the next poll. The store's queue stays in charge, so an alarm may be lost. */
+/** Spares a short wait, or a batch whose items have ended, its time until a poll. If an alarm is lost, the poll still comes. */
 import { type ItemCounts, isOpen, type KeyRecord, openWait, wakeTime } from '../../model/record.js'
 import { type KeyId, nameOf } from '../storage/store.js'
 import type { Resumer } from './resumer.js'
 import type { Sweeper } from './sweeper.js'
 
-/** Beside a longer wait a poll is soon enough, and the key needs no timer. A batch never waits for over a minute. */
+/** A poll comes within this time. Beside a longer wait that is soon enough, and the key needs no timer. */
 const SHORT_MS = 1000
+/** Times are rounded, and a timer may fire a little early. */
+const MARGIN_MS = 2
 
 /** A batch whose last look was made by this process. */
 interface Watch {
@@ -28,28 +30,29 @@ export class Alarms {
   /** `saved` is how a run has left its key. */
   afterRun({ tenant, key }: KeyId, saved: KeyRecord | undefined, resumer: Pick<Resumer, 'wake'>): void {
     const { batches, sweeper } = this
+    const { runtime, settings } = sweeper.parts
     if (saved && !isOpen(saved)) for (const batch of saved.batches) this.countEnd({ tenant, key: batch.key })
     const id = { tenant, key }
     const name = nameOf(id)
     const watch = batches.get(name)
     batches.delete(name)
-    if (saved?.state !== 'waiting' || !sweeper.parts.settings.background) return
-    const counts = openWait(saved)?.counts
-    const dueInMs = (wakeTime(saved) ?? Infinity) - saved.writtenAt
-    if (!counts && dueInMs > SHORT_MS) return
+    if (saved?.state !== 'waiting' || !settings.background) return
 
-    const ring = (): void => {
-      cancel()
-      if (batches.get(name) === watch) batches.delete(name)
-      resumer.wake(id, 'begun')
-    }
-    // The times are rounded, and a timer may fire a little early.
-    const cancel = sweeper.parts.runtime.after(Math.max(0, dueInMs) + 2, ring, true)
-    if (!watch || !counts) return
-    batches.set(name, watch)
-    watch.open = openIn(counts)
-    watch.hurry = () => void (sweeper.mayStart && sweeper.track(sweeper.hurry(id).then(ring)))
-    if (watch.ended >= watch.open) watch.hurry()
+    const wake = (): void => resumer.wake(id, 'begun')
+    const dueInMs = Math.max(0, wakeTime(saved) - saved.writtenAt)
+    const counts = openWait(saved)?.counts
+    if (watch && counts) {
+      // By then some process has made the next look.
+      const cancel = runtime.after(dueInMs + SHORT_MS, () => batches.get(name) === watch && batches.delete(name), true)
+      batches.set(name, watch)
+      watch.open = openIn(counts)
+      watch.hurry = () => {
+        cancel()
+        batches.delete(name)
+        if (sweeper.mayStart) void sweeper.track(sweeper.hurry(id).then(wake))
+      }
+      if (watch.ended >= watch.open) watch.hurry()
+    } else if (dueInMs <= SHORT_MS) runtime.after(dueInMs + MARGIN_MS, wake, true)
   }
 
   /** A look reads every open item. So it comes early only after as many have ended, and adds no more than a read to each. */
