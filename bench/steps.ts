@@ -17,7 +17,9 @@ export async function besideDbos(timing: Timing): Promise<Verdict[]> {
   ] as const) {
     const contenders = { DBOS: at(dbos, 'new', `/pay/${steps}`), unavez: at(ours, 'new', `/pay/${steps}`) }
     const samples = await race(`${what} on PostgreSQL`, contenders, timing)
-    verdicts.push(ratio(`${what} on PostgreSQL, against DBOS`, samples.unavez, samples.DBOS, steps === 3 ? 8 : undefined))
+    verdicts.push(
+      ratio(`${what} on PostgreSQL, against DBOS`, samples.unavez, samples.DBOS, steps === 3 ? 8 : undefined),
+    )
   }
   return verdicts
 }

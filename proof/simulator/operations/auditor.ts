@@ -239,7 +239,10 @@ function* checkEnding(order: Order): Faults {
   if (state === 'completed' && effects.some(isUndo)) yield ['half paid', 'is completed, and partly undone']
   if (state === 'unknown' && stepInDoubt === undefined && cause !== 'not-cancellable')
     yield ['unnamed doubt', `is held for ${cause}`]
-  const wasTaken = passes.length > 0 || told.some(({ state }) => !['absent', 'released', 'refused'].includes(state))
+  // A key is running from its route's claim on, and that route may die before it hands anything over.
+  const showsStart = ({ state, by }: Told): boolean =>
+    !['absent', 'released', 'refused'].includes(state) && !(state === 'running' && by === 'get')
+  const wasTaken = passes.length > 0 || told.some(showsStart)
   if (isFree && wasTaken && startsOver.length === 0) yield ['lost start', `was started, and is ${state}`]
 
   const isAccepted = cancels.some(({ isAccepted }) => isAccepted)
