@@ -82,6 +82,17 @@ test('retries that do not read share one copy of the response', async () => {
   await heldIs(0)
 })
 
+test('only 16 retries are sent one large response at a time, and those that do not read give way', async () => {
+  const { url, heldIs, stall } = await serving({ sendTimeout: '1h' }, (_req, res) => res.end(LARGE))
+  await post(url, 'k', '')
+  await heldIs(0)
+  const stalled = Array.from({ length: 16 }, () => stall('k'))
+  await Promise.all(stalled.map((socket) => once(socket, 'readable')))
+  expect((await post(url, 'k', '')).bytes).toHaveLength(LARGE.length)
+  await heldIs(0)
+  for (const socket of stalled) expect((await text(socket)).length).toBeLessThan(LARGE.length)
+})
+
 test('a caller that does not read is cut off, first or retry, and its result is kept', async () => {
   const { url, heldIs, stall } = await serving({ sendTimeout: '1s' }, (_req, res) => res.end(LARGE))
   for (const _caller of ['first', 'retry']) {

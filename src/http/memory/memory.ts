@@ -9,6 +9,9 @@ import { type MakeRoom, SMALL_BYTES } from './collector.js'
 
 const MIB = 1024 * 1024
 
+/** Each connection that is being sent a large body can take megabytes in a turn, for which all other requests wait. */
+const MOST_SENT_AT_ONCE = 16
+
 /** Loads a stored response as a retry gets it. It may ask for more room, to decode it. */
 type LoadReplay = (makeRoom: MakeRoom) => Promise<StoredResponse | 'busy'>
 
@@ -16,8 +19,10 @@ type LoadReplay = (makeRoom: MakeRoom) => Promise<StoredResponse | 'busy'>
 interface SharedReplay {
   readonly hold: Hold
   readonly response: Promise<StoredResponse | 'busy'>
-  /** For each retry, what shortens the time that its caller has to read. */
-  readonly readers: Set<{ hurry?: (() => void) | undefined }>
+  /** Its retries take turns to be sent it. */
+  readonly sending: Semaphore
+  /** The turn of each retry. Pressure on one shortens the time that its caller has to read. */
+  readonly readers: Set<Hold>
 }
 
 /** The memory of one guard. */
@@ -120,10 +125,11 @@ export class Room {
   async shareReplay(name: string, bytes: number, load: LoadReplay): Promise<StoredResponse | 'busy'> {
     const { replays, sendTimeoutMs } = this.memory
     const shared = replays.get(name) ?? this.newReplay(bytes, load)
-    const reader: { hurry?: (() => void) | undefined } = {}
+    const reader = shared.sending.holdFor(this.holder)
     replays.set(name, shared)
     shared.readers.add(reader)
     const leave = (): void => {
+      reader.release()
       shared.readers.delete(reader)
       if (shared.readers.size > 0) return
       replays.delete(name)
@@ -133,8 +139,14 @@ export class Room {
       leave()
       throw error
     })
-    if (response === 'busy' || response.body.length <= SMALL_BYTES) leave()
-    else reader.hurry = watchReader(this.res, sendTimeoutMs, leave)
+    if (response === 'busy' || response.body.length <= SMALL_BYTES) {
+      leave()
+      return response
+    }
+    await reader.waitForBytes(1)
+    reader.onPressure = watchReader(this.res, sendTimeoutMs, leave)
+    // Another retry may be waiting already.
+    shared.sending.review()
     return response
   }
 
@@ -154,7 +166,7 @@ export class Room {
     const hold = this.memory.budget.holdFor(this.holder)
     const readers: SharedReplay['readers'] = new Set()
     hold.onPressure = () => {
-      for (const { hurry } of readers) hurry?.()
+      for (const reader of readers) reader.onPressure?.()
     }
     const loadWithRoom = async (): Promise<StoredResponse | 'busy'> => {
       if (bytes > SMALL_BYTES && !(await hold.ask(bytes))) return 'busy'
@@ -162,7 +174,7 @@ export class Room {
       if (response !== 'busy') hold.set(response.body.length)
       return response
     }
-    return { hold, readers, response: loadWithRoom() }
+    return { hold, readers, sending: new Semaphore(MOST_SENT_AT_ONCE, 'all'), response: loadWithRoom() }
   }
 
   private release(): void {
