@@ -57,13 +57,13 @@ export class Database {
         this.call(
           machine,
           () => `insert ${describe(row)}`,
-          () => this.written(machine, row, () => direct.insert(row)),
+          () => this.written(machine, row, () => direct.insert(hastened(row))),
         ),
       swap: (row, expected) =>
         this.call(
           machine,
           () => `swap ${describe(row)}`,
-          () => this.written(machine, row, () => direct.swap(row, expected)),
+          () => this.written(machine, row, () => direct.swap(hastened(row), expected)),
         ),
       get: (id) => this.call(machine, undefined, () => direct.get(id)),
       list: (query) => this.call(machine, undefined, () => direct.list(query)),
@@ -181,6 +181,12 @@ function withoutFence(store: Store): Store {
     swap: async (row, expected) => ({ ...(await store.swap(row, expected)), fence: undefined }),
     get: async (id) => ({ ...(await store.get(id)), fence: undefined }),
   }
+}
+
+/** A store may let a row whose time is rough fall due sooner. */
+function hastened(write: RowWrite): RowWrite {
+  const { due } = write
+  return due?.isRough ? { ...write, due: { ...due, inMs: Math.max(0, due.inMs - 500) } } : write
 }
 
 function recordIn(write: RowWrite): KeyRecord {

@@ -76,7 +76,8 @@ export function dueOf(record: KeyRecord, now: number): Due | undefined {
   if (record.state === 'unknown' && isOrphan(record)) return { queue: queueOfOrphans(record.service), inMs: 0 }
   const at = dueAt(record, now)
   if (at === undefined) return undefined
-  return { queue: queueOf(record), inMs: Math.max(0, Math.ceil(at - now)) }
+  // Each step renews a running key's lease. A poll passes over a key that is still running, and looks again for a second.
+  return { queue: queueOf(record), inMs: Math.max(0, Math.ceil(at - now)), isRough: record.state === 'running' }
 }
 
 /** The write that gives this very row, with its revision and its times, and files it as its record asks. */

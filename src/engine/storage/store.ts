@@ -63,6 +63,8 @@ export interface Due {
   readonly queue: string
   /** The row falls due this many milliseconds after the write, on the store's clock. A whole number from 0. */
   readonly inMs: number
+  /** The row may fall due up to half a second sooner, if that spares the store a write to an index. */
+  readonly isRough?: boolean | undefined
 }
 
 /** How much longer than another write one with `raisesFence` may take. */

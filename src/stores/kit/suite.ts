@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { randomInt, randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { KeyId, Row, RowQuery, RowWrite, Store } from '../../engine/storage/store.js'
+import type { KeyId, Row, RowPage, RowQuery, RowWrite, Store } from '../../engine/storage/store.js'
 
 export interface StoreCase {
   readonly name: string
@@ -27,7 +27,7 @@ function assertHolds(row: Row | undefined, { tenant, key, revision, open, body }
   assert.ok(Buffer.from(body).equals(row.body), 'the body changed')
 }
 
-async function listAll(store: Store, query: RowQuery): Promise<(Row & { cursor: string })[]> {
+async function listAll(store: Store, query: RowQuery): Promise<RowPage['rows'][number][]> {
   const rows = []
   let { after } = query
   do {
@@ -228,6 +228,16 @@ const cases: Record<string, StoreCase['run']> = {
     assertHolds(listed[9], late)
     const resumed = await listAll(store, { due: queue, limit: 4, after: listed[2]?.cursor })
     assert.deepEqual(keysOf(resumed), keysOf(listed.slice(3)))
+  },
+
+  async 'a rough time falls due at most half a second sooner, and never later'(store) {
+    const queue = randomUUID()
+    const row = newRow({ due: { queue, inMs: HOUR } })
+    await store.insert(row)
+    await store.swap(rowFor(row, { due: { queue, inMs: 0, isRough: true } }), row.revision)
+    const [listed] = await listAll(store, { due: queue, limit: 9 })
+    assert.ok(listed, 'the row is not due')
+    assert.ok(listed.at === undefined || listed.at >= listed.writtenAt - 500, 'the row fell due too soon')
   },
 
   async 'each write puts its row in one queue or in none, and a write that loses changes neither'(store) {

@@ -8,7 +8,7 @@ interface Unwritten extends SqlRow {
   readonly call: string
 }
 
-const PARAMETERS = Array.from({ length: 19 }, (_, index) => `$${index + 1}`).join(', ')
+const PARAMETERS = Array.from({ length: 20 }, (_, index) => `$${index + 1}`).join(', ')
 
 /** Any number of calls as one statement, so one round trip and one commit. With a `name`, the server keeps its plan. */
 export async function commitBatch(
@@ -43,6 +43,7 @@ export async function commitBatch(
     bigintArray(column(({ write }) => write?.lookups?.[0])),
     calls.some(otherLookups) ? column(otherLookups) : '{}',
     calls.length > 1 && calls.at(-1)?.isWitness ? calls.length : null,
+    booleanArray(column(({ write }) => write?.due?.isRough)),
   ]
   const text = `select * from ${schema}.unavez_batch(${PARAMETERS})`
   const { rows } = await via

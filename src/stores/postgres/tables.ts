@@ -5,9 +5,12 @@ import { IS_TALLIED } from '../kit/index.js'
 export const NO_LONGER_MET = 'UV001'
 
 const CALL_ARRAYS = `keys, tenants, revisions, expected_revisions, opens, claim_times, lifetimes, bodies, queues, delays,
-      tallies, write_times, lookups, other_lookups`
+      tallies, write_times, lookups, other_lookups, are_rough`
 const CALL_COLUMNS = `key, tenant, revision, expected, open, claimed_at, lifetime, body, queue, delay,
-      tally, written_at, lookup, more_lookups`
+      tally, written_at, lookup, more_lookups, is_rough`
+
+/** An update that changes no indexed column writes to no index, so a rough time is rounded. */
+const DUE_AT = 'now_ms + asked.delay - case when asked.is_rough then (now_ms + asked.delay) % 500 else 0 end'
 
 export const TABLES = `create table unavez_keys (
   revision bigint not null,
@@ -49,7 +52,8 @@ create or replace function unavez_batch(
   required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
   keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
   claim_times bigint[], lifetimes bigint[], bodies bytea[], queues bytea[], delays bigint[], tallies text[],
-  write_times bigint[], lookups bigint[], other_lookups text[], witness bigint default null
+  write_times bigint[], lookups bigint[], other_lookups text[], witness bigint default null,
+  are_rough boolean[] default null
 ) returns table (
   call bigint, revision bigint, open boolean, claimed_at bigint, written_at bigint, expires_at bigint, body bytea
 ) language plpgsql
@@ -114,7 +118,7 @@ begin
       update unavez_keys
       set revision = asked.revision, open = asked.open, body = asked.body, written_at = coalesce(asked.written_at, now_ms),
           claimed_at = coalesce(asked.claimed_at, now_ms), kept_until = coalesce(asked.claimed_at, now_ms) + asked.lifetime,
-          due_queue = asked.queue, due_at = now_ms + asked.delay, tally = asked.tally,
+          due_queue = asked.queue, due_at = ${DUE_AT}, tally = asked.tally,
           lookup = asked.lookup, more_lookups = coalesce(asked.more_lookups::integer[], more_lookups)
       where key = asked.key and tenant = asked.tenant and revision = asked.expected
       returning more_lookups into wanted;
