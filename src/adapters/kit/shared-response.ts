@@ -42,7 +42,14 @@ export class SharedResponse extends HeldResponse {
     // Other code sees that the handler has begun to answer, as it would with no guard, and so keeps quiet.
     const hasBegun = (): boolean => this.own.headersSent && this.phase === 'drafting' && !this.othersAnswered
     divide(res, this.own, ['headersSent'], () => this.isDraft() || hasBegun(), never)
-    divide(res, this.own, ['statusCode'], () => this.isDraft())
+    // Express reads the status through `req.res` for every answer, which is no reason to divide the rest.
+    divide(
+      res,
+      this.own,
+      ['statusCode'],
+      () => this.isForDraft(),
+      () => this.isDraft(),
+    )
     this.routeMethods(WRITING)
     this.watchAnswersOn(res)
     if (!isLazy) this.share()
