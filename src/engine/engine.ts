@@ -128,13 +128,14 @@ export class Engine<Client = unknown> {
 
   /** From now on, `run` gets an attempt on each key of this defined operation that is due. */
   resumeInBackground(
-    defined: Omit<Defined, 'input'>,
+    definition: Omit<Defined, 'input'>,
     terms: WorkTerms,
     concurrency: number,
     aliasesOf: (record: KeyRecord) => AliasesUnder,
     run: (attempt: Attempt<Client>) => Promise<unknown>,
   ): Resumer<Client> {
     const { records, settings } = this.parts
+    const [route, defined] = [definition.name, { ...definition, input: undefined }]
     const queues = this.service.queuesOf(defined)
     const claim = async (id: KeyId): Promise<Attempt<Client> | undefined> => {
       const seen = await records.read(id)
@@ -144,10 +145,10 @@ export class Engine<Client = unknown> {
         await records.update(seen, (latest) => latest.record && giveUpSignals(latest.record, latest.now))
         return undefined
       }
-      const { fingerprint, rules, labels } = record
+      const { tenant, key, fingerprint, rules, labels } = record
       const aliasesUnder = aliasesOf(record)
-      const request = { ...id, fingerprint, rules, aliasesUnder, labels, route: defined.name, wait: false, terms }
-      const decision = await this.decide({ ...request, defined: { ...defined, input: undefined } }, seen)
+      const request = { tenant, key, fingerprint, rules, aliasesUnder, labels, route, wait: false, terms, defined }
+      const decision = await this.decide(request, seen)
       if (decision.kind === 'unavailable') throw new Error('The store took no claim')
       return decision.kind === 'run' ? decision.attempt : undefined
     }

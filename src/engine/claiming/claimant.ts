@@ -89,7 +89,7 @@ export class Claimant {
         if (preparing) await preparing
         const next = this.draftOver(previous, request, plan, attemptId, seen.now)
         if (!next) break
-        if (next.kind !== 'draft') return { ...next, fence: seen.fence }
+        if (next.kind !== 'draft') return { fence: seen.fence, ...next }
         draft = next
       }
 

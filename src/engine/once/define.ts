@@ -263,7 +263,7 @@ class Operation<Client> implements Host<Client> {
   }
 
   private async enqueue(request: WorkRequest, known?: Snapshot): Promise<Decision<Client>> {
-    const decision = await this.engine.decide({ ...request, mayContinue: false }, known)
+    const decision = await this.engine.decide({ mayContinue: false, ...request }, known)
     if (decision.kind === 'run') await this.versionOf(decision.attempt.claimed)?.resumer.take(decision.attempt)
     return decision
   }
@@ -303,7 +303,7 @@ class Operation<Client> implements Host<Client> {
           { tenant: undefined, key, input, definition: name, labels: undefined, wait: false, policy },
           batch,
         )
-        return { ...request, defined: { ...defined, input: this.payloadOf(input) } }
+        return { defined: { input: this.payloadOf(input), ...defined }, ...request }
       },
       read: (request) => calls.read(request),
       start: (request, seen) => this.enqueue(request, seen),
@@ -323,7 +323,7 @@ class Operation<Client> implements Host<Client> {
       wait,
       policy,
     })
-    return { ...request, defined: { ...defined, input: this.payloadOf(input) } }
+    return { defined: { input: this.payloadOf(input), ...defined }, ...request }
   }
 
   private targetOf(key: string, options: TenantOption): Target {

@@ -49,7 +49,7 @@ export class Executor<Client = unknown> {
 
   /** Saves the result, and ends the effect's transaction. It never rejects. */
   async end(name: string, given: Result, sealed = this.seal(name, given)): Promise<Ended> {
-    const wanted = sealed ? { ...given, payload: sealed.payload } : given
+    const wanted = sealed && sealed.payload !== given.payload ? { ...given, payload: sealed.payload } : given
     const { transaction } = this
     if (transaction && (name !== WHOLE || !this.terms.resumable))
       return this.commitOrRollBack(transaction, name, wanted, sealed)

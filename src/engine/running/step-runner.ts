@@ -281,8 +281,8 @@ export class StepRunner<Client = unknown> {
     if (journal.isDurable) {
       const { tenant, key, operationId } = claimed
       const outcome = isUncommitted && !saved ? 'unknown' : result.outcome
-      const about = { tenant, key, operationId, route: executor.terms.route, step: name }
-      events.emit({ type: 'step', ...about, outcome, durationMs: runtime.now() - startedAt })
+      const [route, durationMs] = [executor.terms.route, runtime.now() - startedAt]
+      events.emit({ type: 'step', tenant, key, operationId, route, step: name, outcome, durationMs })
     }
 
     const found = saved?.operationId === claimed.operationId ? saved.effects[this.position] : undefined

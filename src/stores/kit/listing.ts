@@ -44,7 +44,7 @@ export const MOST_SCANNED = 10_000
 
 /** A page of a listing that is ordered by position. If its search ended at a row, `scannedTo`, the next starts there. */
 export function pageOf(now: number, found: readonly Listed[], limit: number, scannedTo?: KeyId): RowPage {
-  const rows = found.map(({ row, at }) => ({ ...row, at, cursor: encodeCursor([at, row.key, row.tenant]) }))
+  const rows = found.map(({ row, at }) => ({ at, cursor: encodeCursor([at, row.key, row.tenant]), ...row }))
   const rest = scannedTo && encodeCursor([0, scannedTo.key, scannedTo.tenant])
   return { now, rows, next: rows.length === limit ? rows.at(-1)?.cursor : rest }
 }

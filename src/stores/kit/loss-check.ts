@@ -90,7 +90,7 @@ export class Witnesses {
   /** The witness for the next batch. One whose batch fails is never used again. */
   next(now: number): Raising & { readonly witness: BatchWitness } {
     const { call, witness } = raise(this.driver, this.partition, this.free.pop(), now)
-    return { call, witness: { ...witness, sentAfter: this.acknowledged } }
+    return { call, witness: { sentAfter: this.acknowledged, ...witness } }
   }
 
   /**
@@ -100,7 +100,7 @@ export class Witnesses {
   acknowledge(witness: BatchWitness, checked: readonly Acknowledged[]): void {
     const vouchedFor = Math.max(0, ...checked.map(({ sentAfter }) => sentAfter))
     const others = this.latest.filter(({ id, place }) => id !== witness.id && place > vouchedFor)
-    this.latest = [...others, { ...witness, place: ++this.acknowledged }]
+    this.latest = [...others, { place: ++this.acknowledged, ...witness }]
     this.free.push(witness)
   }
 
