@@ -27,8 +27,18 @@ export function connector(): buildConnector.connector {
  */
 function resetIfAnswered(this: Socket, reason?: Error): Socket {
   const mayReset = reason?.message === 'reset' && this.writable && this.bytesWritten <= SMALL_BYTES
-  return mayReset ? this.resetAndDestroy() : Socket.prototype.destroy.call(this, reason)
+  if (!mayReset) return Socket.prototype.destroy.call(this, reason)
+  // As `destroy` would, since undici makes one more error for a connection that closes with none.
+  this.emit('error', reason)
+  return this.resetAndDestroy()
 }
+
+// undici makes that reason just after this message. Nobody reads its stack, which took a twentieth of the gateway's time.
+const { stackTraceLimit } = Error
+subscribe('undici:request:trailers', () => {
+  Error.stackTraceLimit = 0
+  queueMicrotask(() => Object.assign(Error, { stackTraceLimit }))
+})
 
 /**
  * A server may answer and close while a large body is still being written. Node would then drop the connection for the
