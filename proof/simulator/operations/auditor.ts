@@ -38,7 +38,7 @@ export interface Start extends Call {
   readonly undoes: number | undefined
   /** Its start cannot have been stored before this. */
   readonly askedAt: number
-  /** At `askedAt`, its process was closing, or had no background work and no call. */
+  /** From `askedAt` on, its process was closing, or had no background work and no call. */
   readonly wasResting: boolean
 }
 

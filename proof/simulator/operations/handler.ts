@@ -24,7 +24,8 @@ export interface Outcome {
 export interface Host {
   readonly machine: Machine
   readonly checkout: DefinedOperation<Cart, Outcome>
-  readonly isResting: boolean
+  /** Names the spell in which its process is to start nothing, if it is in one. */
+  readonly rest: string | undefined
   claimedAt(operationId: string): number
 }
 
@@ -36,7 +37,7 @@ export class Handler {
   private readonly seen: Value[] = []
   private lastStep: string | undefined
   /** As of the last moment at which this code ran before a start. */
-  private asked = { askedAt: 0, wasResting: false }
+  private asked: { at: number; rest?: string | undefined } = { at: 0 }
 
   constructor(
     private readonly stage: Stage,
@@ -162,7 +163,16 @@ export class Handler {
     const { id } = context
     const { step } = call
     const isRepeatable = kind.includes('repeatable')
-    const start: Start = { ...call, ...this.asked, at: diary.now, stepId: id, isRepeatable, undoes }
+    const wasResting = this.asked.rest !== undefined && this.asked.rest === this.host.rest
+    const start: Start = {
+      ...call,
+      askedAt: this.asked.at,
+      wasResting,
+      at: diary.now,
+      stepId: id,
+      isRepeatable,
+      undoes,
+    }
     const requestId = diary.observed.starts.push(start) - 1
     const { tenant, key } = this.operation
     const order = { tenant, key, amount: this.cart.amount, step, after: [], requestId, reference: id, isRepeatable }
@@ -205,7 +215,7 @@ export class Handler {
   }
 
   private ask(): void {
-    this.asked = { askedAt: this.stage.diary.now, wasResting: this.host.isResting }
+    this.asked = { at: this.stage.diary.now, rest: this.host.rest }
   }
 
   private entry(): Pick<Call, 'order' | 'at' | 'run'> {

@@ -40,6 +40,7 @@ export class Shop implements Program, Host {
   private readonly claims = new Map<string, number>()
   /** The calls under way that may run a step. */
   private calls = 0
+  private callsMade = 0
   private isClosing = false
 
   constructor(
@@ -62,8 +63,9 @@ export class Shop implements Program, Host {
     if (!plan.hasBackground) void this.schedule()
   }
 
-  get isResting(): boolean {
-    return this.isClosing || (!this.stage.plan.hasBackground && this.calls === 0)
+  get rest(): string | undefined {
+    if (this.isClosing) return 'closing'
+    return !this.stage.plan.hasBackground && this.calls === 0 ? `after call ${this.callsMade}` : undefined
   }
 
   claimedAt(operationId: string): number {
@@ -160,6 +162,7 @@ export class Shop implements Program, Host {
 
   private async counted<Result>(call: () => Promise<Result>): Promise<Result> {
     this.calls++
+    this.callsMade++
     try {
       return await call()
     } finally {
