@@ -77,8 +77,12 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
   const lapsedAt = record.writtenAt + record.attempt.terms.leaseMs
   if (now < lapsedAt) return record
   const lapsed = interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
+  if (lapsed.state !== 'cancelled') return lapsed
+  // A commit can land until a write fences it, so it takes another run to close the key.
+  if (record.effects.at(-1)?.state === 'running')
+    return { ...interrupt({ ...record, cancel: undefined }, { cause: 'queued' }, lapsedAt), cancel: record.cancel }
   // A key that is open in its store does not expire, so a cancel's retention starts only when its end is written.
-  return lapsed.state === 'cancelled' ? { ...lapsed, expiresAt: now + record.attempt.terms.retentionMs } : lapsed
+  return { ...lapsed, expiresAt: now + record.attempt.terms.retentionMs }
 }
 
 /** Undefined if the request may claim the key. */

@@ -395,6 +395,19 @@ test.each([
   expect({ before: stateAt(29), after: stateAt(30) }).toEqual({ before: 'running', after: state })
 })
 
+test('a lapse does not close a cancelled key while the commit of its step may still land', () => {
+  const key = new Key(planOf('defined'))
+  const { attemptId } = key.claim()
+  key.write(startStep(key.seen, 0, { ...termsAt(key, 0), transactional: true }, attemptId, key.now))
+  key.cancel(true)
+  key.now += 1000
+  expect(key.seen).toMatchObject({ state: 'paused', cancel: { undoes: true } })
+  expect(brokenInvariant(key.seen)).toBeUndefined()
+
+  key.finish(key.claim(), { outcome: 'not-executed', reason: { cause: 'queued' } })
+  expect(key.seen.state).toBe('cancelled')
+})
+
 test('"not executed" counts from the end of the grace period, by when it was asked', () => {
   const key = new Key(planOf('whole'))
   key.claim()

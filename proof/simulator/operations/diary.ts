@@ -45,6 +45,10 @@ export class Diary {
     this.renewed.add(`${tenant}/${key}`)
   }
 
+  isRenewed({ tenant, key }: Target): boolean {
+    return this.renewed.has(`${tenant}/${key}`)
+  }
+
   renewItem(item: Target, rememberedBy: readonly string[]): void {
     this.pastItems.set(item.key, rememberedBy)
     this.renew(item)

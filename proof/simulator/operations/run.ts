@@ -170,7 +170,9 @@ async function endingsOf({ diary }: Stage, keys: Keys, stored: readonly KeyInfo[
 function ownItemsOf({ plan, diary }: Stage): OwnItem[] {
   return targetsOf(plan).flatMap((item) => {
     const [batch, other] = plan.orders.filter((order) => isItemOf(order, item))
-    return batch && !other ? [{ batch: diary.entry(batch).order, item: diary.entry(item).order }] : []
+    // An item that has outlasted its batch's key owes nothing to what came under that key later.
+    if (!batch || other || (diary.isRenewed(batch) && !diary.isRenewed(item))) return []
+    return [{ batch: diary.entry(batch).order, item: diary.entry(item).order }]
   })
 }
 
