@@ -78,11 +78,8 @@ export function current({ record, now }: Snapshot): KeyRecord | undefined {
   if (now < lapsedAt) return record
   const lapsed = interrupt(record, { cause: 'lease-lapsed' }, lapsedAt)
   if (lapsed.state !== 'cancelled') return lapsed
-  // A commit can land until a write fences it, so it takes another run to close the key.
-  if (record.effects.at(-1)?.state === 'running')
-    return { ...interrupt({ ...record, cancel: undefined }, { cause: 'queued' }, lapsedAt), cancel: record.cancel }
-  // A key that is open in its store does not expire, so a cancel's retention starts only when its end is written.
-  return { ...lapsed, expiresAt: now + record.attempt.terms.retentionMs }
+  // Its owner may yet come back, or its commit land. So only a write closes a key, and that is left to the next run.
+  return { ...interrupt({ ...record, cancel: undefined }, { cause: 'queued' }, lapsedAt), cancel: record.cancel }
 }
 
 /** Undefined if the request may claim the key. */

@@ -395,10 +395,11 @@ test.each([
   expect({ before: stateAt(29), after: stateAt(30) }).toEqual({ before: 'running', after: state })
 })
 
-test('a lapse does not close a cancelled key while the commit of its step may still land', () => {
+test.each(['commit may land', 'owner may come back'])('a lapse does not close a cancelled key, whose %s', (why) => {
   const key = new Key(planOf('defined'))
   const { attemptId } = key.claim()
-  key.write(startStep(key.seen, 0, { ...termsAt(key, 0), transactional: true }, attemptId, key.now))
+  if (why === 'commit may land')
+    key.write(startStep(key.seen, 0, { ...termsAt(key, 0), transactional: true }, attemptId, key.now))
   key.cancel(true)
   key.now += 1000
   expect(key.seen).toMatchObject({ state: 'paused', cancel: { undoes: true } })
