@@ -302,6 +302,13 @@ test.each([
   expect(await shop([], { store, name: 'payments', ...change }).pay('b', card, 7, { account: 'main' })).toBe(expected)
 })
 
+test('a value is found under its own key, if that is reused after the service gets an account header', async () => {
+  const store = openMemory()
+  await shop([], { store, name: 'payments' }).pay('a')
+  const { pay } = shop([], { store, name: 'payments', tenantHeaders: ['account'] })
+  expect(await pay('a', 'amex', 7, { account: 'main' })).toBe(DUPLICATE)
+})
+
 test('a value is found under a namespace that came between a claim and its taking', async () => {
   const store = openMemory()
   const [isTaking, goesOn] = [latch(), latch()]

@@ -109,17 +109,19 @@ export class UniqueValues {
   private async rivalUnder(aliases: readonly Alias[], request: WorkRequest, value: string): Promise<Taking['rival']> {
     const look = async (alias: Alias): Promise<Taking['rival']> => {
       const { value: note } = await this.parts.records.readNote<ValueNote>(valueNoteOf(alias.tenant, value))
-      // The request's own key has been looked for there already.
-      const takers = (await this.takersIn(note, value, alias, request.key)).filter(
+      const listed = (await this.takersIn(note, value, alias)).filter(
         ({ record }) => record.rules?.naming === alias.naming && !this.service.disowns(record),
       )
+      for (const { record } of listed) await preparation(request, record)
+      // This very key and request have been looked for there already.
+      const takers = listed.filter(({ record }) => record.key !== request.key || !isSameRequest(request, record))
       // A name that stood for other accounts too counts as well, since the order may have been this one's.
       return takers.length > 0 ? rivalAmong(takers, note, request) : undefined
     }
     return (await Promise.all(aliases.map(look))).find(Boolean)
   }
 
-  private async takersIn(note: ValueNote | undefined, value: string, alias: Alias, except: string): Promise<Taker[]> {
+  private async takersIn(note: ValueNote | undefined, value: string, alias: Alias, except = ''): Promise<Taker[]> {
     const { records } = this.parts
     const read = async (key: string): Promise<Taker[]> => {
       const seen = await readFenced(records, { tenant: alias.tenant, key })
