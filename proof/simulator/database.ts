@@ -67,7 +67,11 @@ export class Database {
         ),
       get: (id) => this.call(machine, undefined, () => direct.get(id)),
       list: (query) => this.call(machine, undefined, () => direct.list(query)),
-      purge: (limit) => this.call(machine, undefined, () => direct.purge(limit)),
+      purge: (limit) => {
+        // No call is on its way for months.
+        const { skipped } = this.world
+        return this.call(machine, undefined, async () => (this.world.skipped === skipped ? direct.purge(limit) : 0))
+      },
       begin: () => this.call(machine, undefined, async () => this.transaction(machine)),
       close: async () => {},
     }

@@ -207,16 +207,22 @@ export class Sweeper {
 
   private async tidy(): Promise<void> {
     if (!(await this.isRenewed())) return
-    for await (const purged of this.paced(() => this.parts.records.purge(PURGE_STEP))) {
+    // A walk or a purge can itself last for days, and the next sweep then walks again.
+    const purge = async (): Promise<number> => (this.isRenewalFresh ? this.parts.records.purge(PURGE_STEP) : 0)
+    for await (const purged of this.paced(purge)) {
       this.purged += purged
       if (purged !== PURGE_STEP) return
     }
   }
 
+  private get isRenewalFresh(): boolean {
+    return this.parts.runtime.now() - this.renewedAt < RENEWAL_INTERVAL_MS
+  }
+
   /** Whether the rows that kept keys depend on have been renewed lately, by this process or another. */
   private async isRenewed(): Promise<boolean> {
+    if (this.isRenewalFresh) return true
     const now = this.parts.runtime.now()
-    if (now - this.renewedAt < RENEWAL_INTERVAL_MS) return true
     const pages = renewOpenKeys(this.parts)
     for await (const page of this.paced(() => pages.next())) {
       if (!page.done) continue

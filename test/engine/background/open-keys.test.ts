@@ -1,5 +1,5 @@
 /** The daily walk reads only the keys that need it, and one process does it for all. */
-import { afterAll, expect, test } from 'vitest'
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest'
 import { cleanUp, scratchFolder } from '../../../harness/processes.js'
 import { releasedVersion } from '../../../harness/released.js'
 import { isNoteTenant } from '../../../src/engine/storage/notes.js'
@@ -73,6 +73,24 @@ test('another process goes on with the walk of one that died', async () => {
   const second = processOn(store)
   await second.runDue()
   expect([first.listed.length, second.listed.length]).toEqual([8, 22])
+})
+
+test('a purge that has gone on for days makes way for the next walk', async () => {
+  const { store, clock, job } = await withWaitingKeys(1, LARGE)
+  const realNow = performance.now.bind(performance)
+  const spy = vi.spyOn(performance, 'now').mockImplementation(() => realNow() + clock.ahead)
+  onTestFinished(() => spy.mockRestore())
+  const hasPurged = latch()
+  async function purge(limit) {
+    if (clock.ahead > 0) return store.purge(limit).finally(() => hasPurged.open())
+    clock.ahead = 400 * DAY
+    return limit
+  }
+  onceWith({ name: 'shop', sweepInterval: 10, store: { ...store, purge } })
+  await hasPurged
+  await job.signal('0', 'result', 'paid')
+  await processOn(store).runDue()
+  expect(await job.get('0')).toEqual({ state: 'completed', value: [LARGE.length, 4] })
 })
 
 test('a large signal outlasts the retention, for as long as it is kept', async () => {
