@@ -131,7 +131,10 @@ async function restartable(port: number, signal: NodeJS.Signals, launch: () => P
     port,
     async restart() {
       running.child.kill(signal)
+      // uvicorn can miss a kept connection as it stops, and then serves it for good. A supervisor would end it too.
+      const giveUp = setTimeout(() => running.child.kill('SIGKILL'), 10_000)
       await running.exited
+      clearTimeout(giveUp)
       running = await answering(port, launch())
     },
     stop: () => running.kill(),
