@@ -205,7 +205,9 @@ export class Claimant {
   private withoutAbandoned(seen: Snapshot): KeyRecord | undefined {
     const record = current(seen)
     if (!record?.attempt || !this.abandoned.has(record.attempt.id)) return record
-    return withdraw(record, record.attempt.id, seen.now) ?? record
+    const withdrawn = withdraw(record, record.attempt.id, seen.now)
+    // Only a write closes a key.
+    return withdrawn && withdrawn.state !== 'cancelled' ? withdrawn : record
   }
 }
 

@@ -1,7 +1,8 @@
 import { describe, expect, test } from 'vitest'
 import { until } from '../../../harness/processes.js'
+import { openMemory } from '../../../src/index.js'
 import { latch } from '../../support/http.js'
-import { failing, settled } from '../../support/once.js'
+import { failing, onceWith, settled } from '../../support/once.js'
 import { ana, DAY, shop, theKey } from '../../support/shop-orders.js'
 
 const why = { reason: 'Out of stock' }
@@ -191,4 +192,23 @@ test('a cancel whose run has died keeps its key, however long no process was the
   await store.purge(100)
   expect(await settled(job('k', {}))).toMatchObject({ code: 'IDEMPOTENCY_CANCELLED' })
   frozen.open()
+})
+
+test('a call does not hear that a key is cancelled while the store has yet to take its end', async () => {
+  const memory = openMemory()
+  let fault: 'none' | 'loses the answer' | 'refuses' = 'refuses'
+  async function swap(row, expected) {
+    if (fault === 'none') return memory.swap(row, expected)
+    if (fault === 'loses the answer') await memory.swap(row, expected)
+    fault = 'refuses'
+    throw new Error('reset')
+  }
+  const define = (store) => onceWith({ store, background: false }).once.define('job', failing())
+  const [job, other] = [define({ ...memory, swap }), define(memory)]
+  await settled(other('k', {}))
+  fault = 'loses the answer'
+  await settled(job('k', {}))
+  await other.cancel('k', why)
+  expect(await settled(job('k', {}, { wait: false }))).toMatchObject({ code: 'IDEMPOTENCY_IN_FLIGHT' })
+  fault = 'none'
 })
