@@ -157,7 +157,10 @@ function recordEffect(report: Report, result: Of<'executed'>): KeyRecord | undef
     if (effect.wasRejected && !isStart) return undefined
     // A duplicate or a repeat may yet succeed, so the rejection waits until every run has been heard from.
     if (effect.starts.some((id) => id !== owner.attemptId) && isStart) {
-      const rejected = { ...record, payload: result.payload }
+      // A verdict that was looked up before this run knows nothing of its rejection, so it must be given anew.
+      const isNews = record.doubt && record.attempt?.id === owner.attemptId
+      const doubt = isNews ? { ...record.doubt, attemptId: owner.attemptId } : record.doubt
+      const rejected = { ...record, payload: result.payload, doubt }
       return endStart({ ...report, record: rejected }, { ...effect, wasRejected: true }, 'executed', undefined)
     }
   }

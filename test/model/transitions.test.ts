@@ -426,6 +426,16 @@ test('a duplicate that is still running has its own grace period, though a later
   expect(objectionTo(key.seen, key.verdict('not-executed'))).toBe('too-early')
 })
 
+test('a verdict is refused if a duplicate has been rejected since its question was put', () => {
+  const key = new Key(planOf('observed'))
+  key.claim()
+  key.now += 1000
+  const verdict = key.verdict('not-executed')
+  key.finish(key.claim(), { outcome: 'executed', isRejection: true, payload: Buffer.from('\x02"declined"') })
+  const objections = [verdict, key.verdict('not-executed')].map((one) => objectionTo(key.seen, one))
+  expect(objections).toEqual(['another-attempt', undefined])
+})
+
 test('an operation that has started over gets a new id, though a late result held its key until a verdict', () => {
   const key = new Key(planOf('steps'))
   const frozen = key.claim()
