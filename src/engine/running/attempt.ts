@@ -47,7 +47,7 @@ export class Attempt<Client = unknown> {
   private readonly startedAt: number
   private timeout: Promise<unknown> | undefined
   private cancelTimer: (() => void) | undefined
-  private timeoutListeners: ((saved: Promise<unknown>) => void)[] = []
+  private readonly timeoutListeners: ((saved: Promise<unknown>) => void)[] = []
   private concluded: Promise<Conclusion> | undefined
 
   /** The claim is written, and its lease is kept from now on. */
@@ -223,7 +223,8 @@ export class Attempt<Client = unknown> {
     }
     parts.events.emit(finished)
     this.hooks.onStop?.(saved && { record: saved, now: journal.latest().now })
-    this.timeoutListeners = []
+    // V8 may put this list among its old objects, where a dropped one would keep the whole request until a full collection.
+    this.timeoutListeners.length = 0
     return conclusion
   }
 
