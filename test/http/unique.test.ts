@@ -302,6 +302,18 @@ test.each([
   expect(await shop([], { store, name: 'payments', ...change }).pay('b', card, 7, { account: 'main' })).toBe(expected)
 })
 
+test('a value is held as long as its key, if that is settled after weeks in which no process ran', async () => {
+  const clock = { ahead: 0 }
+  const store = openMemory({ now: () => Date.now() + clock.ahead })
+  const { pay, settle } = shop([answer(500)], { store, background: false })
+  await pay('a')
+  clock.ahead = 30 * DAY
+  await settle('a', { outcome: 'executed', response: { status: 201, body: { id: 1 } } })
+  clock.ahead += 89 * DAY
+  await store.purge(1000)
+  expect(await pay('b')).toBe('replay 1')
+})
+
 test('a value is found under its own key, if that is reused after the service gets an account header', async () => {
   const store = openMemory()
   await shop([], { store, name: 'payments' }).pay('a')

@@ -10,7 +10,7 @@ import { DAY, PARTS_MARGIN_MS } from '../../model/states.js'
 import type { Parts } from '../parts.js'
 import { stepIdOf } from '../step-id.js'
 import { HAS_PARTS } from '../storage/filing.js'
-import { markerOf, sentKeyOf, valueNoteOf } from '../storage/markers.js'
+import { rowsLeadingTo } from '../storage/markers.js'
 import { noteTenant } from '../storage/notes.js'
 import type { KeyId, Row } from '../storage/store.js'
 import { FIRST_PAGE_SIZE, nextPageSize, UnreadableRecordError } from '../storage/store.js'
@@ -75,7 +75,6 @@ async function renew({ records, payloads }: Tools, row: Row, now: number): Promi
   // Were the key to end now, it would last until then.
   const end = Math.max(now + (record.attempt?.terms.retentionMs ?? 0), isOpen(record) ? 0 : record.expiresAt)
   const keep = (id: KeyId): Promise<void> => records.extend(id, end + LEAST_MARGIN_MS, end + RENEWED_MARGIN_MS)
-  if (record.unique) await keep(valueNoteOf(record.tenant, record.unique))
   for (const id of [...rowsLeadingTo(record), ...payloads.chunksOf(record)]) await keep(id)
 }
 
@@ -88,13 +87,6 @@ async function batchesThatAreOver(records: Tools['records'], item: KeyRecord): P
     if (!batch || !isOpen(batch) || isPassed) over.push(id)
   }
   return over
-}
-
-function rowsLeadingTo(record: KeyRecord): KeyId[] {
-  const key = sentKeyOf(record.key)
-  const redirects = key === record.key ? [] : [{ tenant: record.tenant, key }]
-  if (record.definition?.isHandedOver) return redirects
-  return record.attempt?.terms.kind === 'http' ? [markerOf(record, key), ...redirects] : []
 }
 
 /** One damaged key must not hold up the others. */

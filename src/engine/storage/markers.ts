@@ -50,3 +50,13 @@ export const DERIVED = ' → '
 export function sentKeyOf(key: string): string {
   return key.split(DERIVED, 1)[0] as string
 }
+
+/** The rows through which a request under another key, credential or URL finds this key. */
+export function rowsLeadingTo(record: KeyRecord): KeyId[] {
+  const { tenant, unique, definition, attempt } = record
+  const key = sentKeyOf(record.key)
+  const notes = unique ? [valueNoteOf(tenant, unique)] : []
+  const redirects = key === record.key ? [] : [{ tenant, key }]
+  if (definition?.isHandedOver) return [...notes, ...redirects]
+  return attempt?.terms.kind === 'http' ? [...notes, markerOf(record, key), ...redirects] : notes
+}

@@ -1,4 +1,5 @@
-import { isKept, type KeyRecord, type Snapshot } from '../../model/record.js'
+import { isKept, isOpen, type KeyRecord, type Snapshot } from '../../model/record.js'
+import { PARTS_MARGIN_MS } from '../../model/states.js'
 import type { Events, StoreCall } from '../events.js'
 import { Deadlines, type Runtime } from '../runtime.js'
 import { tallyOf } from '../standing.js'
@@ -6,6 +7,7 @@ import { asWritten } from './as-written.js'
 import { decodeRecord, encodeRecord } from './codec.js'
 import { copyOf, dueOf, lookupsOf } from './filing.js'
 import type { LazyStore } from './lazy-store.js'
+import { rowsLeadingTo } from './markers.js'
 import { decodeNote, encodeNote } from './notes.js'
 import {
   type Answered,
@@ -114,11 +116,17 @@ export class Records<Client = unknown> {
     for (;;) {
       const next = change(latest)
       if (!next) return { now: latest.now, record: latest.record, written: false }
+      if (via === this.store && endsLate(latest, next)) await this.outlast(latest.record as KeyRecord, next.expiresAt)
       const result = await this.write(next, latest, false, via, this.timeoutMs)
       if (result.written && next.signals.length > 0) this.reportSignals(latest.record, next)
       if (result.written) return result
       latest = result
     }
+  }
+
+  /** The daily walk does this too, but it may not have come by since the key was claimed. */
+  private async outlast(record: KeyRecord, end: number): Promise<void> {
+    for (const id of rowsLeadingTo(record)) await this.extend(id, end, end)
   }
 
   /** Many kinds of write can leave a signal behind. Whoever makes the write tells of it, so that is done once. */
@@ -281,6 +289,11 @@ export class Records<Client = unknown> {
       )
     })
   }
+}
+
+/** The rows that lead to an open key are written to outlast its retention by no more than a margin. */
+function endsLate({ record, now }: Snapshot, next: KeyRecord): boolean {
+  return record !== undefined && now - record.claimedAt > PARTS_MARGIN_MS && isOpen(record) && !isOpen(next)
 }
 
 function noteIn<Value>({ now, fence, row }: Reading): NoteSnapshot<Value> {
