@@ -60,9 +60,13 @@ export class Diary {
   }
 
   /** The order that a batch speaks of. */
-  orderOfItem(batch: string, item: Target): string {
+  orderOfItem(batch: string, item: Target, state: string | undefined): string {
     const { order } = this.entry(item)
+    const past = `${item.tenant}/${item.key}`
+    // A new batch may have come to the item before it expired, and one cancelled key looks like another.
+    const wasCancelled = this.observed.endings.some((ending) => ending.order === past && ending.state === 'cancelled')
+    if (state === 'cancelled' && wasCancelled && this.isPastItem(item)) return past
     const hasRunAnew = this.observed.passes.some((pass) => pass.order === order)
-    return hasRunAnew && !this.pastItems.get(item.key)?.includes(batch) ? order : `${item.tenant}/${item.key}`
+    return hasRunAnew && !this.pastItems.get(item.key)?.includes(batch) ? order : past
   }
 }
