@@ -20,6 +20,9 @@ const FROM_2 = `-- Open rows never expire, so they leave the purge's index. It m
 create index if not exists unavez_keys_closed_expiry on unavez_keys (expires_at) where not open;
 drop index unavez_keys_expiry;
 
+-- Today's function has other parameters, so this one would stay beside it.
+drop function if exists unavez_batch;
+
 -- A process of 0.1.0 checks nothing before it writes or purges. Without these two names it can do neither.
 drop function if exists unavez_apply;
 alter table unavez_keys rename column expires_at to kept_until;`

@@ -48,8 +48,6 @@ export const BATCH_FUNCTION = `-- Applies a batch of calls, its inserts first, i
 -- It returns nothing if a condition fails. Otherwise it returns call 0 with the time in written_at, and then each call
 -- that did not write, with the row that is there. A row that the answer has no room for comes without its body.
 -- In a function each statement sees the latest commits, and keeps its plan behind a transaction pooler.
--- An earlier version's function has other parameters, so it would stay beside this one.
-drop function if exists unavez_batch;
 create function unavez_batch(
   required_keys bytea[], required_tenants text[], least_revisions bigint[], most_revisions bigint[],
   keys bytea[], tenants text[], revisions bigint[], expected_revisions bigint[], opens boolean[],
