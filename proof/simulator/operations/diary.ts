@@ -36,9 +36,9 @@ export class Diary {
     return this.world.skipped + this.world.clock.now
   }
 
-  entry({ tenant, key }: Target): Entry {
-    const name = `${tenant}/${key}`
-    return { order: this.renewed.has(name) ? `${name} anew` : name, at: this.now }
+  entry(target: Target): Entry {
+    const name = `${target.tenant}/${target.key}`
+    return { order: this.isRenewed(target) ? `${name} anew` : name, at: this.now }
   }
 
   renew({ tenant, key }: Target): void {
@@ -66,7 +66,8 @@ export class Diary {
     // A new batch may have come to the item before it expired, and one cancelled key looks like another.
     const wasCancelled = this.observed.endings.some((ending) => ending.order === past && ending.state === 'cancelled')
     if (state === 'cancelled' && wasCancelled && this.isPastItem(item)) return past
-    const hasRunAnew = this.observed.passes.some((pass) => pass.order === order)
-    return hasRunAnew && !this.pastItems.get(item.key)?.includes(batch) ? order : past
+    // A new order may be cancelled before its handler has run.
+    const isNew = (state === 'cancelled' && !wasCancelled) || this.observed.passes.some((pass) => pass.order === order)
+    return isNew && !this.pastItems.get(item.key)?.includes(batch) ? order : past
   }
 }
