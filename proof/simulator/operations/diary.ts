@@ -59,15 +59,16 @@ export class Diary {
     return this.pastItems.has(key)
   }
 
-  /** The order that a batch speaks of. */
-  orderOfItem(batch: string, item: Target, state: string | undefined): string {
+  /** The order that a batch speaks of. A batch that is new to an item may have come before it expired, or after. */
+  orderOfItem(batch: string, item: Target & { readonly amount: number }, state: string | undefined): string {
+    const { endings, passes } = this.observed
     const { order } = this.entry(item)
     const past = `${item.tenant}/${item.key}`
-    // A new batch may have come to the item before it expired, and one cancelled key looks like another.
-    const wasCancelled = this.observed.endings.some((ending) => ending.order === past && ending.state === 'cancelled')
-    if (state === 'cancelled' && wasCancelled && this.isPastItem(item)) return past
-    // A new order may be cancelled before its handler has run.
-    const isNew = (state === 'cancelled' && !wasCancelled) || this.observed.passes.some((pass) => pass.order === order)
-    return isNew && !this.pastItems.get(item.key)?.includes(batch) ? order : past
+    if (this.pastItems.get(item.key)?.includes(batch)) return past
+    // These two need no run, so they are of the new order only if they cannot be of the past one.
+    if (state === 'cancelled') return endings.some((one) => one.order === past && one.state === state) ? past : order
+    if (state === 'refused')
+      return passes.some((one) => one.order === past && one.amount === item.amount) ? order : past
+    return passes.some((one) => one.order === order) ? order : past
   }
 }

@@ -134,7 +134,7 @@ export class Handler {
     const ends = await this.operation.each(name, this.host.checkout, inputs)
     world.count('batches')
     for (const [position, { key, amount }] of items.entries()) {
-      const order = diary.orderOfItem(this.entry().order, { tenant, key }, ends[position]?.state)
+      const order = diary.orderOfItem(this.entry().order, { tenant, key, amount }, ends[position]?.state)
       diary.observed.told.push({
         state: 'missing',
         ...ends[position],
