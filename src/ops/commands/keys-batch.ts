@@ -1,10 +1,11 @@
 /** Changes many keys: checks each, shows the plan, asks, and then changes those that are still as they were shown. */
 
-import { type Action, carryOut, type Result } from '../console/actions.js'
+import { type Action, carryOut, type Result, type Ruling } from '../console/actions.js'
 import { resultLine } from '../console/present.js'
 import { failureWarning } from '../console/settle.js'
 import type { Keys, KeyVerdict } from '../keys/keys.js'
 import { inParallel } from '../keys/parallel.js'
+import { asksForNewId } from '../keys/verdict.js'
 import { fileError, KEEP_AS_TEXT } from './keys-file.js'
 import { confirm, counted, Progress, printable, printableJson, table } from './terminal.js'
 
@@ -17,6 +18,13 @@ export interface Entry {
   /** The file and the line that it comes from. */
   readonly place?: string
   readonly mayBeMangled?: boolean
+}
+
+export function verdictEntry(action: Action, { verdict, step }: Ruling): Entry {
+  const status = 'response' in verdict ? ` with status ${verdict.response.status}` : ''
+  const detail = step === undefined ? status : ` at the step "${step}"`
+  const id = asksForNewId(verdict) ? ', with a new id' : ''
+  return { action, verdict, effect: `settled as ${verdict.outcome.replace('-', ' ')}${detail}${id}` }
 }
 
 interface Checked extends Entry, Result {}

@@ -14,8 +14,7 @@ import { checkSignature } from '../keys/changes.js'
 import { type KeyFilter, type Keys, type KeyVerdict, pagesOf, type TenantErasure } from '../keys/keys.js'
 import { toTime } from '../keys/listing.js'
 import { inParallel } from '../keys/parallel.js'
-import { asksForNewId } from '../keys/verdict.js'
-import { type Entry, runBatch } from './keys-batch.js'
+import { type Entry, runBatch, verdictEntry } from './keys-batch.js'
 import { FILE_SPELLING, readForgottenKeys, readVerdicts } from './keys-file.js'
 import {
   type Flags,
@@ -103,11 +102,8 @@ async function verdictsFromFile(keys: Keys, flags: Flags, file: string): Promise
 }
 
 function entryFor(keys: Keys, ruling: Ruling, flags: Flags, spelling: Spelling): Entry {
-  const { verdict } = ruling
   const action = verdictAction(keys, ruling, { ...signatureOf(flags), force: flags.force === true }, spelling)
-  const status = 'response' in verdict ? ` with status ${verdict.response.status}` : ''
-  const id = asksForNewId(verdict) ? ', with a new id' : ''
-  return { action, verdict, effect: `settled as ${verdict.outcome.replace('-', ' ')}${status}${id}` }
+  return verdictEntry(action, ruling)
 }
 
 export async function cancel(keys: Keys, flags: Flags, key = ''): Promise<void> {

@@ -137,6 +137,12 @@ function verdictIn(row: SheetRow): KeyVerdict | undefined {
       throw new RangeError('"executed" needs the status and the body that retries get, or a value as the body')
     }
     if (!status) return { outcome, json: typedValue(body) }
+    // The worksheet fills in the step, so this body may be meant for the caller. The code would get it for good.
+    if (textIn(row.cell('step'))) {
+      throw new RangeError(
+        'The row settles only its step: leave the status blank, and give what the step returns as the body',
+      )
+    }
     return { outcome, response: typedResponse(statusIn(status), {}, body) }
   }
   if (!['notexecuted', 'unknown', ''].includes(outcome)) {

@@ -8,7 +8,7 @@ import { type Spelling, typedResponse, typedValue } from '../console/settle.js'
 import { changeKey, type KeyParts } from '../keys/changes.js'
 import type { Keys, KeyVerdict, Signature } from '../keys/keys.js'
 import type { PaidLine, Statement } from '../statement/statement.js'
-import type { Entry } from './keys-batch.js'
+import { type Entry, verdictEntry } from './keys-batch.js'
 import { fileError } from './keys-file.js'
 import { SPELLING } from './keys-flags.js'
 import type { BodyTemplate } from './statement-body.js'
@@ -48,7 +48,7 @@ export function changesFor(keys: Keys, parts: KeyParts, statement: Statement, se
       const verdict = verdictFor(paid, settling)
       const ruling = { tenant, key, step, verdict, attemptId: doubt?.attemptId }
       const action = verdictAction(keys, ruling, { ...signature, force: false }, STATEMENT_SPELLING)
-      settlements.set(nameOf(effect), { action, verdict, place, effect: 'settled as executed' })
+      settlements.set(nameOf(effect), { ...verdictEntry(action, ruling), place })
     } catch (error) {
       problems.push(`${place}: ${messageOf(error)}`)
     }

@@ -137,6 +137,24 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
       expect((await resolve('doubted', '--step', 'charge', ...response)).code).toBe(0)
     })
 
+    test("a worksheet's row for a step takes no response, and its plan names the step", async () => {
+      const { buy } = checkout({ store }, 'clerk')
+      const { keys } = commandsFor('clerk')
+      await buy('k', 'charge')
+      const worksheet = (await keys('list', '--worksheet')).stdout
+      const file = join(scratchFolder(), 'outage.csv')
+      const settleWith = (cells) => {
+        writeFileSync(file, worksheet.replace('clerk,k,,,', `clerk,k,${cells}`))
+        return keys('resolve', '--from-csv', file, '--reason', 'asked the bank', '--yes')
+      }
+
+      const refused = await settleWith('executed,201,{"paid":true}')
+      expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('leave the status blank') })
+      const { stdout } = await settleWith('executed,,{"id":"ch_1"}')
+      expect(stdout).toContain('1 key will be settled as executed at the step "charge"')
+      expect((await buy('k')).json.charge).toBe('ch_1')
+    })
+
     test('a key of once takes a value or a body, also when it has completed without its value', async () => {
       const { once } = onceWith({ store, tenant: 'worker', limits: { responseBytes: 100 } })
       const { keys, resolve } = commandsFor('worker')

@@ -85,7 +85,9 @@ for (const kind of ALL_STORE_KINDS) {
       expect(await results(statement)).toEqual(lines.map(([, result]) => result))
       const settle = ['--settle', '--status', '201', '--body', '{"id":"{{Note}}","again":{{ note }}}', '--by', 'Ana']
       const unasked = await reconcile(statement, ...settle)
-      expect(unasked.stdout).toMatch(/paid-twice +2 .*2 keys will be settled as executed\.\n3 keys will be marked/s)
+      expect(unasked.stdout).toMatch(
+        /paid-twice +2 .*1 key will be settled as executed at the step "transfer"\.\n1 key will be settled as executed with status 201\.\n3 keys will be marked/s,
+      )
       expect(unasked.stderr).toMatch(/no terminal to ask on/)
       expect(await revisions()).toEqual(before)
 
