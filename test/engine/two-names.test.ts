@@ -158,4 +158,31 @@ describe('a defined operation that is stored with and without a namespace', () =
     await until('both are settled', () => isSettled(keys))
     expect(paidBy).toHaveLength(1)
   })
+
+  test('a start that was acknowledged is paid, though its claim gives way to a released key and then fails', async () => {
+    const paidBy = []
+    const { pay, store, keys, clock } = service({}, paidBy)
+    await service({ store, namespace: 'payouts' }, []).pay('another key', {})
+    const refuse = () => Promise.reject(new Error('The store is down'))
+    const noClaims = intercepted(store, (_call, perform, row) => (row.isClaim ? refuse() : perform()))
+    await settled(service({ store: noClaims, namespace: 'payouts' }, []).pay.start('k', {}))
+    await until('that claim is fenced', async () => (await keys.list({ state: 'released' })).keys.length === 1)
+    clock.ahead = 1000
+
+    const [looking, acknowledged] = [latch(), latch()]
+    const failsElsewhere = intercepted(store, (call, perform, { tenant }) => {
+      if (tenant === 'shop') return perform()
+      looking.open()
+      return call === 'get' ? acknowledged.then(perform) : refuse()
+    })
+    const first = settled(service({ store: failsElsewhere, background: false }, []).pay.start('k', {}))
+    await looking
+    await pay.start('k', {})
+    acknowledged.open()
+    expect((await first).code).toBe('IDEMPOTENCY_STORE_UNAVAILABLE')
+
+    clock.ahead = PAST_LEASE
+    await until('both are settled', () => isSettled(keys))
+    expect(paidBy).toEqual(['shop'])
+  })
 })

@@ -88,11 +88,11 @@ function hasOlderId(other: KeyRecord, own: KeyRecord): boolean {
 }
 
 /**
- * Whether the twin makes a defined operation's own record needless. A twin that has not started may be giving way too,
- * and one of the two must keep the input.
+ * Whether the twin makes a defined operation's own record needless. One of the two must keep the input: a twin that is
+ * released has none, and one that has not started may be giving way too.
  */
 export function supersedes({ seen: { record } }: Twin, request: WorkRequest): boolean {
-  return !record || !isUnstarted(record) || !isSameRequest(request, record)
+  return !record || !isSameRequest(request, record) || (record.state !== 'released' && !isUnstarted(record))
 }
 
 /**
