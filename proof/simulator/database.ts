@@ -15,6 +15,14 @@ import { type Machine, TIMING, type World } from './world.js'
 /** Takes an effect, to apply if the transaction commits. */
 export type Defer = (effect: () => void) => void
 
+interface OpenRow {
+  readonly machine: Machine
+  readonly row: RowWrite
+  readonly at: number
+  /** Decoded when it is first needed. */
+  record?: KeyRecord
+}
+
 const EPOCH = 1_800_000_000_000
 const FAULTS = [
   'refused',
@@ -31,7 +39,7 @@ const FAULTS = [
 export class Database {
   readonly direct: Store
   private readonly locked = new Set<string>()
-  private readonly openRows: { readonly machine: Machine; readonly row: RowWrite; readonly at: number }[] = []
+  private readonly openRows: OpenRow[] = []
   private readonly hasFence: boolean
   private step = 0
   private downUntil = 0
@@ -84,9 +92,11 @@ export class Database {
   claimTime(machine: Machine, { key, id }: Pick<PlainOperation, 'key' | 'id'>): number {
     const { now } = this.world.clock
     const attempts = new Set<string | undefined>()
-    for (const { machine: writer, row, at } of this.openRows) {
-      if (writer !== machine || row.key !== key) continue
-      const { state, attempt, operationId } = recordIn(row)
+    for (const open of this.openRows) {
+      const { row, at } = open
+      if (open.machine !== machine || row.key !== key) continue
+      open.record ??= recordIn(row)
+      const { state, attempt, operationId } = open.record
       const isClaim = state === 'running' && operationId === id && !attempts.has(attempt?.id)
       if (isClaim && now - at < TIMING.timeout + 2 * TIMING.storeTimeout) return at
       attempts.add(attempt?.id)
