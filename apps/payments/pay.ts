@@ -53,20 +53,24 @@ export function definePay(guard: Guard, { ledger, orders, persistence }: Parts, 
       // Nothing was written, so the same payment may be tried afresh once there is money.
       if (paymentId === false) return void startOver()
 
+      // A void does not say whether the provider had taken a pay-in, and a late answer may say either. So a pay-in's
+      // order always counts as an effect, which its undo voids.
+      const isAlwaysEffect = isPayin(draft)
       const sent = await step(
         'provider',
         async ({ id, setOutcome }) => {
           const reply = await orders.send(draft, id)
-          if (reply?.state !== 'accepted') setOutcome('not-executed')
+          if (reply?.state !== 'accepted' && !isAlwaysEffect) setOutcome('not-executed')
           return reply
         },
         {
           reference: (reply) => reply?.id ?? operationId,
           async reconcile() {
             const reply = await voidIt()
-            return reply.state === 'paid'
-              ? { outcome: 'executed', value: reply, reason: 'The provider has paid it.' }
-              : { outcome: 'not-executed', voided: true, reason: 'The provider has voided it.' }
+            const reason = `The provider has ${reply.state} it.`
+            return reply.state === 'paid' || isAlwaysEffect
+              ? { outcome: 'executed', value: reply, reason }
+              : { outcome: 'not-executed', voided: true, reason }
           },
           // Money that has left cannot be called back.
           undo: isPayin(draft) ? { ...UNDO, work: voidIt } : undefined,

@@ -5,7 +5,7 @@ import { PATHS } from '../../apps/payments/paths.js'
 import { startPartner } from '../../harness/payments.js'
 import { freePort, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
-import { serve } from '../support/http.js'
+import { latch, serve } from '../support/http.js'
 import { quickOn } from '../support/long.js'
 import { startDeployment } from '../support/payments.js'
 
@@ -104,6 +104,35 @@ test('a pay-in whose webhook never came completes when its void says that it was
     [],
   ])
 })
+
+test.skipIf(!has('postgres')).each([
+  ['took', 200],
+  ['rejected', 400],
+])(
+  'a pay-in that was voided while its process froze stays failed, when that process hears that the provider %s it',
+  quickOn([], 'postgres'),
+  async (_answer, status) => {
+    const [ordered, frozen] = [latch(), latch()]
+    const provider = await serve(async (req, res) => {
+      if (req.url !== '/orders') return res.end('{"state":"voided"}')
+      ordered.open()
+      await frozen
+      res.writeHead(status).end('{"state":"pending"}')
+    })
+    const api = await deployment('postgres', { PROVIDER_URL: provider.url, PROVIDER_TIMEOUT_MS: '60000' })
+    const first = api.payin('k')
+    await ordered
+    api.servers[0].process.signal('SIGSTOP')
+    frozen.open()
+    await api.reaches('k', 'cancelled').finally(() => api.servers[0].process.signal('SIGCONT'))
+    await first
+    expect([await api.contradicted(), (await api.info('k')).state, await api.payin('k')]).toMatchObject([
+      [],
+      'cancelled',
+      { status: 409, json: { code: 'IDEMPOTENCY_CONFLICT', data: { status: 'FAILED' } } },
+    ])
+  },
+)
 
 describe('for the operator', () => {
   let api
