@@ -66,6 +66,15 @@ export class Fleet {
     return { status: response.status, body: await response.json() }
   }
 
+  /** What each process says of a key. */
+  async showKey(tenant: string, key: string): Promise<string> {
+    const init = { headers: { authorization: `Bearer ${TOKEN}` }, signal: AbortSignal.timeout(5000) }
+    const show = async ({ console }: Member): Promise<string> =>
+      (await fetch(`${console.url}/api/key?${new URLSearchParams({ tenant, key })}`, init)).text()
+    const shown = await Promise.all(this.members.map((member) => show(member).catch(String)))
+    return [...new Set(shown)].join('\n')
+  }
+
   /** Node writes its compile cache only when a process ends in good order. With it, a restart costs a third less. */
   async fillCompileCache(): Promise<void> {
     const { server } = this.members[0] as Member

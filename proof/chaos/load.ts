@@ -18,6 +18,8 @@ export interface Operation {
   ending?: Ending
   /** What a retry got when all was over. */
   lastWord?: Ending
+  /** Why it last had to be tried again. */
+  trouble?: string | undefined
 }
 
 /** How hard the callers press. */
@@ -57,9 +59,17 @@ export function newOperation(
 }
 
 /** Undefined if it is still unknown, or the service refused for now. */
-export async function ask({ client, type, order }: Operation): Promise<Ending | undefined> {
-  const ending = await client.create(type, order, { idempotencyKey: order.reference }).catch(() => undefined)
-  return ending && ending.status < 500 ? ending : undefined
+export async function ask(operation: Operation): Promise<Ending | undefined> {
+  const { client, type, order } = operation
+  try {
+    const ending = await client.create(type, order, { idempotencyKey: order.reference })
+    operation.trouble = ending.status < 500 ? undefined : JSON.stringify(ending)
+    return operation.trouble ? undefined : ending
+  } catch (error) {
+    const { response, cause } = error as { response?: Response; cause?: unknown }
+    operation.trouble = response ? `${response.status} ${await response.text().catch(String)}` : `${cause ?? error}`
+    return undefined
+  }
 }
 
 /**

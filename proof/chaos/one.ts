@@ -1,5 +1,5 @@
 // A process that runs the one scenario that `proof/chaos.ts` gives it, and sends back the outcome.
-import { type Plan, runChaos } from './run.js'
+import { type Plan, runChaos, type View } from './run.js'
 import { SCENARIOS } from './scenarios.js'
 
 export interface Job {
@@ -16,14 +16,15 @@ const STUCK_AFTER_MS = 300_000
 const { name, plan, program }: Job = JSON.parse(process.argv[2] ?? '')
 for (const ending of ['SIGINT', 'SIGTERM', 'disconnect']) process.on(ending, () => process.exit(130))
 
-let progress = (): string => 'starting the servers'
+let view: View = { progress: () => 'starting the servers', troubles: async () => [] }
 let [said, movedAt] = ['', performance.now()]
-setInterval(() => {
-  if (progress() !== said) [said, movedAt] = [progress(), performance.now()]
+setInterval(async () => {
+  if (view.progress() !== said) [said, movedAt] = [view.progress(), performance.now()]
   console.log(`  ${name}: ${said}`)
-  if (performance.now() - movedAt > STUCK_AFTER_MS) throw new Error(`${name} is stuck: some operation has no answer`)
+  if (performance.now() - movedAt <= STUCK_AFTER_MS) return
+  throw new Error([`${name} is stuck: some operation has no answer`, ...(await view.troubles())].join('\n'))
 }, PROGRESS_EVERY_MS)
 
 const stores = await SCENARIOS[name as keyof typeof SCENARIOS].start()
-const outcome = await runChaos(stores, plan, program, (tell) => (progress = tell))
+const outcome = await runChaos(stores, plan, program, (given) => (view = given))
 process.send?.(outcome, () => process.exit(0))

@@ -24,7 +24,8 @@ export async function followUp(operation: Operation, { fleet, book, providerUrl 
   if (sequel !== 'cancel') return true
   const cancel = { tenant, key: order.reference, undo: true, by: 'an operator', reason: REASON }
   const answer = await fleet.askConsole<Partial<KeyInfo>>('cancel', cancel).catch(() => undefined)
-  if (!answer || answer.status >= 500) return false
+  operation.trouble = answer && answer.status < 500 ? undefined : `its cancel got ${JSON.stringify(answer)}`
+  if (!answer || operation.trouble) return false
   if (answer.status === 400) throw new Error(`The console refused a cancel: ${JSON.stringify(answer.body)}`)
   // The pay-in may have expired first.
   operation.wasCancelled = answer.body.cancel?.reason === REASON

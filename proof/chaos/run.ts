@@ -23,6 +23,11 @@ export interface Plan {
   readonly seed: number
 }
 
+export interface View {
+  progress(): string
+  troubles(): Promise<string[]>
+}
+
 const QUICK = {
   PROVIDER_TIMEOUT_MS: '2500',
   SETTLE_DELAY_MS: '200',
@@ -36,16 +41,17 @@ const QUICK = {
 const PARTNERS = 16
 /** A delivery costs more than its payment, so a long run gives a webhook only to the partners that make up this many. */
 const ENOUGH_WEBHOOKS = 250
+const MOST_TROUBLES_SHOWN = 3
 
 /**
  * Three payments processes under retrying load and faults; then the audit. `watch` is given what tells how far the run
- * has come.
+ * has come, and what holds it up.
  */
 export async function runChaos(
   stores: Stores,
   plan: Plan,
   program: string,
-  watch: (progress: () => string) => void,
+  watch: (view: View) => void,
 ): Promise<Outcome> {
   const random = new Random(plan.seed)
   const isLong = plan.operations > 2000
@@ -94,9 +100,17 @@ export async function runChaos(
   const killer = new Killer(fleet, stores, pace, random, plan.kills)
   let aftermath: Aftermath | undefined
   let [answered, askedAgain] = [0, 0]
-  watch(() => {
-    const rest = `${killer.counts.kills} kills, ${deliveriesTo(partners)} deliveries, ${askedAgain} asked again`
-    return `${answered} of ${plan.operations} operations, ${rest}`
+  watch({
+    progress() {
+      const rest = `${killer.counts.kills} kills, ${deliveriesTo(partners)} deliveries, ${askedAgain} asked again`
+      return `${answered} of ${plan.operations} operations, ${rest}`
+    },
+    async troubles() {
+      const held = operations.filter(({ trouble }) => trouble).slice(0, MOST_TROUBLES_SHOWN)
+      const describe = async ({ type, order, tenant, trouble }: Operation): Promise<string> =>
+        `${type} ${JSON.stringify(order)}: ${trouble}\n${await fleet.showKey(tenant, order.reference)}`
+      return Promise.all(held.map(describe))
+    },
   })
 
   // A charge puts the same work on the store as a payout, and needs no signature, nonce or hold.
