@@ -67,9 +67,9 @@ async function paymentsInDoubt(checkout?) {
 
 test('the worksheet, `keys show`, the admin API and the log name the id that the provider paid', async () => {
   const { api, keys, book, worksheet, ask, expectPaidOnce } = await paymentsInDoubt()
-  const { output } = api.servers[0].process
+  const server = api.servers[0].process
   const authorization = `Bearer ${readFileSync(join(api.env.DATA_DIR, 'console-token'), 'utf8').trim()}`
-  const consoleUrl = /Console +(http:\/\/[\d.:]+)/.exec(output)[1]
+  const consoleUrl = /Console +(http:\/\/[\d.:]+)/.exec(server.output)[1]
   const listed = await (await fetch(`${consoleUrl}/api/keys?state=unknown`, { headers: { authorization } })).json()
   const rows = await worksheet()
 
@@ -78,7 +78,7 @@ test('the worksheet, `keys show`, the admin API and the log name the id that the
     expect(work.steps.find(({ name }) => name === work.stepInDoubt).id).toBe(operationId)
     expect(await keys('show', work.key, '--tenant', work.tenant)).toMatch(RegExp(`provider +in-doubt +${operationId}`))
     expect(rows.find(({ key }) => key === work.key).providerId).toBe(operationId)
-    expect(output).toContain(`"providerId":"${operationId}"`)
+    await expect.poll(() => server.output).toContain(`"providerId":"${operationId}"`)
   }
   expect(await Promise.all(rows.map(({ providerId }) => ask(providerId)))).toEqual(Array(3).fill('paid'))
   await expectPaidOnce()

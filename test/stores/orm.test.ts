@@ -11,6 +11,7 @@ import { Process, ROOT, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { waysOn } from '../fixtures/orm/ways.js'
 import { latch, run, silent } from '../support/http.js'
+import { quickOn } from '../support/long.js'
 import { failing, settled } from '../support/once.js'
 import { ALL_DONE, besideSlowTenant, generatePrismaClient } from '../support/orms.js'
 
@@ -87,7 +88,7 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
     afterAll(() => app.close())
     const credit = (key, then?) => (transaction) => app.credit(key, transaction).then(() => then?.(transaction))
 
-    test('a kill before, during and after the commit leaves one row', async () => {
+    test('a kill before, during and after the commit leaves one row', quickOn(['drizzle', 'pg'], orm), async () => {
       const lock = new pg.Client(url)
       await lock.connect()
       await lock.query('select pg_advisory_lock(1)')
@@ -239,13 +240,17 @@ describe.skipIf(!has('postgres'))('on PostgreSQL', () => {
       },
     )
 
-    test.skipIf(!isOrm)('a store on another database is refused, though it is a copy', async () => {
-      const copy = await openPostgres(url.replace(/postgres$/, 'copy'), { logger: silent })
-      onTestFinished(() => copy.close())
-      expect(copy.id).toBe(app.store.id)
-      await expect(app.join(copy)).rejects.toThrow(/not connected to the store's database/)
-      await expect(app.join(openMemory())).rejects.toThrow(/need a PostgreSQL or MySQL store/)
-    })
+    test.skipIf(!isOrm)(
+      'a store on another database is refused, though it is a copy',
+      quickOn(['drizzle'], orm),
+      async () => {
+        const copy = await openPostgres(url.replace(/postgres$/, 'copy'), { logger: silent })
+        onTestFinished(() => copy.close())
+        expect(copy.id).toBe(app.store.id)
+        await expect(app.join(copy)).rejects.toThrow(/not connected to the store's database/)
+        await expect(app.join(openMemory())).rejects.toThrow(/need a PostgreSQL or MySQL store/)
+      },
+    )
   })
 
   test("one tenant's slow transactions leave room on a pool that the store made, too", async () => {

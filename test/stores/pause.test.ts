@@ -127,28 +127,35 @@ test('resume calls off a pause that still waits', async () => {
   expect([await running, await once('next', {}, () => 'ran')]).toEqual(['paid', 'ran'])
 })
 
-test('a frozen process holds a pause up for its lease, writes nothing when it wakes, and saves after the resume', async () => {
-  const [{ url }, upstream] = [await startStore('sqlite'), await startUpstream()]
-  const frozen = await startGateway(upstream.url, ['--store', url, '--admin-port', '0', '--lease', '1s'])
-  const held = upstream.hold('k')
-  const running = post(frozen.url, 'k')
-  await held.arrived
-  // It must not be frozen with the file's lock in its hands.
-  const db = new Database(url.slice('sqlite:'.length)).exec('begin immediate')
-  frozen.process.signal('SIGSTOP')
-  db.exec('commit').close()
-  const store = await opened(url, { isCommand: true })
-  await store.pause()
-  const before = await revisionsIn(url)
-  frozen.process.signal('SIGCONT')
-  held.release.open()
-  await running
-  const stateOf = async () => (await createKeys({ store }).get({ tenant: 'shop', key: 'k' })).state
-  expect({ state: await stateOf(), revisions: await revisionsIn(url) }).toEqual({ state: 'unknown', revisions: before })
-  await store.resume()
-  await until('the result is saved', async () => (await stateOf()) === 'completed')
-  expect(upstream.runs('k')).toBe(1)
-})
+test(
+  'a frozen process holds a pause up for its lease, writes nothing when it wakes, and saves after the resume',
+  LONG,
+  async () => {
+    const [{ url }, upstream] = [await startStore('sqlite'), await startUpstream()]
+    const frozen = await startGateway(upstream.url, ['--store', url, '--admin-port', '0', '--lease', '1s'])
+    const held = upstream.hold('k')
+    const running = post(frozen.url, 'k')
+    await held.arrived
+    // It must not be frozen with the file's lock in its hands.
+    const db = new Database(url.slice('sqlite:'.length)).exec('begin immediate')
+    frozen.process.signal('SIGSTOP')
+    db.exec('commit').close()
+    const store = await opened(url, { isCommand: true })
+    await store.pause()
+    const before = await revisionsIn(url)
+    frozen.process.signal('SIGCONT')
+    held.release.open()
+    await running
+    const stateOf = async () => (await createKeys({ store }).get({ tenant: 'shop', key: 'k' })).state
+    expect({ state: await stateOf(), revisions: await revisionsIn(url) }).toEqual({
+      state: 'unknown',
+      revisions: before,
+    })
+    await store.resume()
+    await until('the result is saved', async () => (await stateOf()) === 'completed')
+    expect(upstream.runs('k')).toBe(1)
+  },
+)
 
 test('a stopped store is neither paused nor resumed', async () => {
   const started = await startStore('sqlite')
@@ -174,25 +181,32 @@ test.each([
 })
 
 describe.skipIf(!isInstalled('postgres'))('PostgreSQL', () => {
-  test('a planned dump and restore, beside an idle gateway, leaves none of 300 queued payouts in doubt', async () => {
-    const [started, upstream] = [await startStore('postgres'), await startUpstream()]
-    const { url } = started
-    const bank = await queuePayouts(url, 300)
-    const idle = await startGateway(upstream.url, ['--store', url, '--admin-port', '0'])
-    await command(url, 'pause')
-    await (await dump(started))(() => sleep(2 * BEAT_MS))
+  test(
+    'a planned dump and restore, beside an idle gateway, leaves none of 300 queued payouts in doubt',
+    LONG,
+    async () => {
+      const [started, upstream] = [await startStore('postgres'), await startUpstream()]
+      const { url } = started
+      const bank = await queuePayouts(url, 300)
+      const idle = await startGateway(upstream.url, ['--store', url, '--admin-port', '0'])
+      await command(url, 'pause')
+      await (await dump(started))(() => sleep(2 * BEAT_MS))
 
-    const { stopped, isPausedCopy } = await statusOf(url)
-    expect({ isPausedCopy, ...(await command(url, 'resume')) }).toMatchObject({
-      isPausedCopy: true,
-      code: 1,
-      stderr: expect.stringMatching(`paused at ${stopped.at}.*--original-never-resumed`),
-    })
-    expect((await command(url, 'resume', '--original-never-resumed')).code).toBe(0)
-    await untilReady(idle)
-    await (await startPayouts(url, bank)).reaches('completed', 300)
-    expect({ paid: bank.paid.length, accepted: (await statusOf(url)).accepted }).toEqual({ paid: 300, accepted: null })
-  })
+      const { stopped, isPausedCopy } = await statusOf(url)
+      expect({ isPausedCopy, ...(await command(url, 'resume')) }).toMatchObject({
+        isPausedCopy: true,
+        code: 1,
+        stderr: expect.stringMatching(`paused at ${stopped.at}.*--original-never-resumed`),
+      })
+      expect((await command(url, 'resume', '--original-never-resumed')).code).toBe(0)
+      await untilReady(idle)
+      await (await startPayouts(url, bank)).reaches('completed', 300)
+      expect({ paid: bank.paid.length, accepted: (await statusOf(url)).accepted }).toEqual({
+        paid: 300,
+        accepted: null,
+      })
+    },
+  )
 
   test('a stale dump of a paused store is a loss, and no copy of it is final', LONG, async () => {
     const started = await startStore('postgres')

@@ -78,7 +78,7 @@ for (const version of VERSIONS) {
 
     test.skipIf(!isInstalled(kind))(
       `${kind}: processes of ${version} that are still up start nothing, purge nothing, and run no key twice`,
-      options,
+      { ...options, ...quickOn(['0.2.0'], version) },
       async () => {
         const { url, servers } = await placeFor(kind)
         const [reached, answered] = [latch(), latch()]

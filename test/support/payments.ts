@@ -47,8 +47,9 @@ export async function startDeployment(kind = 'sqlite', settings = {}, checkout?)
       const found = []
       for (const url of [keysUrl, env.REDIS_URL].filter(Boolean)) {
         const store = await openStore(url)
-        for (const state of ['running', 'unknown', 'paused'])
-          found.push(...(await createKeys({ store }).list({ state })).keys)
+        // A listing for each state would miss a key that changes its state between two of them.
+        const { keys } = await createKeys({ store }).list({ limit: 10_000 })
+        found.push(...keys.filter(({ state }) => ['running', 'unknown', 'paused'].includes(state)))
         await store.close()
       }
       return found

@@ -7,7 +7,7 @@ import { cleanUp, Process, until } from '../../../harness/processes.js'
 import { isInstalled, startStore } from '../../../harness/stores.js'
 import { createKeys, openStore } from '../../../src/index.js'
 import { latch, post, serve, silent } from '../../support/http.js'
-import { quickOn } from '../../support/long.js'
+import { LONG, quickOn } from '../../support/long.js'
 
 const STEPS = ['order', 'charge', 'transfer', 'receipt']
 const POINTS = [
@@ -127,7 +127,7 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
       await audit(survivor, orders, provider)
     })
 
-    test('frozen past its grace period, and thawed when the others have finished', async () => {
+    test('frozen past its grace period, and thawed when the others have finished', LONG, async () => {
       const [orders, release] = [newOrders(), latch()]
       const { provider, victim, answered } = await parked(orders, release)
       await post(`${victim.url}/freeze`)
@@ -143,7 +143,7 @@ for (const kind of ['sqlite', 'postgres', 'redis']) {
       await audit(survivor, orders, provider)
     })
 
-    test('made to throw; where no step is in doubt, the very next retry finishes', async () => {
+    test('made to throw; where no step is in doubt, the very next retry finishes', LONG, async () => {
       const orders = newOrders()
       const provider = await startProvider(orders, () => 500)
       const server = await startServer(provider, { FAULTY: '1' })
