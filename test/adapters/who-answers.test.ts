@@ -57,17 +57,13 @@ for (const [name, ...frameworks] of [
   ["OpenTelemetry's former package for Fastify", 'Fastify'],
   ['Sentry', 'Express 4', 'Express 5', 'Koa', 'Fastify', 'Hono 4'],
 ]) {
-  test(
-    `whole apps behave the same under ${name}`,
-    quickOn(['express-async-errors', 'OpenTelemetry'], name),
-    async () => {
-      const program = `${import.meta.dirname}/who-answers/instrumented.ts`
-      const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, name, ...frameworks])
-      expect(JSON.parse(stdout)).toEqual(
-        Object.fromEntries(frameworks.map((one) => [one, { isInstrumented: true, faults: [] }])),
-      )
-    },
-  )
+  test(`whole apps behave the same under ${name}`, quickOn(['express-async-errors'], name), async () => {
+    const program = `${import.meta.dirname}/who-answers/instrumented.ts`
+    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, name, ...frameworks])
+    expect(JSON.parse(stdout)).toEqual(
+      Object.fromEntries(frameworks.map((one) => [one, { isInstrumented: true, faults: [] }])),
+    )
+  })
 }
 
 /**

@@ -17,7 +17,7 @@ import { scratchFolder, until } from '../../harness/processes.js'
 import { has } from '../../harness/programs.js'
 import { initStore } from '../../harness/stores.js'
 import { latch } from '../support/http.js'
-import { LONG } from '../support/long.js'
+import { LONG, quickOn } from '../support/long.js'
 import { onceWith, settled } from '../support/once.js'
 import { generatePrismaClient } from '../support/orms.js'
 
@@ -65,7 +65,7 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
   describe.each([
     ['0.28', kysely],
     ['0.27', oldKysely],
-  ])('Kysely %s', (_version, { Kysely, PostgresDialect, CompiledQuery }) => {
+  ])('Kysely %s', (version, { Kysely, PostgresDialect, CompiledQuery }) => {
     const raw = (trx, text) => trx.executeQuery(CompiledQuery.raw(text))
     const insert = (trx, key) => trx.insertInto('credits').values({ key }).execute()
 
@@ -73,7 +73,7 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
       ['is compiled already', (trx, key, timedOut) => timedOut.then(() => raw(trx, insertOf(key)))],
       ['goes without plug-ins', (trx, key, timedOut) => timedOut.then(() => insert(trx.withoutPlugins(), key))],
       ['waits behind a slow one', (trx, key) => Promise.all([raw(trx, SLOW), insert(trx, key)])],
-    ])('sends no query that %s', async (_how, late) => {
+    ])('sends no query that %s', quickOn(['0.28'], version), async (_how, late) => {
       const db = new Kysely({ dialect: new PostgresDialect({ pool: new pg.Pool({ connectionString: url }) }) })
       const store = await joined(withKysely, db, () => db.destroy(), { poolSize: 10 })
       expect(await rowsLeftBy(store, (trx, ...rest) => insert(trx, rest[0]).then(() => late(trx, ...rest)))).toBe(0)
@@ -83,7 +83,7 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
   describe.each([
     ['4', postgres],
     ['3', oldPostgres],
-  ])('postgres.js %s', (_version, connect) => {
+  ])('postgres.js %s', (version, connect) => {
     function store() {
       const client = connect(url, { max: 1, onnotice() {} })
       return joined(withPostgresJs, client, () => client.end())
@@ -99,11 +99,15 @@ describe.skipIf(!has('postgres'))('after the timeout', () => {
       expect(await rowsLeftBy(await store(), work)).toBe(0)
     })
 
-    test('sends no query that is a savepoint of its own, and waits behind a slow one', async () => {
-      const work = (tx, key) =>
-        Promise.all([tx.unsafe(SLOW).execute(), tx.savepoint`insert into credits (key) values (${key})`])
-      expect(await rowsLeftBy(await store(), work)).toBe(0)
-    })
+    test(
+      'sends no query that is a savepoint of its own, and waits behind a slow one',
+      quickOn(['4'], version),
+      async () => {
+        const work = (tx, key) =>
+          Promise.all([tx.unsafe(SLOW).execute(), tx.savepoint`insert into credits (key) values (${key})`])
+        expect(await rowsLeftBy(await store(), work)).toBe(0)
+      },
+    )
 
     test('has sent both kinds of query if they came in time', async () => {
       const [file, key] = [join(scratchFolder(), 'credit.sql'), randomUUID()]

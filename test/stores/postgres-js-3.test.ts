@@ -10,6 +10,7 @@ import { initStore } from '../../harness/stores.js'
 import { withDrizzle, withPostgresJs } from '../../src/stores/orm/index.js'
 import { openPostgres } from '../../src/stores/postgres/index.js'
 import { latch } from '../support/http.js'
+import { LONG } from '../support/long.js'
 import { onceWith, settled } from '../support/once.js'
 
 const insertOf = (key) => `insert into credits values ('${key}')`
@@ -26,7 +27,7 @@ const USES = {
   },
 }
 
-describe.skipIf(!has('postgres'))('postgres.js 3', () => {
+describe.skipIf(!has('postgres'))('postgres.js 3', LONG, () => {
   let url
   beforeAll(async () => {
     url = (await startPostgres()).url

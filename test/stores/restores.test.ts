@@ -7,7 +7,7 @@ import { sql, startPostgres } from '../../harness/postgres.js'
 import { cleanUp, until } from '../../harness/processes.js'
 import { initStore, isInstalled, startStore } from '../../harness/stores.js'
 import { post, silent, startGateway, startUpstream, unavez } from '../support/http.js'
-import { LONG, quickOn } from '../support/long.js'
+import { LONG } from '../support/long.js'
 import { queuePayouts, startPayouts } from '../support/payouts.js'
 import { acceptLoss, opened, readinessOf, row } from '../support/stores.js'
 
@@ -22,7 +22,7 @@ async function payAll(url, bank, count) {
 for (const kind of ['postgres', 'mysql', 'mongodb']) {
   test.skipIf(!isInstalled(kind))(
     `${kind}: a dump that is restored while no process runs pays none of its 50 queued payouts again`,
-    { ...quickOn(['postgres'], kind), timeout: 120_000 },
+    { ...LONG, timeout: 120_000 },
     async () => {
       const started = await startStore(kind)
       const bank = await queuePayouts(started.url, 50)

@@ -2,13 +2,14 @@ import { join } from 'node:path'
 import { build } from 'esbuild'
 import { expect, test } from 'vitest'
 import { freePort, Process, ROOT, scratchFolder } from '../../harness/processes.js'
+import { LONG } from '../support/long.js'
 
 const PROGRAM = `
   import { openStore } from 'unavez'
   for (const url of process.argv.slice(2)) console.log(await openStore(url).catch((error) => error.message))
 `
 
-test('a bundle that is split into chunks loads the MySQL and MongoDB drivers', async () => {
+test('a bundle that is split into chunks loads the MySQL and MongoDB drivers', LONG, async () => {
   const outdir = scratchFolder()
   const stdin = { contents: PROGRAM, resolveDir: ROOT }
   const outExtension = { '.js': '.mjs' }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
 import { MOST_REQUESTS } from '../../../src/ops/check/check.js'
 import { serve, startGateway, startUpstream, unavez } from '../../support/http.js'
+import { LONG } from '../../support/long.js'
 
 const SAMPLE = [
   '--body',
@@ -68,7 +69,7 @@ test.each(['ietf', 'colombia', 'cord', 'stripe'])('the gateway passes in the %s 
   ])
 })
 
-test.each([
+const ENDPOINTS = [
   ['no flaw', {}, []],
   ['no flaw', { marks: false }, []],
   ['no protection', {}, ['retry', 'reordered-json', 'changed-amount', 'burst']],
@@ -78,15 +79,22 @@ test.each([
   ['a shared key space', { marks: false }, ['tenants']],
   ['keys that block other tenants', {}, ['tenants']],
   ['a key freed on hang-up', {}, ['hang-up']],
+]
+const SLOW_ENDPOINTS = [
   ['a key freed on hang-up', { marks: false }, ['hang-up']],
   ['a key stuck on hang-up', {}, ['hang-up']],
-])('an endpoint with %s, %j', async (flaw, options, expected) => {
+]
+
+test.each(ENDPOINTS)('an endpoint with %s, %j', expectFaults)
+test.each(SLOW_ENDPOINTS)('an endpoint with %s, %j', LONG, expectFaults)
+
+async function expectFaults(flaw, options, expected) {
   const { code, faults, report } = await checked((await endpoint(flaw, options)).url)
   expect([code, faults]).toEqual([expected.length > 0 ? 1 : 0, expected])
   for (const finding of report.findings.filter(({ result }) => result === 'fault')) {
     expect([finding.sent, finding.received[0], finding.cost]).toEqual(Array(3).fill(expect.stringMatching(/\w/)))
   }
-})
+}
 
 test('responses that all look alike give "could not tell", until the id is named', async () => {
   const { url } = await endpoint('no protection', {

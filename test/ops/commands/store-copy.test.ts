@@ -84,7 +84,7 @@ async function keysGoWholeThrough(kinds) {
   })
 }
 
-test('keys go whole through Redis, and only the last store serves', () => keysGoWholeThrough(['redis']))
+test('keys go whole to another file, and only that one serves', () => keysGoWholeThrough([]))
 
 test('keys go whole through every kind of store, and only the last one serves', { ...LONG, timeout: 240_000 }, () =>
   keysGoWholeThrough(ALL_STORE_KINDS.slice(1)),
@@ -142,7 +142,7 @@ describe.concurrent('between two files', () => {
     expect({ code: (await move(from, to)).code, retry: await pay(to, 'k') }).toEqual({ code: 0, retry: 'paid' })
   })
 
-  test('keys can be moved back, but not twice, onto themselves, or into a store that has its own', async () => {
+  test('keys can be moved back, but not twice, onto themselves, or into a store that has its own', LONG, async () => {
     const [[from, to], [used, third]] = [await twoFiles(), await twoFiles()]
     await Promise.all([pay(from, 'first'), pay(used, 'theirs')])
     const refusal = async (...urls) => (await copy(...urls)).stderr
