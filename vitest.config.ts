@@ -12,26 +12,47 @@ class SlowestFirst extends BaseSequencer {
   }
 }
 
-/** To load every other file, only to skip its tests, would take a minute. */
-function filesWithLongTests(): string[] {
-  return readdirSync('test', { recursive: true })
-    .map((name) => `test/${name}`)
-    .filter((file) => file.endsWith('.test.ts') && readFileSync(file, 'utf8').includes('/support/long.js'))
+const FILES = readdirSync('test', { recursive: true })
+  .map((name) => `test/${name}`)
+  .filter((file) => file.endsWith('.test.ts'))
+
+function hasLongTests(file: string): boolean {
+  return readFileSync(file, 'utf8').includes('/support/long.js')
 }
 
-export default defineConfig(({ mode }) => ({
-  test: {
-    include: mode === 'long' ? filesWithLongTests() : ['test/**/*.test.ts'],
+/** Mocks, database servers, and what a whole process shares. */
+const NEEDS_OWN_PROCESS = /\bvi\.|harness\/(stores|postgres|redis|mysql|mongodb)|@opentelemetry|process\.on/
+
+/** Such a file takes less time to run than to load, so it shares a process with the others. */
+function isLight(file: string): boolean {
+  const isOfCore = /^test\/(engine|http|model|fingerprint|fuzz|ops\/keys)\//.test(file)
+  return isOfCore && !NEEDS_OWN_PROCESS.test(readFileSync(file, 'utf8'))
+}
+
+export default defineConfig(({ mode }) => {
+  // To load every other file, only to skip its tests, would take a minute.
+  const files = mode === 'long' ? FILES.filter(hasLongTests) : FILES
+  const light = mode === 'long' ? [] : files.filter(isLight)
+  const common = {
     tags: [{ name: 'long', description: 'Left to `npm run test:long`. See test/support/long.ts.' }],
-    globalSetup: 'test/support/programs.ts',
     setupFiles: 'test/support/clean-up.ts',
     // The payments app imports the built package, as a user's would.
     server: { deps: { external: [/\/dist\//] } },
-    // Tests spend about a third of their time waiting, so three keep two cores busy. More would strain real deadlines.
-    maxWorkers: 3,
-    sequence: { sequencer: SlowestFirst },
     testTimeout: 90_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 30_000 } },
-  },
-}))
+  }
+  return {
+    test: {
+      tags: common.tags,
+      globalSetup: 'test/support/programs.ts',
+      // Tests spend about a third of their time waiting, so three keep two cores busy. More would strain real deadlines.
+      maxWorkers: 3,
+      sequence: { sequencer: SlowestFirst },
+      projects: [
+        { test: { ...common, name: 'isolated', include: files, exclude: light } },
+        { test: { ...common, name: 'light', include: light, isolate: false } },
+      ],
+    },
+  }
+})
